@@ -1,0 +1,152 @@
+//! The `ClusterObjectDeployment` kind.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Cell, CollisionProtection, Column, Condition, Kind, KindInfo, Phase, Probe, is_default, limits, meta,
+    resource,
+};
+
+/// How many archived revisions a deployment keeps unless it says otherwise.
+pub const DEFAULT_REVISION_HISTORY_LIMIT: i32 = 5;
+
+/// A bundle of Kubernetes objects that can be upgraded. Each change of its template becomes a new
+/// ClusterObjectSet. Its name is a DNS label of at most 52 characters that starts with a letter.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterObjectDeployment {
+    /// The API group and version of the object.
+    #[schemars(with = "Option<String>")]
+    pub api_version: String,
+    /// Always ClusterObjectDeployment.
+    #[schemars(with = "Option<String>")]
+    pub kind: String,
+    /// The object's name, labels, annotations and other standard metadata.
+    #[schemars(with = "Option<meta::ObjectMeta>")]
+    pub metadata: ObjectMeta,
+    /// What should be installed.
+    pub spec: DeploymentSpec,
+    /// Where the rollout stands.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("default" = {"observedGeneration": 0}))]
+    pub status: DeploymentStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DeploymentSpec {
+    /// How many archived revisions to keep.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = 50), extend("default" = DEFAULT_REVISION_HISTORY_LIMIT))]
+    pub revision_history_limit: Option<i32>,
+    /// What each revision is made from. Changing it starts a rollout.
+    pub template: Template,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Template {
+    /// Labels and annotations for the revision.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub metadata: TemplateMetadata,
+    /// What the revision consists of.
+    pub spec: TemplateSpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TemplateMetadata {
+    /// Labels for the revision.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 32))]
+    pub labels: BTreeMap<String, String>,
+    /// Annotations for the revision.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 32))]
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TemplateSpec {
+    /// What to do about an object that exists already: Prevent reports a collision, IfNoController
+    /// adopts it unless something else controls it, and None takes it regardless.
+    pub collision_protection: CollisionProtection,
+    /// Minutes from a revision's creation after which its unfinished rollout reports
+    /// ProgressDeadlineExceeded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 720))]
+    pub progress_deadline_minutes: Option<i32>,
+    /// The objects, in the order of their rollout.
+    #[schemars(length(min = 1, max = limits::PHASES), extend("x-kubernetes-list-map-keys" = ["name"]))]
+    pub phases: Vec<Phase>,
+    /// Checks that the objects of a phase must pass before the next phase starts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(min = 1, max = 20))]
+    pub progression_probes: Vec<Probe>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DeploymentStatus {
+    /// The metadata.generation that this status speaks of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub observed_generation: Option<i64>,
+    /// The highest revision number used so far.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub revision: Option<i64>,
+    /// Ready says whether the current template is rolled out, Available whether any revision works,
+    /// and Progressing whether a rollout is under way or what stopped it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+resource!(ClusterObjectDeployment, DeploymentSpec);
+
+static INFO: KindInfo = KindInfo {
+    kind: "ClusterObjectDeployment",
+    plural: "clusterobjectdeployments",
+    short_name: "cod",
+    selectable_fields: &[],
+    columns: &[
+        Column {
+            name: "Ready",
+            description: "Whether the current template is rolled out",
+            cell: Cell::ConditionStatus(Condition::READY),
+        },
+        Column {
+            name: "Available",
+            description: "Whether any revision works",
+            cell: Cell::ConditionStatus(Condition::AVAILABLE),
+        },
+        Column {
+            name: "Progressing",
+            description: "Whether a rollout is under way",
+            cell: Cell::ConditionStatus(Condition::PROGRESSING),
+        },
+        Column { name: "Reason", description: "Why", cell: Cell::ConditionReason(Condition::PROGRESSING) },
+        Column {
+            name: "Revision",
+            description: "The latest revision",
+            cell: Cell::Integer("status.revision"),
+        },
+    ],
+    schema: &SCHEMA,
+};
+
+impl Kind for ClusterObjectDeployment {
+    const INFO: &'static KindInfo = &INFO;
+
+    fn phases(&self) -> &[Phase] {
+        &self.spec.template.spec.phases
+    }
+
+    fn phases_mut(&mut self) -> &mut [Phase] {
+        &mut self.spec.template.spec.phases
+    }
+}

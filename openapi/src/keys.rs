@@ -1,0 +1,35 @@
+//! Label, annotation and finalizer keys. They stay the same whichever group serves the kinds.
+
+/// Label on installed objects and packed Secrets: the group that they belong to.
+pub const OWNER_NAME: &str = "olm.operatorframework.io/owner-name";
+/// Label on a revision: the hash of the template that it was made from.
+pub const TEMPLATE_HASH: &str = "olm.operatorframework.io/template-hash";
+/// Annotation on an installed object: the number of the revision that controls it.
+pub const REVISION: &str = "olm.operatorframework.io/revision";
+/// Annotation on a deployment or a set: `"true"` stops every write to the group's objects.
+pub const PAUSED: &str = "olm.operatorframework.io/paused";
+/// Annotation on an object: `"true"` makes a teardown orphan it.
+pub const KEEP: &str = "olm.operatorframework.io/keep";
+/// Helm's form of [`KEEP`], with the value `"keep"`.
+pub const HELM_RESOURCE_POLICY: &str = "helm.sh/resource-policy";
+/// Finalizer that holds a set until its objects are gone.
+pub const TEARDOWN: &str = "olm.operatorframework.io/teardown";
+/// Type of the Secrets that hold packed manifests.
+pub const OBJECT_DATA: &str = "olm.operatorframework.io/object-data";
+/// The field manager under which objects are applied.
+pub const FIELD_MANAGER: &str = "olm.operatorframework.io";
+/// Where a reference that names no namespace looks, unless the server is told otherwise.
+pub const DEFAULT_SECRET_NAMESPACE: &str = "objectset-data";
+/// Where client-side `kubectl apply` keeps its copy of an object.
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+pub const PACKAGE_NAME: &str = "olm.operatorframework.io/package-name";
+pub const BUNDLE_NAME: &str = "olm.operatorframework.io/bundle-name";
+pub const BUNDLE_VERSION: &str = "olm.operatorframework.io/bundle-version";
+pub const BUNDLE_RELEASE: &str = "olm.operatorframework.io/bundle-release";
+pub const BUNDLE_REFERENCE: &str = "olm.operatorframework.io/bundle-reference";
+pub const PROPERTIES: &str = "olm.properties";
+
+/// The annotations of a deployment that its revisions inherit.
+pub const BUNDLE_ANNOTATIONS: [&str; 6] =
+    [PACKAGE_NAME, BUNDLE_NAME, BUNDLE_VERSION, BUNDLE_RELEASE, BUNDLE_REFERENCE, PROPERTIES];

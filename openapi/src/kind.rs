@@ -1,0 +1,111 @@
+//! What every kind has in common.
+
+use std::sync::LazyLock;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{ClusterObjectDeployment, ClusterObjectSet, Phase, schema::Schema};
+
+/// Every kind of the API, in the order of discovery.
+pub static KINDS: [&KindInfo; 2] = [ClusterObjectDeployment::INFO, ClusterObjectSet::INFO];
+
+/// The Rust type of a kind.
+pub trait Kind:
+    k8s_openapi::Metadata<Ty = ObjectMeta> + Serialize + DeserializeOwned + Clone + Send + Sync + 'static
+{
+    const INFO: &'static KindInfo;
+
+    fn phases(&self) -> &[Phase];
+    fn phases_mut(&mut self) -> &mut [Phase];
+}
+
+/// A kind's names, schema and presentation, for code that handles all kinds alike.
+#[derive(Debug)]
+pub struct KindInfo {
+    pub kind: &'static str,
+    pub plural: &'static str,
+    pub short_name: &'static str,
+    /// Fields that a field selector may name, beside `metadata.name`.
+    pub selectable_fields: &'static [&'static str],
+    /// What `kubectl get` shows between the name and the age.
+    pub columns: &'static [Column],
+    pub schema: &'static LazyLock<Schema>,
+}
+
+impl PartialEq for KindInfo {
+    fn eq(&self, other: &Self) -> bool {
+        self.kind == other.kind
+    }
+}
+
+#[derive(Debug)]
+pub struct Column {
+    pub name: &'static str,
+    pub description: &'static str,
+    pub cell: Cell,
+}
+
+/// Where a column's value comes from. Paths are dotted.
+#[derive(Debug)]
+pub enum Cell {
+    Text(&'static str),
+    Integer(&'static str),
+    /// Two counts, shown as `12/14`.
+    Fraction(&'static str, &'static str),
+    /// The status of the condition of this type.
+    ConditionStatus(&'static str),
+    /// The reason of the condition of this type.
+    ConditionReason(&'static str),
+}
+
+/// Gives a kind its constructor and the traits through which Kubernetes clients know it.
+macro_rules! resource {
+    ($kind:ident, $spec:ty) => {
+        impl $kind {
+            /// An object of the default API group, with no status yet.
+            pub fn new(name: impl Into<String>, spec: $spec) -> Self {
+                Self {
+                    api_version: <Self as k8s_openapi::Resource>::API_VERSION.into(),
+                    kind: stringify!($kind).into(),
+                    metadata: ObjectMeta { name: Some(name.into()), ..Default::default() },
+                    spec,
+                    status: Default::default(),
+                }
+            }
+
+            pub fn name(&self) -> &str {
+                self.metadata.name.as_deref().unwrap_or_default()
+            }
+        }
+
+        impl k8s_openapi::Resource for $kind {
+            const API_VERSION: &'static str = "olm.operatorframework.io/v1";
+            const GROUP: &'static str = crate::DEFAULT_GROUP;
+            const KIND: &'static str = stringify!($kind);
+            const VERSION: &'static str = crate::VERSION;
+            const URL_PATH_SEGMENT: &'static str = INFO.plural;
+            type Scope = k8s_openapi::ClusterResourceScope;
+        }
+
+        impl k8s_openapi::Metadata for $kind {
+            type Ty = ObjectMeta;
+
+            fn metadata(&self) -> &ObjectMeta {
+                &self.metadata
+            }
+
+            fn metadata_mut(&mut self) -> &mut ObjectMeta {
+                &mut self.metadata
+            }
+        }
+
+        static SCHEMA: std::sync::LazyLock<crate::schema::Schema> =
+            std::sync::LazyLock::new(crate::schema::Schema::of::<$kind>);
+    };
+}
+pub(crate) use resource;
+
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,22 @@
+//! Sizes that the server enforces and that clients may want to stay under.
+
+/// Bytes in a request, and in what a patch or YAML aliases expand to.
+pub const REQUEST_BYTES: usize = 32 << 20;
+/// Levels of nested objects and arrays, counted from the top of the request.
+pub const DEPTH: usize = 128;
+/// Operations in a JSON patch.
+pub const PATCH_OPERATIONS: usize = 10_000;
+/// Phases in a revision.
+pub const PHASES: usize = 64;
+/// Objects in a phase.
+pub const OBJECTS_PER_PHASE: usize = 1_000;
+/// Bytes of JSON in an object apart from its phases and kubectl's last-applied annotation.
+pub const HEAD_BYTES: usize = 1_280 << 10;
+/// The highest revision number.
+pub const REVISION: i64 = 9_999_999_999;
+/// Entries in one phase's `objectDetails`.
+pub const OBJECT_DETAILS: usize = 50;
+/// Characters in a phase's or a diagnostic's message.
+pub const MESSAGE_CHARS: usize = 1_024;
+/// Characters in a condition's message.
+pub const CONDITION_MESSAGE_CHARS: usize = 32_768;

@@ -1,0 +1,65 @@
+//! The content of a revision: objects in ordered phases.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{RawJson, limits, meta::EmbeddedResource};
+
+pub(crate) const DNS_LABEL: &str = "^[a-z0-9]([a-z0-9-]*[a-z0-9])?$";
+
+/// Objects that are applied together. The next phase starts when all of them pass their probes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Phase {
+    /// A DNS label that is unique among the phases.
+    #[schemars(length(max = 63), pattern(DNS_LABEL))]
+    pub name: String,
+    /// Overrides the revision's collisionProtection for the objects of this phase.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub collision_protection: Option<CollisionProtection>,
+    /// The objects of the phase, applied in no particular order.
+    #[schemars(length(max = limits::OBJECTS_PER_PHASE))]
+    pub objects: Vec<PhaseObject>,
+}
+
+/// One object, given either inline or by reference.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PhaseObject {
+    /// Overrides the phase's and the revision's collisionProtection for this object.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub collision_protection: Option<CollisionProtection>,
+    /// A complete manifest, with apiVersion, kind and metadata.name. Set this or ref.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<EmbeddedResource>")]
+    pub object: Option<RawJson>,
+    /// A key of an immutable Secret that holds the manifest as JSON, plain or gzipped. Set this or object.
+    #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
+    pub reference: Option<SecretReference>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct SecretReference {
+    /// The name of the Secret.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+    /// The namespace of the Secret. Defaults to the server's --secret-namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63))]
+    pub namespace: Option<String>,
+    /// The key in the Secret's data.
+    #[schemars(length(min = 1, max = 253))]
+    pub key: String,
+}
+
+/// What to do about an object that exists already and is not the group's own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum CollisionProtection {
+    /// Leave it alone and report a collision.
+    #[default]
+    Prevent,
+    /// Adopt it, unless something else controls it.
+    IfNoController,
+    /// Take it, even from another controller.
+    None,
+}

@@ -1,0 +1,234 @@
+//! The `ClusterObjectSet` kind.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Cell, CollisionProtection, Column, Condition, DNS_LABEL, Kind, KindInfo, Phase, Probe, REASON,
+    is_default, limits, meta, resource,
+};
+
+/// The form of a group's name, which is also the name of its deployment.
+pub const GROUP_PATTERN: &str = "^[a-z]([a-z0-9-]*[a-z0-9])?$";
+/// Leaves room for `-<revision>` in a 63-character name.
+pub const GROUP_MAX_LENGTH: usize = 52;
+
+/// One immutable revision of a bundle of Kubernetes objects, applied phase by phase. Its name is its
+/// group, a dash and its revision.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterObjectSet {
+    /// The API group and version of the object.
+    #[schemars(with = "Option<String>")]
+    pub api_version: String,
+    /// Always ClusterObjectSet.
+    #[schemars(with = "Option<String>")]
+    pub kind: String,
+    /// The object's name, labels, annotations and other standard metadata.
+    #[schemars(with = "Option<meta::ObjectMeta>")]
+    pub metadata: ObjectMeta,
+    /// What the revision consists of.
+    pub spec: SetSpec,
+    /// Where the rollout stands.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("default" = {"observedGeneration": 0}))]
+    pub status: SetStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SetSpec {
+    /// Revisions with the same group are siblings: a newer one takes objects over from an older one.
+    /// Immutable.
+    #[schemars(length(max = GROUP_MAX_LENGTH), pattern(GROUP_PATTERN))]
+    pub group: String,
+    /// The revision's place among its siblings. Higher is newer. Immutable.
+    #[schemars(range(min = 1, max = limits::REVISION))]
+    pub revision: i64,
+    /// An Active revision maintains its objects, and an Archived one removes those that it still
+    /// controls. Archiving cannot be undone.
+    pub lifecycle_state: LifecycleState,
+    /// What to do about an object that exists already: Prevent reports a collision, IfNoController
+    /// adopts it unless something else controls it, and None takes it regardless. Immutable.
+    pub collision_protection: CollisionProtection,
+    /// Minutes from creation after which an unfinished rollout reports ProgressDeadlineExceeded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 720))]
+    pub progress_deadline_minutes: Option<i32>,
+    /// The objects, in the order of their rollout. Immutable.
+    #[schemars(length(min = 1, max = limits::PHASES), extend("x-kubernetes-list-map-keys" = ["name"]))]
+    pub phases: Vec<Phase>,
+    /// Checks that the objects of a phase must pass before the next phase starts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(min = 1, max = 20))]
+    pub progression_probes: Vec<Probe>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum LifecycleState {
+    #[default]
+    Active,
+    Archived,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SetStatus {
+    /// The metadata.generation that this status speaks of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub observed_generation: Option<i64>,
+    /// When the revision was first ready. Written once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<meta::DateTime>")]
+    pub completed_at: Option<Time>,
+    /// The Ready condition, whose reason says what the revision is doing or waiting for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// A digest of each phase's content, taken before anything was applied. Written once.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = limits::PHASES), extend("x-kubernetes-list-map-keys" = ["name"]))]
+    pub observed_phases: Vec<ObservedPhase>,
+    /// How many objects the revision declares.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub total_objects: Option<i64>,
+    /// How many of the objects exist.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub present_objects: Option<i64>,
+    /// How many of the objects match their manifests.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub synced_objects: Option<i64>,
+    /// How many of the objects pass their probes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub healthy_objects: Option<i64>,
+    /// The state of each phase.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = limits::PHASES), extend("x-kubernetes-list-map-keys" = ["name"]))]
+    pub phases: Vec<PhaseStatus>,
+}
+
+/// The pinned content of one phase.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ObservedPhase {
+    /// The name of the phase.
+    #[schemars(length(max = 63), pattern(DNS_LABEL))]
+    pub name: String,
+    /// The algorithm, a colon, and the digest in hexadecimal.
+    #[schemars(length(max = 256), pattern("^[a-z0-9]+:[a-f0-9]+$"))]
+    pub digest: String,
+}
+
+/// The state of one phase.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PhaseStatus {
+    /// The name of the phase.
+    #[schemars(length(max = 63), pattern(DNS_LABEL))]
+    pub name: String,
+    /// How far the phase has come.
+    pub status: PhaseState,
+    /// The cause of the status, in one CamelCase word.
+    #[schemars(length(max = 1024), pattern(REASON))]
+    pub reason: String,
+    /// The cause of the status, for people.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = limits::MESSAGE_CHARS))]
+    pub message: Option<String>,
+    /// When the status last changed.
+    #[schemars(with = "meta::DateTime")]
+    pub last_transition_time: Time,
+    /// The objects of the phase that have a problem.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = limits::OBJECT_DETAILS))]
+    pub object_details: Vec<ObjectDetail>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum PhaseState {
+    Unknown,
+    Pending,
+    Stabilizing,
+    Ready,
+    Blocked,
+    Superseded,
+    Archiving,
+    Archived,
+}
+
+/// An object and its problems.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ObjectDetail {
+    /// The object's API group. Absent for the core group.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub group: Option<String>,
+    /// The plural name of the object's kind, such as deployments.
+    #[schemars(length(max = 63), pattern(DNS_LABEL))]
+    pub resource: String,
+    /// The object's namespace. Absent for a cluster-scoped object.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), pattern(DNS_LABEL))]
+    pub namespace: Option<String>,
+    /// The object's name.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+    /// What is wrong with the object.
+    #[schemars(extend("x-kubernetes-list-map-keys" = ["reason"]))]
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+/// One problem of an object.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Diagnostic {
+    /// The kind of problem, in one CamelCase word.
+    #[schemars(length(max = 1024), pattern(REASON))]
+    pub reason: String,
+    /// The particulars, such as each failing probe.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(inner(length(min = 1, max = limits::MESSAGE_CHARS)))]
+    pub messages: Vec<String>,
+}
+
+resource!(ClusterObjectSet, SetSpec);
+
+static INFO: KindInfo = KindInfo {
+    kind: "ClusterObjectSet",
+    plural: "clusterobjectsets",
+    short_name: "cos",
+    selectable_fields: &["spec.group", "spec.lifecycleState"],
+    columns: &[
+        Column { name: "Group", description: "The revision's group", cell: Cell::Text("spec.group") },
+        Column { name: "Revision", description: "Its number", cell: Cell::Integer("spec.revision") },
+        Column { name: "State", description: "Active or Archived", cell: Cell::Text("spec.lifecycleState") },
+        Column {
+            name: "Ready",
+            description: "Whether every object is applied and passes its probes",
+            cell: Cell::ConditionStatus(Condition::READY),
+        },
+        Column { name: "Reason", description: "Why", cell: Cell::ConditionReason(Condition::READY) },
+        Column {
+            name: "Healthy",
+            description: "Objects that pass their probes, of all objects",
+            cell: Cell::Fraction("status.healthyObjects", "status.totalObjects"),
+        },
+    ],
+    schema: &SCHEMA,
+};
+
+impl Kind for ClusterObjectSet {
+    const INFO: &'static KindInfo = &INFO;
+
+    fn phases(&self) -> &[Phase] {
+        &self.spec.phases
+    }
+
+    fn phases_mut(&mut self) -> &mut [Phase] {
+        &mut self.spec.phases
+    }
+}

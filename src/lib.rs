@@ -1,0 +1,2 @@
+//! An aggregated API server and rollout controller for `ClusterObjectSet` and
+//! `ClusterObjectDeployment`. `docs/architecture.md` shows how the modules fit together.
