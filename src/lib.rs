@@ -1,2 +1,4 @@
 //! An aggregated API server and rollout controller for `ClusterObjectSet` and
 //! `ClusterObjectDeployment`. `docs/architecture.md` shows how the modules fit together.
+
+pub mod yaml;
