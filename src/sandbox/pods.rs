@@ -1,0 +1,53 @@
+//! Stands in for the kubelet, so that the real workload controllers report availability.
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{Patch, PatchParams},
+    runtime::{WatchStreamExt, watcher},
+};
+use serde_json::{Value, json};
+
+/// A pod with this annotation set to `"false"` is not ready, and does not finish.
+pub const READY_ANNOTATION: &str = "sandbox.olm.operatorframework.io/ready";
+
+pub(super) async fn mark_ready(client: Client) {
+    let pods = watcher(Api::<Pod>::all(client.clone()), watcher::Config::default());
+    let pods = pods.default_backoff().applied_objects().filter_map(|pod| async { pod.ok() });
+    pods.for_each_concurrent(16, |pod| mark(&client, pod)).await;
+}
+
+async fn mark(client: &Client, pod: Pod) {
+    let Some(status) = next_status(&pod) else { return };
+    let patch =
+        Patch::Merge(json!({"metadata": {"resourceVersion": pod.resource_version()}, "status": status}));
+    let api = Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
+    loop {
+        match api.patch_status(&pod.name_any(), &PatchParams::default(), &patch).await {
+            Ok(_) => return,
+            // The pod has changed or gone, and another event follows.
+            Err(kube::Error::Api(status)) if status.code < 429 => return,
+            Err(_) => tokio::time::sleep(std::time::Duration::from_secs(1)).await,
+        }
+    }
+}
+
+fn next_status(pod: &Pod) -> Option<Value> {
+    let status = pod.status.as_ref()?;
+    let held = pod.annotations().get(READY_ANNOTATION).is_some_and(|value| value == "false");
+    let (phase, ready) = match (held, pod.owner_references().iter().any(|owner| owner.kind == "Job")) {
+        (true, _) => ("Running", "False"),
+        (false, true) => ("Succeeded", "False"),
+        (false, false) => ("Running", "True"),
+    };
+    let current = status.phase.as_deref()?;
+    let marked = status.conditions.iter().flatten().any(|each| each.type_ == "Ready" && each.status == ready);
+    if (current == phase && marked) || matches!(current, "Succeeded" | "Failed") {
+        return None;
+    }
+    let now = format!("{:.0}", jiff::Timestamp::now());
+    let conditions = ["ContainersReady", "Ready"]
+        .map(|name| json!({"type": name, "status": ready, "lastTransitionTime": now}));
+    Some(json!({"phase": phase, "conditions": conditions}))
+}

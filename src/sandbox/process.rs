@@ -1,0 +1,202 @@
+//! A child program that can be stopped, paused and restarted, and never outlives us.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{Child, Command, ExitStatus, Stdio},
+    sync::{LazyLock, mpsc},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::time::{Instant, sleep, timeout};
+
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(10);
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(100);
+const LOG_LINES: usize = 15;
+
+/// Dropping it kills the program.
+pub struct Process {
+    name: String,
+    program: PathBuf,
+    args: Mutex<Vec<String>>,
+    log: PathBuf,
+    child: Mutex<Option<Child>>,
+}
+
+impl Process {
+    /// A program that is not started yet, and will log to `<dir>/logs/<name>.log`.
+    pub fn new(dir: &Path, name: &str, program: impl Into<PathBuf>, args: Vec<String>) -> Self {
+        Self {
+            name: name.into(),
+            program: program.into(),
+            args: Mutex::new(args),
+            log: dir.join("logs").join(format!("{name}.log")),
+            child: Mutex::new(None),
+        }
+    }
+
+    /// Starts the program, or starts it again, without waiting for it to serve.
+    pub fn start(&self) -> Result<()> {
+        ensure!(!self.is_running(), "{} is already running", self.name);
+        let log = self.open_log().with_context(|| format!("cannot write {}", self.log.display()))?;
+        let mut command = Command::new(&self.program);
+        command.args(&*self.args.lock()).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        // The user's proxies and etcd settings must not reach into the sandbox.
+        let inherited = ["PATH", "TMPDIR", "RUST_LOG", "RUST_BACKTRACE", "LLVM_PROFILE_FILE"];
+        command.env_clear().envs(inherited.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        // Ctrl-C reaches us alone, so that we can stop the programs in order.
+        command.process_group(0);
+        let child = spawn(command).with_context(|| format!("cannot run {}", self.program.display()))?;
+        *self.child.lock() = Some(child);
+        Ok(())
+    }
+
+    fn open_log(&self) -> io::Result<File> {
+        self.log.parent().map_or(Ok(()), fs::create_dir_all)?;
+        File::options().create(true).append(true).open(&self.log)
+    }
+
+    /// Changes the arguments of the next start.
+    pub fn edit_args(&self, edit: impl FnOnce(&mut Vec<String>)) {
+        edit(&mut self.args.lock());
+    }
+
+    /// Sends SIGTERM and waits for the end. A program that takes too long is killed.
+    pub async fn stop(&self) -> Option<ExitStatus> {
+        self.signal(Signal::TERM);
+        self.resume();
+        let deadline = Instant::now() + STOP_TIMEOUT;
+        while self.is_running() && Instant::now() < deadline {
+            sleep(POLL / 10).await;
+        }
+        self.kill();
+        self.exit_status()
+    }
+
+    /// Sends SIGKILL and waits for the end.
+    pub fn kill(&self) {
+        if let Some(child) = &mut *self.child.lock() {
+            // It fails only for a program that has ended already.
+            let _ = child.kill().and_then(|()| child.wait());
+        }
+    }
+
+    pub fn pause(&self) {
+        self.signal(Signal::STOP);
+    }
+
+    pub fn resume(&self) {
+        self.signal(Signal::CONT);
+    }
+
+    fn signal(&self, signal: Signal) {
+        // The id stays the child's until we reap it, which takes this lock.
+        if let Some(child) = &mut *self.child.lock()
+            && matches!(child.try_wait(), Ok(None))
+        {
+            let _ = kill_process(Pid::from_child(child), signal);
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.pid().is_some()
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        self.child.lock().as_mut().and_then(|child| matches!(child.try_wait(), Ok(None)).then(|| child.id()))
+    }
+
+    pub fn exit_status(&self) -> Option<ExitStatus> {
+        self.child.lock().as_mut()?.try_wait().ok()?
+    }
+
+    pub fn log_path(&self) -> &Path {
+        &self.log
+    }
+
+    /// All that the program has logged, over all its starts.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+
+    /// Fails, with the end of the log, if the program has ended.
+    pub fn check_alive(&self) -> Result<()> {
+        match self.exit_status() {
+            Some(status) => bail!("{} ended ({status})\n{}", self.name, self.log_tail()),
+            None => Ok(()),
+        }
+    }
+
+    /// Repeats `attempt` until it succeeds, for as long as the program runs.
+    pub async fn wait_until<T, F>(&self, goal: &str, attempt: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let deadline = Instant::now() + START_TIMEOUT;
+        loop {
+            self.check_alive()?;
+            match timeout(ATTEMPT_TIMEOUT, attempt()).await.unwrap_or_else(|_| Err(anyhow!("no answer"))) {
+                Ok(value) => return Ok(value),
+                Err(_) if Instant::now() < deadline => sleep(POLL).await,
+                Err(error) => bail!("{} did not {goal}: {error:#}\n{}", self.name, self.log_tail()),
+            }
+        }
+    }
+
+    fn log_tail(&self) -> String {
+        let log = self.log();
+        let lines: Vec<_> = log.lines().collect();
+        format!(
+            "The end of {}:\n{}",
+            self.log.display(),
+            lines[lines.len().saturating_sub(LOG_LINES)..].join("\n")
+        )
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// Linux signals a child when the *thread* that spawned it ends, so one lasting thread spawns them all.
+fn spawn(mut command: Command) -> Result<Child> {
+    type Job = (Command, mpsc::Sender<io::Result<Child>>);
+    static JOBS: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
+        let (sender, jobs) = mpsc::channel::<Job>();
+        std::thread::spawn(move || {
+            for (mut command, reply) in jobs {
+                let _ = reply.send(command.spawn());
+            }
+        });
+        sender
+    });
+    die_with_parent(&mut command);
+    let (reply, spawned) = mpsc::channel();
+    JOBS.send((command, reply))?;
+    Ok(spawned.recv()??)
+}
+
+#[cfg(target_os = "linux")]
+#[expect(unsafe_code, reason = "only the child can ask for a parent-death signal")]
+fn die_with_parent(command: &mut Command) {
+    use rustix::process::{getpid, getppid, set_parent_process_death_signal};
+    let parent = getpid();
+    let ask = move || {
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        if getppid() == Some(parent) { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
+    };
+    // SAFETY: the closure makes two system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(ask) };
+}
+
+#[cfg(not(target_os = "linux"))]
+fn die_with_parent(_: &mut Command) {}

@@ -1,0 +1,71 @@
+//! Small manifests, as JSON that a test can go on to edit.
+
+use objectset_apiserver::sandbox::READY_ANNOTATION;
+use serde_json::{Value, json};
+
+pub const API_VERSION: &str = "olm.operatorframework.io/v1";
+
+pub fn phase(name: &str, objects: impl IntoIterator<Item = Value>) -> Value {
+    let objects: Vec<_> = objects.into_iter().map(|object| json!({"object": object})).collect();
+    json!({"name": name, "objects": objects})
+}
+
+/// A ClusterObjectDeployment.
+pub fn deployment(name: &str, phases: impl IntoIterator<Item = Value>) -> Value {
+    json!({
+        "apiVersion": API_VERSION,
+        "kind": "ClusterObjectDeployment",
+        "metadata": {"name": name},
+        "spec": {"template": {"spec": {"collisionProtection": "Prevent", "phases": Value::from_iter(phases)}}},
+    })
+}
+
+/// A ClusterObjectSet named `<group>-<revision>`.
+pub fn set(group: &str, revision: i64, phases: impl IntoIterator<Item = Value>) -> Value {
+    json!({
+        "apiVersion": API_VERSION,
+        "kind": "ClusterObjectSet",
+        "metadata": {"name": format!("{group}-{revision}")},
+        "spec": {
+            "group": group,
+            "revision": revision,
+            "lifecycleState": "Active",
+            "collisionProtection": "Prevent",
+            "phases": Value::from_iter(phases),
+        },
+    })
+}
+
+pub fn namespace(name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+}
+
+/// A ConfigMap with the one key `text`.
+pub fn config_map(namespace: &str, name: &str, text: &str) -> Value {
+    let metadata = json!({"name": name, "namespace": namespace});
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"text": text}})
+}
+
+/// An apps/v1 Deployment, whose pods turn ready only if `ready`.
+pub fn workload(namespace: &str, name: &str, image: &str, ready: bool) -> Value {
+    json!({
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": {
+            "selector": {"matchLabels": {"app": name}},
+            "template": {
+                "metadata": {"labels": {"app": name}, "annotations": {READY_ANNOTATION: ready.to_string()}},
+                "spec": {"containers": [{"name": "main", "image": image}]},
+            },
+        },
+    })
+}
+
+/// A probe that wants a condition to be true on every object of a kind.
+pub fn condition_probe(group: &str, kind: &str, condition: &str) -> Value {
+    json!({
+        "selector": {"type": "GroupKind", "groupKind": {"group": group, "kind": kind}},
+        "assertions": [{"type": "ConditionEqual", "conditionEqual": {"type": condition, "status": "True"}}],
+    })
+}

@@ -1,0 +1,138 @@
+//! A sandbox with the clients that tests use on it.
+
+use std::{
+    ops::Deref,
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
+
+use objectset_apiserver::sandbox::{Access, Options, Program, Sandbox};
+use serde::Serialize;
+use serde_json::Value;
+use tokio::{runtime::Runtime, sync::OnceCell};
+
+use super::{Command, Http, Scratch, eventually};
+
+/// Each test has a runtime that ends with it, so sandboxes live on this one.
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap()
+});
+
+/// The sandbox of all tests that break nothing. Use names of your own in it.
+pub async fn shared() -> &'static Cluster {
+    static SHARED: OnceCell<Result<Cluster, String>> = OnceCell::const_new();
+    let started = SHARED.get_or_init(|| Cluster::try_start(options())).await;
+    started.as_ref().unwrap_or_else(|error| panic!("{error}"))
+}
+
+/// The options of the shared sandbox, to adjust for a private one.
+pub fn options() -> Options {
+    Options::new(env!("CARGO_BIN_EXE_objectset-apiserver"))
+}
+
+pub struct Cluster {
+    sandbox: Sandbox,
+    /// The administrator's kubeconfig.
+    pub kubeconfig: PathBuf,
+    pub dir: Scratch,
+}
+
+impl Deref for Cluster {
+    type Target = Sandbox;
+    fn deref(&self) -> &Sandbox {
+        &self.sandbox
+    }
+}
+
+impl Cluster {
+    /// A private sandbox, for a test that stops or breaks something.
+    pub async fn start(options: Options) -> Self {
+        Self::try_start(options).await.unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    async fn try_start(options: Options) -> Result<Self, String> {
+        let dir = Scratch::default();
+        let (path, kubeconfig) = (dir.to_path_buf(), dir.join("kubeconfig"));
+        let sandbox = RUNTIME.spawn(async move { Sandbox::start(&path, &options).await }).await.unwrap();
+        let sandbox = sandbox.map_err(|error| format!("the sandbox did not start: {error:#}"))?;
+        sandbox.control_plane.admin.write_kubeconfig(&kubeconfig).unwrap();
+        Ok(Self { sandbox, kubeconfig, dir })
+    }
+
+    pub fn admin(&self) -> &Access {
+        &self.control_plane.admin
+    }
+
+    /// The administrator's client, which never retries.
+    pub fn client(&self) -> kube::Client {
+        self.admin().client().unwrap()
+    }
+
+    /// Raw requests through kube-apiserver, as the administrator.
+    pub fn http(&self) -> Http {
+        Http::new(self.admin())
+    }
+
+    /// The URL path of something in our API: `path("clusterobjectsets/a-1/status")`.
+    pub fn path(&self, rest: &str) -> String {
+        format!("/apis/{}/v1/{rest}", self.api_group)
+    }
+
+    /// kubectl as the administrator, with the plugin in its PATH. `--as` makes it anybody else.
+    pub fn kubectl(&self, args: &[&str]) -> Command {
+        Command::kubectl(&self.kubeconfig, args)
+    }
+
+    pub fn helm(&self, args: &[&str]) -> Command {
+        let homes = ["HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME"];
+        let helm = Command::new(Program::Helm.locate().unwrap(), args).kubeconfig(&self.kubeconfig);
+        homes.iter().fold(helm, |helm, home| helm.env(home, self.dir.join("helm")))
+    }
+
+    pub fn kubeconfig_for(&self, user: &str, groups: &[&str]) -> PathBuf {
+        let path = self.dir.join(Path::new("users").join(uuid::Uuid::new_v4().to_string()));
+        self.admin().as_user(user, groups).write_kubeconfig(&path).unwrap();
+        path
+    }
+
+    /// `kubectl apply` of one object.
+    pub async fn apply(&self, object: &impl Serialize) {
+        self.kubectl(&["apply", "-f", "-"]).stdin(serde_json::to_vec(object).unwrap()).ok().await;
+    }
+
+    /// The object at a URL path, or `None` on a 404.
+    pub async fn get(&self, path: &str) -> Option<Value> {
+        let response = self.http().get(path).send().await;
+        (response.code != 404).then(|| response.ok())
+    }
+
+    /// Waits until the object at a URL path exists and passes `check`, and returns it.
+    pub async fn wait_for(&self, path: &str, what: &str, check: impl Fn(&Value) -> bool) -> Value {
+        let http = self.http();
+        eventually(&format!("{what} at {path}"), async || {
+            let response = http.get(path).send().await;
+            match (response.code == 200).then(|| response.json()) {
+                Some(object) if check(&object) => Ok(object),
+                Some(object) if !object["status"].is_null() => Err(object["status"].to_string()),
+                _ => Err(response.text()),
+            }
+        })
+        .await
+    }
+
+    pub async fn wait_until_gone(&self, path: &str) {
+        let http = self.http();
+        eventually(&format!("{path} to go"), async || http.get(path).send().await.code == 404).await;
+    }
+
+    /// Waits until the deployment's current template is rolled out, and returns the deployment.
+    pub async fn wait_until_ready(&self, deployment: &str) -> Value {
+        let path = self.path(&format!("clusterobjectdeployments/{deployment}"));
+        self.wait_for(&path, "Ready", |object| {
+            let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+            object["status"]["observedGeneration"] == object["metadata"]["generation"]
+                && conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+        })
+        .await
+    }
+}

@@ -1,0 +1,72 @@
+//! What every cluster test needs. Anything that goes wrong here panics, and so fails the test.
+
+pub mod build;
+mod cluster;
+mod command;
+mod http;
+mod scratch;
+
+use std::{fmt::Debug, path::PathBuf, time::Duration};
+
+pub use cluster::{Cluster, options, shared};
+pub use command::{Command, Output, Running};
+pub use http::{Http, Lines, Request, Response};
+pub use scratch::Scratch;
+use tokio::time::{Instant, sleep, timeout_at};
+
+/// How long anything may take on a busy machine.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// What one look at the cluster found: an `Option`, a `bool`, or a `Result` whose error says what it saw.
+pub trait Attempt {
+    type Value;
+    fn outcome(self) -> Result<Self::Value, String>;
+}
+
+impl Attempt for bool {
+    type Value = ();
+    fn outcome(self) -> Result<(), String> {
+        self.then_some(()).outcome()
+    }
+}
+
+impl<T> Attempt for Option<T> {
+    type Value = T;
+    fn outcome(self) -> Result<T, String> {
+        self.ok_or_else(String::new)
+    }
+}
+
+impl<T, E: Debug> Attempt for Result<T, E> {
+    type Value = T;
+    fn outcome(self) -> Result<T, String> {
+        self.map_err(|seen| format!("; last saw {seen:?}"))
+    }
+}
+
+/// Repeats `attempt` until it succeeds: `eventually("the set to go", async || ...).await`.
+pub async fn eventually<A: Attempt>(what: &str, mut attempt: impl AsyncFnMut() -> A) -> A::Value {
+    let deadline = Instant::now() + PATIENCE;
+    let (mut pause, mut seen) = (Duration::from_millis(20), String::new());
+    while Instant::now() < deadline {
+        match timeout_at(deadline, attempt()).await.map(A::outcome) {
+            Ok(Ok(value)) => return value,
+            Ok(Err(latest)) => seen = latest,
+            Err(_) => break,
+        }
+        sleep(pause).await;
+        pause = (pause * 2).min(Duration::from_millis(250));
+    }
+    panic!("timed out waiting for {what}{seen}");
+}
+
+/// A path in the checkout.
+pub fn project_path(path: &str) -> String {
+    format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// A path under `BUNDLES_DIR`.
+pub fn bundle_path(path: &str) -> String {
+    let dir = PathBuf::from(option_env!("BUNDLES_DIR").unwrap_or_default());
+    dir.join(path).display().to_string()
+}

@@ -1,0 +1,6 @@
+//! Tests against a real control plane. They are one binary, so that they can share a sandbox.
+#![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
+
+pub mod harness;
+
+mod sandbox;
