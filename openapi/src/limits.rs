@@ -4,6 +4,8 @@
 pub const REQUEST_BYTES: usize = 32 << 20;
 /// Levels of nested objects and arrays, counted from the top of the request.
 pub const DEPTH: usize = 128;
+/// Values in a request outside of embedded objects, and in the parts of those that a patch enters.
+pub const VALUES: usize = 500_000;
 /// Operations in a JSON patch.
 pub const PATCH_OPERATIONS: usize = 10_000;
 /// Phases in a revision.

@@ -70,6 +70,18 @@ pub enum Type {
     Boolean,
 }
 
+impl Type {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Object => "object",
+            Self::Array => "array",
+            Self::String => "string",
+            Self::Integer => "integer",
+            Self::Boolean => "boolean",
+        }
+    }
+}
+
 /// How server-side apply merges a list or a map.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -103,6 +115,10 @@ impl Schema {
         let mut generated = settings.into_generator().into_root_schema_for::<T>().to_value();
         make_structural(&mut generated);
         serde_json::from_value(generated).expect("our own types have structural schemas")
+    }
+
+    pub fn is_date_time(&self) -> bool {
+        self.format.as_deref() == Some("date-time")
     }
 
     /// The schema of a member of this object, whether it is a declared field or a map entry.

@@ -1,0 +1,178 @@
+//! Every object in memory, with the recent changes that watches are served from.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    ops::Bound,
+    sync::Arc,
+    time::Duration,
+};
+
+use objectset_openapi::KindInfo;
+use tokio::time::Instant;
+
+use crate::{Error, Object, Result, Stamp, record::Content};
+
+/// History beyond this size is dropped, once it is old enough for every live watcher to have read it.
+const HISTORY_BYTES: usize = 8 << 20;
+const HISTORY_MIN_AGE: Duration = Duration::from_secs(5);
+/// History beyond this size is dropped at any age.
+const HISTORY_MAX_BYTES: usize = 128 << 20;
+/// About how much larger a tree is than its text.
+const TREE_OVERHEAD: usize = 3;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Health {
+    /// Requests wait a moment, and watches stay open.
+    Connecting,
+    Serving,
+    Unavailable(String),
+}
+
+/// A damaged record keeps its place, so that it never reads as "not found".
+#[derive(Clone)]
+pub(crate) enum Entry {
+    Intact(Arc<Object>),
+    Damaged { key: String, problem: String },
+}
+
+impl Entry {
+    /// Keeps damage, and passes other errors on.
+    pub fn new(loaded: Result<Arc<Object>>) -> Result<Self> {
+        match loaded {
+            Err(Error::Damaged { key, problem }) => {
+                tracing::error!(?key, problem, "a record is damaged");
+                Ok(Self::Damaged { key, problem })
+            }
+            other => other.map(Self::Intact),
+        }
+    }
+
+    pub fn object(&self) -> Result<Arc<Object>> {
+        match self.clone() {
+            Self::Intact(object) => Ok(object),
+            Self::Damaged { key, problem } => Err(Error::Damaged { key, problem }),
+        }
+    }
+}
+
+/// One change of one object. `old` is absent for a creation, and `new` for a removal.
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub kind: &'static KindInfo,
+    pub revision: i64,
+    pub old: Option<Arc<Object>>,
+    pub new: Option<Arc<Object>>,
+}
+
+struct Remembered {
+    event: Event,
+    at: Instant,
+    bytes: usize,
+}
+
+pub(crate) type Objects = BTreeMap<&'static str, BTreeMap<String, Entry>>;
+
+pub(crate) struct Cache {
+    pub health: Health,
+    /// The etcd revision of the last change that the cache holds.
+    pub revision: i64,
+    /// The store that the objects came from. `None` until they are loaded.
+    pub stamp: Option<Stamp>,
+    /// Counts the loads. No watch continues from one into the next.
+    pub epoch: u64,
+    objects: Objects,
+    history: VecDeque<Remembered>,
+    history_bytes: usize,
+    /// History holds every change after this revision.
+    history_start: i64,
+}
+
+impl Cache {
+    pub fn new() -> Self {
+        Self {
+            health: Health::Connecting,
+            revision: 0,
+            stamp: None,
+            epoch: 0,
+            objects: Objects::new(),
+            history: VecDeque::new(),
+            history_bytes: 0,
+            history_start: 0,
+        }
+    }
+
+    pub fn replace(&mut self, objects: Objects, revision: i64, stamp: Option<Stamp>) {
+        let (health, epoch) = (self.health.clone(), self.epoch + 1);
+        *self = Self { health, epoch, objects, revision, stamp, history_start: revision, ..Self::new() };
+    }
+
+    pub fn get(&self, kind: &KindInfo, name: &str) -> Option<&Entry> {
+        self.objects.get(kind.plural)?.get(name)
+    }
+
+    pub fn count(&self, kind: &KindInfo) -> usize {
+        self.objects.get(kind.plural).map_or(0, BTreeMap::len)
+    }
+
+    pub fn after<'a>(&'a self, kind: &KindInfo, name: &'a str) -> impl Iterator<Item = &'a Entry> {
+        let range = (Bound::Excluded(name), Bound::Unbounded);
+        self.objects
+            .get(kind.plural)
+            .into_iter()
+            .flat_map(move |objects| objects.range::<str, _>(range))
+            .map(|(_, entry)| entry)
+    }
+
+    pub fn apply(&mut self, kind: &'static KindInfo, name: &str, new: Option<Entry>, revision: i64) {
+        let objects = self.objects.entry(kind.plural).or_default();
+        let old = match &new {
+            Some(entry) => objects.insert(name.into(), entry.clone()),
+            None => objects.remove(name),
+        };
+        match [old, new].map(|entry| entry.map(|entry| entry.object()).transpose()) {
+            [Ok(old), Ok(new)] => {
+                let bytes = retained_bytes(old.as_deref(), new.as_deref());
+                self.history_bytes += bytes;
+                self.history.push_back(Remembered {
+                    event: Event { kind, revision, old, new },
+                    at: Instant::now(),
+                    bytes,
+                });
+            }
+            // No event can describe damage, so watchers must list again.
+            _ => {
+                self.history.clear();
+                (self.history_bytes, self.history_start) = (0, revision);
+            }
+        }
+        self.trim();
+    }
+
+    pub fn trim(&mut self) {
+        while let Some(oldest) = self.history.front() {
+            let limit = if oldest.at.elapsed() > HISTORY_MIN_AGE { HISTORY_BYTES } else { HISTORY_MAX_BYTES };
+            if self.history_bytes <= limit {
+                break;
+            }
+            self.history_bytes -= oldest.bytes;
+            self.history_start = oldest.event.revision;
+            self.history.pop_front();
+        }
+    }
+
+    pub fn events_after(&self, revision: i64) -> Result<impl Iterator<Item = &Event>> {
+        if revision < self.history_start {
+            return Err(Error::Expired(revision));
+        }
+        let first = self.history.partition_point(|each| each.event.revision <= revision);
+        Ok(self.history.range(first..).map(|each| &each.event))
+    }
+}
+
+/// The memory that remembering a change keeps in use: the old head, and the old content if it was replaced.
+fn retained_bytes(old: Option<&Object>, new: Option<&Object>) -> usize {
+    let Some(old) = old else { return size_of::<Remembered>() };
+    let content = Content::of(old.kind, &old.json).size();
+    let head = old.json.size().saturating_sub(content) * TREE_OVERHEAD;
+    if new.is_some_and(|new| new.content == old.content) { head } else { head + content }
+}

@@ -1,0 +1,234 @@
+//! The one etcd watch that keeps the cache current, and the reconnecting around it.
+
+use std::{sync::Arc, time::Duration};
+
+use etcd_client::{EventType, GetOptions, KeyValue};
+use futures::{StreamExt, TryStreamExt};
+use objectset_openapi::{KINDS, KindInfo};
+use tokio::time::{MissedTickBehavior, interval, sleep};
+
+use crate::{
+    Error, Guard, Inspector, Result, Stamp,
+    cache::{Entry, Health, Objects},
+    etcd::describe,
+    store::Shared,
+};
+
+const HEARTBEAT: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_millis(500);
+/// A fresh cache starts up to this many revisions in the past and catches up, so that the watches of a
+/// replica that has just stopped can resume here. Compaction may rule out the larger distances.
+const REPLAY_DISTANCES: [i64; 4] = [256, 32, 4, 0];
+const CONCURRENT_LOADS: usize = 8;
+
+pub(crate) struct Feed<G> {
+    shared: Arc<Shared>,
+    guard: G,
+    /// The furthest stamp that has been served.
+    seen: Option<Stamp>,
+}
+
+impl<G: Guard> Feed<G> {
+    pub async fn run(shared: Arc<Shared>, guard: G) {
+        let mut feed = Self { shared, guard, seen: None };
+        loop {
+            let Err(error) = feed.follow().await;
+            if let Error::Expired(_) = error {
+                feed.shared.change(|cache| cache.stamp = None);
+            }
+            if feed.shared.cache.read().health == Health::Serving {
+                tracing::info!(%error, "reconnecting to etcd");
+                feed.set_health(Health::Connecting);
+            } else {
+                feed.set_health(Health::Unavailable(error.to_string()));
+                sleep(RETRY_DELAY).await;
+            }
+        }
+    }
+
+    fn set_health(&self, health: Health) {
+        self.shared.etcd.metrics.available.set((health == Health::Serving).into());
+        if self.shared.cache.read().health != health {
+            match &health {
+                Health::Unavailable(reason) => tracing::error!(reason, "the store is unavailable"),
+                Health::Serving => tracing::info!("the store is available"),
+                Health::Connecting => {}
+            }
+            self.shared.change(|cache| cache.health = health);
+        }
+    }
+
+    async fn follow(&mut self) -> Result<std::convert::Infallible> {
+        let shared = self.shared.clone();
+        let etcd = &shared.etcd;
+        let inspector = Inspector(etcd.clone());
+        // With etcd down there is nothing to ask the guard about.
+        let found = inspector.stamp().await?;
+        if !continues(found.as_ref(), shared.cache.read().stamp.as_ref()) {
+            shared.change(|cache| cache.stamp = None);
+        }
+        let admitted = self.guard.admit(&inspector, self.seen.as_ref()).await.map_err(Error::Unavailable)?;
+        let (marker, now) = self.current_marker(&admitted).await?;
+        let target = Stamp::of(&marker);
+        if !continues(Some(&target), shared.cache.read().stamp.as_ref()) {
+            self.load(&marker, now).await?;
+        }
+        let held = shared.cache.read().revision;
+        // An idle store's last write may lie below the compaction point.
+        let from = if held >= marker.mod_revision() { now } else { held };
+        let mut stream = etcd.watch_index(from + 1).await?;
+        let mut heartbeat = std::pin::pin!(heartbeat(&shared));
+        loop {
+            self.publish(&target);
+            let message = tokio::select! {
+                biased;
+                message = stream.message() => message.map_err(|error| broken(&describe(&error)))?,
+                error = &mut heartbeat => return Err(error),
+                () = shared.recheck.notified() => return Err(broken("the store must be checked again")),
+            };
+            let message = message.ok_or_else(|| broken("etcd closed it"))?;
+            if message.canceled() {
+                let compacted = message.compact_revision() > 0;
+                return Err(if compacted { Error::Expired(from) } else { broken(message.cancel_reason()) });
+            }
+            let revision_of = |event: &etcd_client::Event| event.kv().map(KeyValue::mod_revision);
+            for transaction in message.events().chunk_by(|a, b| revision_of(a) == revision_of(b)) {
+                self.apply(transaction, &target).await?;
+            }
+        }
+    }
+
+    /// The marker, and etcd's current revision.
+    async fn current_marker(&self, admitted: &Stamp) -> Result<(KeyValue, i64)> {
+        let etcd = &self.shared.etcd;
+        let mut found = etcd.get(&etcd.keys.marker(), GetOptions::new(), 0).await?;
+        let now = found.header().map_or(0, |header| header.revision());
+        let marker = found.take_kvs().pop().filter(|marker| Stamp::of(marker).continues(admitted));
+        Ok((marker.ok_or_else(replaced)?, now))
+    }
+
+    /// Starts serving once the cache has reached `target`.
+    fn publish(&mut self, target: &Stamp) {
+        let stamp = self.shared.cache.read().stamp.clone();
+        if continues(stamp.as_ref(), Some(target)) {
+            self.seen = stamp;
+            self.set_health(Health::Serving);
+        }
+        for kind in KINDS {
+            let count = self.shared.cache.read().count(kind);
+            self.shared.etcd.metrics.objects.get_or_create(&[("resource", kind.plural)]).set(count as i64);
+        }
+    }
+
+    async fn load(&self, marker: &KeyValue, now: i64) -> Result<()> {
+        let etcd = &self.shared.etcd;
+        self.shared.change(|cache| cache.replace(Objects::new(), 0, None));
+        for distance in REPLAY_DISTANCES {
+            let at = if distance == 0 {
+                now
+            } else {
+                (marker.mod_revision() - distance).max(marker.create_revision())
+            };
+            let then = match etcd.marker(at).await {
+                Ok(Some(then)) if then.value() == marker.value() => then,
+                Ok(_) | Err(Error::Expired(_)) => continue,
+                Err(error) => return Err(error),
+            };
+            let mut objects = Objects::new();
+            for kind in KINDS {
+                let load = |(head, _): (KeyValue, usize)| async move {
+                    let name = etcd.keys.parse_head(head.key()).map_or("", |(_, name)| name).to_owned();
+                    Ok::<_, Error>((name, Entry::new(etcd.assemble(kind, &head, at, |_| None).await)?))
+                };
+                let entries = etcd.heads(kind, "", at).map_ok(load).try_buffer_unordered(CONCURRENT_LOADS);
+                objects.insert(kind.plural, entries.boxed().try_collect().await?);
+            }
+            self.shared.last_creation.send_replace(Some(Stamp::of(marker)));
+            self.shared.change(|cache| cache.replace(objects, then.mod_revision(), Some(Stamp::of(&then))));
+            return Ok(());
+        }
+        Err(replaced())
+    }
+
+    /// Applies the events of one etcd transaction at once.
+    async fn apply(&self, events: &[etcd_client::Event], target: &Stamp) -> Result<()> {
+        let keys = &self.shared.etcd.keys;
+        let (mut changes, mut stamp, mut revision, mut created) = (Vec::new(), None, 0, false);
+        for (event_type, record) in events.iter().filter_map(|event| Some((event.event_type(), event.kv()?)))
+        {
+            revision = record.mod_revision();
+            if record.key() == keys.marker().as_bytes() {
+                // A wipe deletes the heads along with the marker. That must not reach watchers as deletions.
+                if event_type == EventType::Delete || record.value() != target.identity.as_bytes() {
+                    return Err(replaced());
+                }
+                stamp = Some(Stamp::of(record));
+            } else if let Some((kind, name)) = keys.parse_head(record.key()) {
+                created |= record.version() == 1;
+                changes.push((kind, name, (event_type == EventType::Put).then_some(record)));
+            }
+        }
+        let mut loaded = Vec::new();
+        for (kind, name, head) in changes {
+            let entry = match head {
+                Some(head) => Some(self.entry(kind, name, head).await?),
+                None => None,
+            };
+            loaded.push((kind, name, entry));
+        }
+        // Before the object can be seen, so that whoever sees it can also cover it.
+        if let Some(stamp) = stamp.as_ref().filter(|_| created) {
+            self.shared.last_creation.send_if_modified(|last| {
+                let later = !continues(last.as_ref(), Some(stamp));
+                later.then(|| *last = Some(stamp.clone())).is_some()
+            });
+        }
+        self.shared.change(|cache| {
+            loaded.into_iter().for_each(|(kind, name, entry)| cache.apply(kind, name, entry, revision));
+            cache.revision = revision;
+            cache.stamp = stamp.or(cache.stamp.take());
+        });
+        Ok(())
+    }
+
+    async fn entry(&self, kind: &'static KindInfo, name: &str, head: &KeyValue) -> Result<Entry> {
+        let known = |id| self.shared.known_content(kind, name, id);
+        Entry::new(self.shared.etcd.assemble(kind, head, head.mod_revision(), known).await)
+    }
+}
+
+/// Ends when etcd stops answering, or when the watch stands still while the store moves on.
+async fn heartbeat(shared: &Shared) -> Error {
+    const PATIENCE: u32 = 2;
+    let mut ticks = interval(HEARTBEAT);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (mut last_held, mut stalled) = (0, 0);
+    loop {
+        ticks.tick().await;
+        shared.cache.write().trim();
+        let before = shared.cache.read().stamp.clone();
+        let marker = match shared.etcd.marker(0).await {
+            Ok(Some(marker)) if continues(Some(&Stamp::of(&marker)), before.as_ref()) => marker,
+            Ok(_) => return replaced(),
+            Err(error) => return error,
+        };
+        let held = shared.cache.read().revision;
+        stalled = if held < marker.mod_revision() && held == last_held { stalled + 1 } else { 0 };
+        last_held = held;
+        if stalled >= PATIENCE {
+            return broken("it has stalled");
+        }
+    }
+}
+
+fn continues(later: Option<&Stamp>, earlier: Option<&Stamp>) -> bool {
+    later.zip(earlier).is_some_and(|(later, earlier)| later.continues(earlier))
+}
+
+fn broken(why: &str) -> Error {
+    Error::Unavailable(format!("the watch of etcd ended: {why}"))
+}
+
+pub(crate) fn replaced() -> Error {
+    Error::Unavailable("etcd no longer holds the store that this server was using".into())
+}

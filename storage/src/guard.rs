@@ -1,0 +1,116 @@
+//! Telling the right store from an empty, foreign or older one.
+//!
+//! Kubernetes deletes every object whose owner answers "not found", so serving from the wrong store
+//! would uninstall everything. The store serves nothing until a [`Guard`] has admitted it.
+
+use std::{collections::HashSet, sync::Arc};
+
+use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, Txn, TxnOp};
+use futures::{FutureExt, TryStreamExt, future::BoxFuture};
+use objectset_openapi::KINDS;
+use uuid::Uuid;
+
+use crate::{Error, Result, etcd::Etcd, record};
+
+/// Which store this is, and how far it has come.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    pub identity: String,
+    /// Rises by one with every write. Unlike etcd's revision, a restore cannot bump it.
+    pub counter: i64,
+}
+
+impl Stamp {
+    pub(crate) fn of(marker: &KeyValue) -> Self {
+        Self { identity: String::from_utf8_lossy(marker.value()).into(), counter: marker.version() }
+    }
+
+    /// Whether this is the same store as `earlier`, with all of its writes.
+    pub fn continues(&self, earlier: &Self) -> bool {
+        self.identity == earlier.identity && self.counter >= earlier.counter
+    }
+}
+
+pub trait Guard: Send + Sync + 'static {
+    /// Called before every connection to etcd, and again and again while it refuses. `seen` is the
+    /// furthest stamp that this process has served. An `Err` is the reason that clients are given.
+    fn admit<'a>(
+        &'a self,
+        etcd: &'a Inspector,
+        seen: Option<&'a Stamp>,
+    ) -> BoxFuture<'a, Result<Stamp, String>>;
+}
+
+/// Admits whichever store it finds first, and afterwards only that one.
+pub struct TrustFirstStore;
+
+impl Guard for TrustFirstStore {
+    fn admit<'a>(
+        &'a self,
+        etcd: &'a Inspector,
+        seen: Option<&'a Stamp>,
+    ) -> BoxFuture<'a, Result<Stamp, String>> {
+        async move {
+            let Some(seen) = seen else { return etcd.initialize().await.map_err(|error| error.to_string()) };
+            let found = etcd.stamp().await.map_err(|error| error.to_string())?;
+            found
+                .filter(|found| found.continues(seen))
+                .ok_or_else(|| "etcd has lost writes that it held before".into())
+        }
+        .boxed()
+    }
+}
+
+/// What a [`Guard`] may do to a store that is not trusted yet.
+#[derive(Clone)]
+pub struct Inspector(pub(crate) Arc<Etcd>);
+
+impl Inspector {
+    /// `None` for a store that has never been used.
+    pub async fn stamp(&self) -> Result<Option<Stamp>> {
+        Ok(self.0.marker(0).await?.as_ref().map(Stamp::of))
+    }
+
+    /// The UID of every stored object.
+    pub async fn uids(&self) -> Result<HashSet<String>> {
+        let mut uids = HashSet::new();
+        for kind in KINDS {
+            let mut heads = std::pin::pin!(self.0.heads(kind, "", 0));
+            while let Some((head, _)) = heads.try_next().await? {
+                let (json, _) = record::decode_head(kind, head.value()).map_err(|problem| {
+                    Error::Damaged { key: String::from_utf8_lossy(head.key()).into(), problem }
+                })?;
+                uids.insert(json["metadata"]["uid"].text().into());
+            }
+        }
+        Ok(uids)
+    }
+
+    /// Gives the store an identity, unless it has one.
+    pub async fn initialize(&self) -> Result<Stamp> {
+        match self.stamp().await? {
+            Some(stamp) => Ok(stamp),
+            None => {
+                self.put_identity(vec![Compare::version(self.0.keys.marker(), CompareOp::Equal, 0)]).await
+            }
+        }
+    }
+
+    /// Gives the store a new identity, which makes every replica stop and consult its guard.
+    pub async fn renew(&self) -> Result<Stamp> {
+        self.put_identity(Vec::new()).await
+    }
+
+    async fn put_identity(&self, conditions: Vec<Compare>) -> Result<Stamp> {
+        let put = TxnOp::put(self.0.keys.marker(), Uuid::new_v4().to_string(), None);
+        self.0.txn(Txn::new().when(conditions).and_then([put])).await?;
+        self.stamp().await?.ok_or_else(|| Error::Unavailable("etcd lost the store's identity".into()))
+    }
+}
+
+impl Etcd {
+    /// The marker at `revision` or, with 0, now.
+    pub(crate) async fn marker(&self, revision: i64) -> Result<Option<KeyValue>> {
+        Ok(self.get(&self.keys.marker(), GetOptions::new(), revision).await?.take_kvs().pop())
+    }
+}

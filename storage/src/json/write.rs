@@ -1,0 +1,102 @@
+//! From a tree to text.
+
+use std::{fmt, io::Write};
+
+use bytes::Bytes;
+use objectset_openapi::RawJson;
+
+use super::Json;
+
+/// Raw text of at least this size is referred to and not copied.
+const SHARE_FROM_BYTES: usize = 16 << 10;
+
+/// Encoded output in pieces, so that a large manifest goes to any number of clients without a copy.
+#[derive(Default)]
+pub struct Rope {
+    pieces: Vec<Bytes>,
+    tail: Vec<u8>,
+}
+
+impl Rope {
+    pub fn push_str(&mut self, text: &str) {
+        self.tail.extend_from_slice(text.as_bytes());
+    }
+
+    pub fn push(&mut self, value: &Json) {
+        value.write(&mut self.tail, &mut |tail, raw| {
+            if raw.as_str().len() < SHARE_FROM_BYTES {
+                tail.extend_from_slice(raw.as_ref());
+            } else {
+                self.pieces.extend([std::mem::take(tail).into(), Bytes::from_owner(raw.clone())]);
+            }
+        });
+    }
+
+    pub fn into_pieces(mut self) -> Vec<Bytes> {
+        self.pieces.push(self.tail.into());
+        self.pieces.retain(|piece| !piece.is_empty());
+        self.pieces
+    }
+}
+
+impl Json {
+    pub fn to_vec(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        self.append_to(&mut out);
+        out
+    }
+
+    pub(crate) fn append_to(&self, out: &mut Vec<u8>) {
+        out.reserve(self.size());
+        self.write(out, &mut |out, raw| out.extend_from_slice(raw.as_ref()));
+    }
+
+    /// The length of the text, not counting escapes, and with a guess for small values.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Null | Self::Bool(_) | Self::Integer(_) => 4,
+            Self::String(text) => text.len() + 2,
+            Self::Raw(raw) => raw.as_str().len(),
+            Self::Array(items) => 1 + items.iter().map(|item| item.size() + 1).sum::<usize>(),
+            Self::Object(map) => {
+                1 + map.0.iter().map(|(key, value)| key.len() + value.size() + 4).sum::<usize>()
+            }
+        }
+    }
+
+    /// Writes raw values through `raw`, and the rest into `out`.
+    pub(crate) fn write(&self, out: &mut Vec<u8>, raw: &mut impl FnMut(&mut Vec<u8>, &RawJson)) {
+        const INFALLIBLE: &str = "a Vec accepts every write";
+        match self {
+            Self::Null => out.extend_from_slice(b"null"),
+            Self::Bool(value) => write!(out, "{value}").expect(INFALLIBLE),
+            Self::Integer(number) => write!(out, "{number}").expect(INFALLIBLE),
+            Self::String(text) => serde_json::to_writer(out, &**text).expect(INFALLIBLE),
+            Self::Raw(text) => raw(out, text),
+            Self::Array(items) => {
+                out.push(b'[');
+                for (index, item) in items.iter().enumerate() {
+                    out.extend((index > 0).then_some(b','));
+                    item.write(out, raw);
+                }
+                out.push(b']');
+            }
+            Self::Object(map) => {
+                out.push(b'{');
+                for (index, (key, value)) in map.0.iter().enumerate() {
+                    out.extend((index > 0).then_some(b','));
+                    serde_json::to_writer(&mut *out, key).expect(INFALLIBLE);
+                    out.push(b':');
+                    value.write(out, raw);
+                }
+                out.push(b'}');
+            }
+        }
+    }
+}
+
+impl fmt::Display for Json {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(str::from_utf8(&self.to_vec()).map_err(|_| fmt::Error)?)
+    }
+}

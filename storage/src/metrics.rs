@@ -1,0 +1,56 @@
+//! What the store reports to Prometheus.
+
+use std::time::Duration;
+
+use prometheus_client::{
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::Registry,
+};
+
+type Label = [(&'static str, &'static str); 1];
+
+#[derive(Clone)]
+pub(crate) struct Metrics {
+    duration: Family<Label, Histogram, fn() -> Histogram>,
+    errors: Family<Label, Counter>,
+    pub written_bytes: Counter,
+    pub objects: Family<Label, Gauge>,
+    pub available: Gauge,
+}
+
+impl Metrics {
+    pub fn new(registry: &mut Registry) -> Self {
+        let metrics = Self {
+            duration: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.0005, 2.0, 15))),
+            errors: Family::default(),
+            written_bytes: Counter::default(),
+            objects: Family::default(),
+            available: Gauge::default(),
+        };
+        registry.register("etcd_request_duration_seconds", "Time that etcd took", metrics.duration.clone());
+        registry.register("etcd_request_errors", "Requests to etcd that failed", metrics.errors.clone());
+        registry.register(
+            "etcd_written_bytes",
+            "Bytes of records sent to etcd",
+            metrics.written_bytes.clone(),
+        );
+        registry.register("stored_objects", "Objects in the store", metrics.objects.clone());
+        registry.register(
+            "store_available",
+            "1 while etcd is reachable and trusted",
+            metrics.available.clone(),
+        );
+        metrics
+    }
+
+    pub fn observe(&self, operation: &'static str, took: Duration, succeeded: bool) {
+        let label = [("operation", operation)];
+        self.duration.get_or_create(&label).observe(took.as_secs_f64());
+        self.errors.get_or_create(&label).inc_by((!succeeded).into());
+    }
+}

@@ -1,0 +1,55 @@
+//! One stored version of an object.
+
+use objectset_openapi::{Kind, KindInfo};
+
+use crate::{json::Json, record::ContentId, rules};
+
+#[derive(Debug)]
+pub struct Object {
+    pub(crate) kind: &'static KindInfo,
+    pub(crate) json: Json,
+    pub(crate) revision: i64,
+    pub(crate) content: ContentId,
+}
+
+impl Object {
+    pub fn kind(&self) -> &'static KindInfo {
+        self.kind
+    }
+
+    /// The whole object, with its `resourceVersion`.
+    pub fn json(&self) -> &Json {
+        &self.json
+    }
+
+    pub fn name(&self) -> &str {
+        self.json["metadata"]["name"].text()
+    }
+
+    /// The `resourceVersion`: the etcd revision that last changed the object's head.
+    pub fn revision(&self) -> i64 {
+        self.revision
+    }
+}
+
+pub(crate) fn with_revision(mut object: Json, revision: i64) -> Json {
+    object.set(&["metadata", "resourceVersion"], revision.to_string());
+    object
+}
+
+/// The typed form of a stored object. It shares the manifests, and does not read them.
+pub fn typed<K: Kind>(object: &Json) -> serde_json::Result<K> {
+    let mut skeleton = Vec::new();
+    object.write(&mut skeleton, &mut |out, _| out.extend_from_slice(b"{}"));
+    let mut typed: K = serde_json::from_slice(&skeleton)?;
+    let phases = object.at(rules::of(K::INFO).phases.iter().copied()).items();
+    let entries = phases.iter().flat_map(|phase| phase["objects"].items());
+    for (typed, entry) in typed.phases_mut().iter_mut().flat_map(|phase| &mut phase.objects).zip(entries) {
+        if let Json::Raw(manifest) = &entry["object"] {
+            typed.object = Some(manifest.clone());
+        }
+    }
+    // Their field sets were left out with the manifests, and no user of the typed form needs them.
+    typed.metadata_mut().managed_fields = None;
+    Ok(typed)
+}

@@ -1,0 +1,161 @@
+//! The bytes in etcd. An object is split into a small head and its large content, so that a write of
+//! status or labels costs the same whatever the object holds. `docs/storage.md` describes the format.
+
+use std::io::{self, Read};
+
+use objectset_openapi::{KindInfo, keys::LAST_APPLIED, limits};
+use uuid::Uuid;
+
+use crate::{Error, Result, json::Json, rules};
+
+const FORMAT_VERSION: u8 = 1;
+const COMPRESSION_LEVEL: i32 = 3;
+/// Well under etcd's default limit of 1.5 MiB a request.
+const CHUNK_BYTES: usize = 1 << 20;
+/// Escapes can make JSON up to six times as long as [`Json::size`] says.
+const MAX_PLAIN_BYTES: usize = 6 * limits::REQUEST_BYTES;
+
+/// Names one immutable content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ContentId {
+    pub id: Uuid,
+    pub chunks: u32,
+}
+
+/// The parts of an object that its head leaves out, at their places in an otherwise empty object.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Content(Json);
+
+fn content_paths(kind: &KindInfo) -> [&'static [&'static str]; 2] {
+    [rules::of(kind).phases, &["metadata", "annotations", LAST_APPLIED]]
+}
+
+fn copy_content(kind: &KindInfo, from: &Json, to: &mut Json) {
+    for path in content_paths(kind) {
+        to.set(path, from.at(path.iter().copied()).clone());
+    }
+}
+
+impl Content {
+    pub fn of(kind: &KindInfo, object: &Json) -> Self {
+        let mut content = Json::empty_object();
+        copy_content(kind, object, &mut content);
+        Self(content)
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.size()
+    }
+
+    pub fn join(&self, kind: &KindInfo, mut head: Json) -> Json {
+        copy_content(kind, &self.0, &mut head);
+        head
+    }
+
+    pub fn encode(&self, id: Uuid) -> Vec<Vec<u8>> {
+        let frame = compress(id.as_bytes(), &self.0);
+        frame.chunks(CHUNK_BYTES).map(|chunk| [&[FORMAT_VERSION], chunk].concat()).collect()
+    }
+
+    pub fn decode(kind: &'static KindInfo, id: ContentId, chunks: &[&[u8]]) -> Result<Self, String> {
+        if chunks.len() != id.chunks as usize {
+            return Err(format!("it has {} of its {} chunks", chunks.len(), id.chunks));
+        }
+        let plain = decompress(chunks)?;
+        let json = plain.strip_prefix(id.id.as_bytes()).ok_or("it holds another object's content")?;
+        Ok(Self(read(kind, json)?))
+    }
+}
+
+fn head_of(kind: &KindInfo, object: &Json) -> Json {
+    let mut head = object.clone();
+    copy_content(kind, &Json::Null, &mut head);
+    head.set(&["metadata", "resourceVersion"], Json::Null);
+    head
+}
+
+pub(crate) fn check_size(kind: &KindInfo, object: &Json) -> Result<()> {
+    let within =
+        |what, size, limit| if size > limit { Err(Error::TooLarge { what, size, limit }) } else { Ok(()) };
+    within(
+        "the phases and the last-applied annotation",
+        Content::of(kind, object).size(),
+        limits::REQUEST_BYTES,
+    )?;
+    within("an object without its phases", head_of(kind, object).size(), limits::HEAD_BYTES)
+}
+
+pub(crate) fn encode_head(kind: &KindInfo, object: &Json, content: ContentId) -> Vec<u8> {
+    let reference = [&content.id.as_bytes()[..], &content.chunks.to_be_bytes()].concat();
+    [vec![FORMAT_VERSION], compress(&reference, &head_of(kind, object))].concat()
+}
+
+pub(crate) fn decode_head(kind: &'static KindInfo, record: &[u8]) -> Result<(Json, ContentId), String> {
+    let plain = decompress(&[record])?;
+    let (id, rest) = plain.split_first_chunk().ok_or("it is cut short")?;
+    let (chunks, json) = rest.split_first_chunk().ok_or("it is cut short")?;
+    Ok((read(kind, json)?, ContentId { id: Uuid::from_bytes(*id), chunks: u32::from_be_bytes(*chunks) }))
+}
+
+fn read(kind: &'static KindInfo, json: &[u8]) -> Result<Json, String> {
+    Json::read(str::from_utf8(json).map_err(|error| error.to_string())?, kind.schema)
+        .map_err(|error| error.to_string())
+}
+
+fn compress(preamble: &[u8], json: &Json) -> Vec<u8> {
+    let mut plain = preamble.to_vec();
+    json.append_to(&mut plain);
+    let compress = || -> io::Result<_> {
+        let mut compressor = zstd::bulk::Compressor::new(COMPRESSION_LEVEL)?;
+        compressor.include_checksum(true)?;
+        compressor.compress(&plain)
+    };
+    compress().expect("compressing in memory cannot fail")
+}
+
+fn decompress(records: &[&[u8]]) -> Result<Vec<u8>, String> {
+    let mut frame = Vec::new();
+    for record in records {
+        match record.split_first() {
+            Some((&FORMAT_VERSION, rest)) => frame.extend_from_slice(rest),
+            Some((version, _)) => {
+                return Err(format!("its format version is {version}, which this release cannot read"));
+            }
+            None => return Err("it is empty".into()),
+        }
+    }
+    let size =
+        zstd::zstd_safe::get_frame_content_size(&frame).ok().flatten().ok_or("it is not a zstd frame")?;
+    let mut plain = Vec::with_capacity(size.min(limits::REQUEST_BYTES as u64) as usize + 1);
+    let decoder = zstd::Decoder::with_buffer(&frame[..]).map_err(|error| error.to_string())?;
+    decoder.take(MAX_PLAIN_BYTES as u64).read_to_end(&mut plain).map_err(|error| error.to_string())?;
+    if plain.len() as u64 == size { Ok(plain) } else { Err("it has the wrong length".into()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use objectset_openapi::{ClusterObjectSet, Kind};
+
+    use super::*;
+
+    #[test]
+    fn no_damaged_byte_and_no_cut_goes_unnoticed() {
+        let kind = ClusterObjectSet::INFO;
+        let head =
+            Json::read(r#"{"metadata":{"name":"a-1"},"spec":{"group":"a","revision":1}}"#, kind.schema)
+                .unwrap();
+        let content = ContentId { id: Uuid::from_u128(7), chunks: 1 };
+        let record = encode_head(kind, &head, content);
+        let intact = Ok((head, content));
+        assert_eq!(decode_head(kind, &record), intact);
+        for at in 0..record.len() {
+            assert!(decode_head(kind, &record[..at]).is_err(), "cut at {at}");
+            for bit in 0..8 {
+                let mut damaged = record.clone();
+                damaged[at] ^= 1 << bit;
+                let read = decode_head(kind, &damaged);
+                assert!(read.is_err() || read == intact, "bit {bit} of byte {at}");
+            }
+        }
+    }
+}

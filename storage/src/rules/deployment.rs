@@ -1,0 +1,31 @@
+//! The rules of a `ClusterObjectDeployment`: it must be able to become revisions.
+
+use objectset_openapi::{ClusterObjectDeployment, GROUP_MAX_LENGTH, Kind};
+
+use super::{Findings, Rules, content, metadata};
+use crate::{field::Path, json::Json, names};
+
+pub(super) static RULES: Rules =
+    Rules { kind: ClusterObjectDeployment::INFO, phases: &["spec", "template", "spec", "phases"], check };
+
+fn check(new: &Json, old: &Json, findings: &mut Findings) {
+    let (template, path) = (&new["spec"]["template"], Path::top("spec.template"));
+    content::check(&template["spec"], &old["spec"]["template"]["spec"], &path.field("spec"), findings);
+
+    let (errors, path) = (&mut findings.errors, path.field("metadata"));
+    metadata::check_labels(&template["metadata"]["labels"], &path.field("labels"), errors);
+    metadata::check_annotations(&template["metadata"]["annotations"], &path.field("annotations"), errors);
+
+    if let Some(name) = new["metadata"]["name"].as_str() {
+        errors.check(&Path::top("metadata.name"), name, group_name);
+    }
+}
+
+/// The deployment's name becomes the `group` of its revisions.
+fn group_name(name: &str) -> Result<(), &'static str> {
+    let starts_with_letter = name.starts_with(|first: char| first.is_ascii_lowercase());
+    if starts_with_letter && name.len() <= GROUP_MAX_LENGTH && names::dns_label(name).is_ok() {
+        return Ok(());
+    }
+    Err("name must be a DNS label of at most 52 characters that starts with a letter")
+}

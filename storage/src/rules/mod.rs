@@ -1,0 +1,57 @@
+//! What makes an object, or a change to one, acceptable. Every fault is reported at once, so each
+//! check tolerates the faults that another one reports.
+
+mod content;
+mod deployment;
+mod metadata;
+mod schema;
+mod set;
+
+use objectset_openapi::{KindInfo, schema::Schema};
+
+use crate::{
+    Error, Result,
+    field::{Errors, Path},
+    json::Json,
+};
+pub(crate) use schema::parse_time;
+
+/// What is particular to one kind.
+pub(crate) struct Rules {
+    pub kind: &'static KindInfo,
+    /// Where the phases are.
+    pub phases: &'static [&'static str],
+    /// Checks an object against the stored one, which is `Null` on creation.
+    check: fn(new: &Json, old: &Json, &mut Findings),
+}
+
+pub(crate) static ALL: [&Rules; 2] = [&deployment::RULES, &set::RULES];
+
+pub(crate) fn of(kind: &KindInfo) -> &'static Rules {
+    ALL.iter().find(|rules| rules.kind == kind).expect("every kind has rules")
+}
+
+pub(crate) fn metadata_schema(kind: &'static KindInfo) -> &'static Schema {
+    &kind.schema.properties["metadata"]
+}
+
+struct Findings {
+    kind: &'static KindInfo,
+    errors: Errors,
+    warnings: Vec<String>,
+}
+
+/// Returns the warnings that an acceptable object earns.
+pub(crate) fn check(kind: &'static KindInfo, new: &Json, old: &Json) -> Result<Vec<String>> {
+    let mut findings = Findings { kind, errors: Errors::default(), warnings: Vec::new() };
+    if new["kind"].text() != kind.kind {
+        findings.errors.invalid(&Path::top("kind"), &new["kind"], format_args!("must be {}", kind.kind));
+    }
+    metadata::check(&new["metadata"], &old["metadata"], &mut findings);
+    // Metadata has its own, more exact checks.
+    let mut body = new.clone();
+    body.set(&["metadata"], Json::Null);
+    schema::check(&body, old, kind.schema, &Path::Root, &mut findings.errors);
+    (of(kind).check)(new, old, &mut findings);
+    if findings.errors.0.is_empty() { Ok(findings.warnings) } else { Err(Error::Invalid(findings.errors.0)) }
+}

@@ -1,0 +1,54 @@
+//! Watches. Each is a position in the cache's history, which is its bounded queue: a watcher that
+//! falls off the end is told so, and holds up nobody.
+
+use objectset_openapi::KindInfo;
+use tokio::sync::watch::Receiver;
+
+use crate::{Error, Event, Result, Store, cache::Health};
+
+pub struct Watch {
+    store: Store,
+    kind: &'static KindInfo,
+    revision: i64,
+    epoch: u64,
+    changed: Receiver<()>,
+}
+
+impl Watch {
+    pub(crate) fn new(store: Store, kind: &'static KindInfo, revision: i64, epoch: u64) -> Self {
+        Self { changed: store.shared.changed.subscribe(), store, kind, revision, epoch }
+    }
+
+    /// Every change up to this revision has been returned.
+    pub fn revision(&self) -> i64 {
+        self.revision
+    }
+
+    /// Waits for the changes of the next revision that has any. Cancel safe.
+    pub async fn next(&mut self) -> Result<Vec<Event>> {
+        loop {
+            self.changed.mark_unchanged();
+            let events = self.poll()?;
+            if !events.is_empty() {
+                return Ok(events);
+            }
+            // The sender lives in the store, which this watch holds.
+            let _ = self.changed.changed().await;
+        }
+    }
+
+    fn poll(&mut self) -> Result<Vec<Event>> {
+        let cache = self.store.shared.cache.read();
+        if let Health::Unavailable(reason) = &cache.health {
+            return Err(Error::Unavailable(reason.clone()));
+        }
+        if cache.epoch != self.epoch {
+            return Err(Error::Expired(self.revision));
+        }
+        let mut events =
+            cache.events_after(self.revision)?.filter(|event| event.kind == self.kind).peekable();
+        let revision = events.peek().map_or(cache.revision, |first| first.revision);
+        self.revision = self.revision.max(revision);
+        Ok(events.take_while(|event| event.revision == revision).cloned().collect())
+    }
+}

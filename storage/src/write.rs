@@ -1,0 +1,233 @@
+//! A change that has passed its kind's rules. Nothing else can be committed.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use objectset_openapi::KindInfo;
+use uuid::Uuid;
+
+use crate::{
+    Error, Object, Result, Submission,
+    field::{Fault, FieldError, quote},
+    json::Json,
+    record, rules,
+    submission::format_time,
+};
+
+/// The finalizers through which the garbage collector learns what to do with dependents.
+pub(crate) const ORPHAN: &str = "orphan";
+pub(crate) const FOREGROUND: &str = "foregroundDeletion";
+
+#[derive(Debug)]
+pub struct Write {
+    pub(crate) kind: &'static KindInfo,
+    /// The version that the rules were checked against, and that the transaction must replace.
+    pub(crate) old: Option<Arc<Object>>,
+    pub(crate) new: Json,
+    effect: Effect,
+    warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    Nothing,
+    Put,
+    Remove,
+}
+
+/// Which part of an object an update may change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    Main,
+    Status,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Preconditions {
+    pub uid: Option<String>,
+    pub resource_version: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Propagation {
+    Background,
+    Foreground,
+    Orphan,
+}
+
+impl Preconditions {
+    pub fn check(&self, object: &Object) -> Result<()> {
+        for (field, wanted) in [("uid", &self.uid), ("resourceVersion", &self.resource_version)] {
+            let found = object.json()["metadata"][field].text();
+            if let Some(wanted) = wanted.as_ref().filter(|wanted| *wanted != found) {
+                let wanted = quote(wanted);
+                return Err(Error::Conflict(format!(
+                    "Precondition failed: {field} is {found:?}, not {wanted}"
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Write {
+    pub fn create(submission: Submission, now: Timestamp) -> Result<Self> {
+        let Submission { kind, json: mut new } = submission;
+        for field in
+            ["namespace", "selfLink", "resourceVersion", "deletionTimestamp", "deletionGracePeriodSeconds"]
+        {
+            new.set(&["metadata", field], Json::Null);
+        }
+        new.set(&["metadata", "uid"], Uuid::new_v4().to_string());
+        new.set(&["metadata", "creationTimestamp"], format_time(now));
+        new.set(&["metadata", "generation"], 1);
+        let blank = Submission::new(kind, &Json::empty_object(), &Json::Null)?.0;
+        new.set(&["status"], blank.json["status"].clone());
+        Self::checked(kind, None, new)
+    }
+
+    /// The submission must carry the `resourceVersion` of `old`.
+    pub fn update(old: &Arc<Object>, submission: Submission, part: Part) -> Result<Self> {
+        let (stored, given) = (old.json(), submission.json);
+        check_version(&given["metadata"]["resourceVersion"], old)?;
+        let mut new = match part {
+            Part::Main => with_protected_fields(given, stored),
+            Part::Status => {
+                let mut new = stored.clone();
+                new.set(&["status"], given["status"].clone());
+                new.set(&["metadata", "managedFields"], given["metadata"]["managedFields"].clone());
+                new
+            }
+        };
+        new.set(&["metadata", "resourceVersion"], stored["metadata"]["resourceVersion"].clone());
+        if without_manager_times(&new) == without_manager_times(stored) {
+            return Ok(Self::unchecked(old, stored.clone(), Effect::Nothing));
+        }
+        let mut write = Self::checked(old.kind(), Some(old), new)?;
+        if is_deleting(stored) && write.new["metadata"]["finalizers"].items().is_empty() {
+            write.effect = Effect::Remove;
+        }
+        Ok(write)
+    }
+
+    /// Removes the object, or marks it as being deleted if finalizers hold it. With no `propagation`,
+    /// the finalizers that the object has decide.
+    pub fn delete(
+        old: &Arc<Object>,
+        preconditions: &Preconditions,
+        propagation: Option<Propagation>,
+        now: Timestamp,
+    ) -> Result<Self> {
+        preconditions.check(old)?;
+        let mut new = old.json().clone();
+        let finalizers = finalizers_for(new["metadata"]["finalizers"].items(), propagation);
+        if finalizers.is_empty() {
+            return Ok(Self::unchecked(old, new, Effect::Remove));
+        }
+        new.set(&["metadata", "finalizers"], finalizers);
+        if !is_deleting(&new) {
+            new.set(&["metadata", "deletionTimestamp"], format_time(now));
+            new.set(&["metadata", "deletionGracePeriodSeconds"], 0);
+            bump_generation(&mut new);
+        }
+        let effect = if new == *old.json() { Effect::Nothing } else { Effect::Put };
+        Ok(Self::unchecked(old, new, effect))
+    }
+
+    fn checked(kind: &'static KindInfo, old: Option<&Arc<Object>>, new: Json) -> Result<Self> {
+        let warnings = rules::check(kind, &new, old.map_or(&Json::Null, |old| old.json()))?;
+        record::check_size(kind, &new)?;
+        Ok(Self { kind, old: old.cloned(), new, effect: Effect::Put, warnings })
+    }
+
+    fn unchecked(old: &Arc<Object>, new: Json, effect: Effect) -> Self {
+        Self { kind: old.kind(), old: Some(old.clone()), new, effect, warnings: Vec::new() }
+    }
+
+    /// The object as it will be, apart from its new `resourceVersion`.
+    pub fn object(&self) -> &Json {
+        &self.new
+    }
+
+    pub fn effect(&self) -> Effect {
+        self.effect
+    }
+
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+}
+
+fn check_version(given: &Json, old: &Object) -> Result<()> {
+    let invalid =
+        |why| Err(Error::Invalid(vec![FieldError::new("metadata.resourceVersion", Fault::Invalid, why)]));
+    match given.as_str().map_or(Ok(0), str::parse::<u64>) {
+        Err(_) => invalid("must be a version that the server gave out"),
+        Ok(0) => invalid("must be specified for an update"),
+        Ok(version) if version.try_into() == Ok(old.revision()) => Ok(()),
+        Ok(_) => Err(Error::Conflict(
+            "the object has been modified; please apply your changes to the latest version and try again"
+                .into(),
+        )),
+    }
+}
+
+/// Takes from `stored` what a write to the main resource cannot change.
+fn with_protected_fields(mut new: Json, stored: &Json) -> Json {
+    new.set(&["status"], stored["status"].clone());
+    let mut keep = |field: &'static str, when: fn(&Json, &Json) -> bool| {
+        if when(&new["metadata"][field], &stored["metadata"][field]) {
+            new.set(&["metadata", field], stored["metadata"][field].clone());
+        }
+    };
+    for field in ["generation", "creationTimestamp", "namespace", "selfLink"] {
+        keep(field, |_, _| true);
+    }
+    // Other changes of these are mistakes that the rules report.
+    keep("uid", |given, _| given.is_null());
+    keep("deletionGracePeriodSeconds", |given, _| given.is_null());
+    keep("deletionTimestamp", |_, stored| !stored.is_null());
+    if new["spec"] != stored["spec"] {
+        bump_generation(&mut new);
+    }
+    new
+}
+
+fn bump_generation(object: &mut Json) {
+    let next = object["metadata"]["generation"].as_i64().unwrap_or(0) + 1;
+    object.set(&["metadata", "generation"], next);
+}
+
+fn is_deleting(object: &Json) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
+}
+
+/// A write that would only refresh a field manager's time changes nothing.
+fn without_manager_times(object: &Json) -> Json {
+    let mut entries = object["metadata"]["managedFields"].items().to_vec();
+    entries.iter_mut().for_each(|entry| entry.set(&["time"], Json::Null));
+    entries.sort_by_cached_key(|entry| {
+        ["manager", "operation", "subresource"].map(|key| entry[key].text().to_owned())
+    });
+    let mut object = object.clone();
+    object.set(&["metadata", "managedFields"], entries);
+    object
+}
+
+fn finalizers_for(current: &[Json], propagation: Option<Propagation>) -> Vec<Json> {
+    let wanted = match propagation {
+        None => return current.to_vec(),
+        Some(Propagation::Background) => None,
+        Some(Propagation::Foreground) => Some(Json::from(FOREGROUND)),
+        Some(Propagation::Orphan) => Some(Json::from(ORPHAN)),
+    };
+    if wanted.as_ref().is_some_and(|wanted| current.contains(wanted)) {
+        return current.to_vec();
+    }
+    current
+        .iter()
+        .filter(|name| ![ORPHAN, FOREGROUND].contains(&name.text()))
+        .cloned()
+        .chain(wanted)
+        .collect()
+}
