@@ -1,0 +1,217 @@
+//! Dynamic admission. kube-apiserver runs none for an aggregated API, so the write path runs the
+//! cluster's webhooks and policies itself.
+
+mod expression;
+mod matching;
+mod parameters;
+mod policy;
+mod review;
+mod transport;
+mod webhook;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Debug,
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::future::join_all;
+use k8s_openapi::api::authentication::v1::UserInfo;
+use kube::{Api, Client, Resource};
+use objectset_openapi::KindInfo;
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+
+use self::{
+    policy::{Binding, Policy},
+    review::Review,
+    webhook::Webhook,
+};
+use crate::mirror::{Mirror, mirror};
+
+/// How long a write waits for the first list of the configurations.
+const STARTUP_WAIT: Duration = Duration::from_secs(5);
+
+/// A stage of admission, named as in kube-apiserver's `--disable-admission-plugins`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[value(rename_all = "verbatim")]
+pub enum Plugin {
+    MutatingAdmissionWebhook,
+    ValidatingAdmissionPolicy,
+    ValidatingAdmissionWebhook,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Create,
+    Update,
+    Delete,
+}
+
+impl Operation {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Create => "CREATE",
+            Self::Update => "UPDATE",
+            Self::Delete => "DELETE",
+        }
+    }
+}
+
+/// A write, apart from its objects.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub operation: Operation,
+    pub group: &'a str,
+    pub kind: &'static KindInfo,
+    pub subresource: Option<&'a str>,
+    pub name: &'a str,
+    pub user: &'a UserInfo,
+    pub dry_run: bool,
+    /// The `CreateOptions`, `UpdateOptions` or `DeleteOptions`.
+    pub options: &'a serde_json::Value,
+}
+
+/// Why a write may not happen, in the terms of a `Status`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Denial {
+    pub code: u16,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Denial {
+    fn internal(message: &str) -> Self {
+        let message = format!("Internal error occurred: {message}");
+        Self { code: 500, reason: "InternalError".into(), message }
+    }
+}
+
+/// The cluster's admission configuration, kept current.
+#[derive(Clone)]
+pub struct Admission {
+    client: Client,
+    mutating: Mirror<Vec<Webhook>>,
+    validating: Mirror<Vec<Webhook>>,
+    policies: Mirror<Policy>,
+    bindings: Mirror<Binding>,
+}
+
+impl Admission {
+    /// Starts to watch the configurations. Until they are known, writes wait briefly and then fail.
+    pub fn start(client: Client, disabled: &[Plugin]) -> Self {
+        let enabled = |plugin| (!disabled.contains(&plugin)).then(|| client.clone());
+        Self {
+            mutating: configurations(enabled(Plugin::MutatingAdmissionWebhook), Webhook::mutating),
+            validating: configurations(enabled(Plugin::ValidatingAdmissionWebhook), Webhook::validating),
+            policies: configurations(enabled(Plugin::ValidatingAdmissionPolicy), Policy::new),
+            bindings: configurations(enabled(Plugin::ValidatingAdmissionPolicy), Binding::new),
+            client,
+        }
+    }
+
+    /// Whether [`Self::mutate`] may have anything to do. If not, the caller need encode nothing.
+    pub fn may_mutate(&self, request: &Request) -> bool {
+        any_or_unknown(&self.mutating, |webhooks| webhooks.iter().any(|webhook| webhook.covers(request)))
+    }
+
+    /// Whether [`Self::validate`] may have anything to do.
+    pub fn may_validate(&self, request: &Request) -> bool {
+        any_or_unknown(&self.validating, |webhooks| webhooks.iter().any(|webhook| webhook.covers(request)))
+            || any_or_unknown(&self.policies, |policy| policy.covers(request))
+    }
+
+    /// Calls the mutating webhooks in turn. Gives the object if one of them changed it.
+    pub async fn mutate(
+        &self,
+        request: &Request<'_>,
+        object: Option<&str>,
+        old: Option<&str>,
+        warnings: &mut Vec<String>,
+    ) -> Result<Option<String>, Denial> {
+        let configurations = known(&self.mutating).await?;
+        let webhooks: Vec<_> = configurations.values().flat_map(|webhooks| webhooks.iter()).collect();
+        let mut mutated: Option<String> = None;
+        // Webhooks that asked to be called again, and those of them that a later change concerns.
+        let (mut reinvocable, mut outdated) = (BTreeSet::new(), BTreeSet::new());
+        for reinvoking in [false, true] {
+            for (index, webhook) in webhooks.iter().enumerate() {
+                if (reinvoking && !outdated.contains(&index)) || !webhook.covers(request) {
+                    continue;
+                }
+                let review = Review::new(request, mutated.as_deref().or(object), old);
+                let Some(response) = webhook.consult(&self.client, &review).await? else { continue };
+                if let Some(patched) = webhook.accept(response, warnings)?.apply(webhook, &review)? {
+                    mutated = Some(patched);
+                    outdated.append(&mut reinvocable);
+                }
+                if webhook.reinvoke {
+                    reinvocable.insert(index);
+                }
+            }
+        }
+        Ok(mutated)
+    }
+
+    /// Evaluates the policies, and then calls the validating webhooks, all at once.
+    pub async fn validate(
+        &self,
+        request: &Request<'_>,
+        object: Option<&str>,
+        old: Option<&str>,
+        warnings: &mut Vec<String>,
+    ) -> Result<(), Denial> {
+        let review = Review::new(request, object, old);
+        let policies = known(&self.policies).await?;
+        let mut verdict = Ok(());
+        for binding in known(&self.bindings).await?.values() {
+            if let Some(policy) = policies.get(&binding.policy_name) {
+                verdict = verdict.and(policy.enforce(binding, &self.client, &review, warnings).await);
+            }
+        }
+        verdict.clone()?;
+
+        let configurations = known(&self.validating).await?;
+        let webhooks: Vec<_> = configurations.values().flat_map(|webhooks| webhooks.iter()).collect();
+        let calls: Vec<_> = webhooks.iter().map(|webhook| webhook.consult(&self.client, &review)).collect();
+        for (webhook, response) in webhooks.iter().zip(join_all(calls).await) {
+            verdict = verdict.and(match response {
+                Ok(Some(response)) => webhook.accept(response, warnings).map(drop),
+                other => other.map(drop),
+            });
+        }
+        verdict
+    }
+}
+
+/// Mirrors one kind of configuration. With no client the stage is off, and there never are any.
+fn configurations<K, T>(client: Option<Client>, prepare: fn(K) -> Option<T>) -> Mirror<T>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
+    T: Send + Sync + 'static,
+{
+    match client {
+        Some(client) => mirror(Api::all(client), prepare),
+        None => watch::channel(Some(BTreeMap::new())).1,
+    }
+}
+
+fn any_or_unknown<T>(mirror: &Mirror<T>, test: impl Fn(&T) -> bool) -> bool {
+    mirror.borrow().as_ref().is_none_or(|known| known.values().any(|value| test(value)))
+}
+
+async fn known<T>(mirror: &Mirror<T>) -> Result<BTreeMap<String, Arc<T>>, Denial> {
+    let mut mirror = mirror.clone();
+    let listed = async { mirror.wait_for(Option::is_some).await.ok()?.clone() };
+    tokio::time::timeout(STARTUP_WAIT, listed).await.ok().flatten().ok_or_else(|| Denial {
+        code: 503,
+        reason: "ServiceUnavailable".into(),
+        message: "the cluster's admission configuration has not been read yet".into(),
+    })
+}
+
+/// Whether a `failurePolicy` lets a write through when its check cannot be made.
+fn fails_open(failure_policy: Option<&str>) -> bool {
+    failure_policy == Some("Ignore")
+}

@@ -1,0 +1,110 @@
+//! A write with its objects, in the forms that selectors, expressions and webhooks read.
+
+use std::{collections::BTreeMap, sync::OnceLock};
+
+use objectset_openapi::VERSION;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json, value::RawValue};
+
+use super::{Denial, Request};
+use crate::cel::Variables;
+
+pub(super) type Labels = BTreeMap<String, String>;
+
+/// Each form is made on first use, since objects can be large.
+pub(super) struct Review<'a> {
+    pub request: &'a Request<'a>,
+    pub object: Option<&'a str>,
+    old: Option<&'a str>,
+    labels: OnceLock<Vec<Labels>>,
+    variables: OnceLock<Result<Variables, String>>,
+}
+
+impl<'a> Review<'a> {
+    pub fn new(request: &'a Request<'a>, object: Option<&'a str>, old: Option<&'a str>) -> Self {
+        Self { request, object, old, labels: OnceLock::new(), variables: OnceLock::new() }
+    }
+
+    /// The labels of the new object and of the old one, for those that there are.
+    pub fn labels(&self) -> &[Labels] {
+        #[derive(Deserialize)]
+        struct Object {
+            metadata: Metadata,
+        }
+        #[derive(Deserialize)]
+        struct Metadata {
+            labels: Labels,
+        }
+        let of = |text| serde_json::from_str(text).map(|it: Object| it.metadata.labels).unwrap_or_default();
+        self.labels.get_or_init(|| self.object.into_iter().chain(self.old).map(of).collect())
+    }
+
+    /// What every CEL expression may refer to.
+    pub fn variables(&self) -> Result<Variables, String> {
+        let parse = |text: Option<&str>| {
+            serde_json::from_str::<Value>(text.unwrap_or("null"))
+                .map_err(|error| format!("cannot read the object: {error}"))
+        };
+        let build = || {
+            let variables = Variables::default().with("request", &self.attributes());
+            let variables =
+                variables.with("namespaceObject", &Value::Null).with("object", &parse(self.object)?);
+            Ok(variables.with("oldObject", &parse(self.old)?))
+        };
+        self.variables.get_or_init(build).clone()
+    }
+
+    /// The body of a call to a webhook.
+    pub fn encode(&self, api_version: &str, uid: &str) -> serde_json::Result<Vec<u8>> {
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct AdmissionReview<'a> {
+            api_version: &'a str,
+            kind: &'a str,
+            request: AdmissionRequest<'a>,
+        }
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct AdmissionRequest<'a> {
+            uid: &'a str,
+            #[serde(flatten)]
+            attributes: Value,
+            object: &'a RawValue,
+            old_object: &'a RawValue,
+        }
+        let raw = |text: Option<&'a str>| serde_json::from_str(text.unwrap_or("null"));
+        let (object, old_object) = (raw(self.object)?, raw(self.old)?);
+        let request = AdmissionRequest { uid, attributes: self.attributes(), object, old_object };
+        serde_json::to_vec(&AdmissionReview { api_version, kind: "AdmissionReview", request })
+    }
+
+    fn attributes(&self) -> Value {
+        let request = self.request;
+        let kind = json!({"group": request.group, "version": VERSION, "kind": request.kind.kind});
+        let resource = json!({"group": request.group, "version": VERSION, "resource": request.kind.plural});
+        let mut attributes = json!({
+            "kind": kind,
+            "requestKind": kind,
+            "resource": resource,
+            "requestResource": resource,
+            "operation": request.operation.as_str(),
+            "userInfo": request.user,
+            "dryRun": request.dry_run,
+            "options": request.options,
+        });
+        if !request.name.is_empty() {
+            attributes["name"] = request.name.into();
+        }
+        if let Some(subresource) = request.subresource {
+            attributes["subResource"] = subresource.into();
+            attributes["requestSubResource"] = subresource.into();
+        }
+        attributes
+    }
+
+    pub fn forbidden(&self, cause: &str) -> Denial {
+        let Request { kind, group, name, .. } = self.request;
+        let message = format!("{}.{group} {name:?} is forbidden: {cause}", kind.plural);
+        Denial { code: 403, reason: "Forbidden".into(), message }
+    }
+}

@@ -1,0 +1,186 @@
+//! One mutating or validating webhook: when to call it, and what its answer means.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use k8s_openapi::{
+    ByteString,
+    api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
+};
+use kube::Client;
+use objectset_storage::json::{Json, JsonPatch};
+use serde::Deserialize;
+
+use super::{
+    Denial, Request, fails_open,
+    matching::{Conditions, Scope},
+    review::Review,
+    transport::Transport,
+};
+
+const DEFAULT_TIMEOUT_SECONDS: i32 = 10;
+const REVIEW_VERSIONS: [&str; 2] = ["v1", "v1beta1"];
+
+pub(super) struct Webhook {
+    name: String,
+    scope: Scope,
+    conditions: Conditions,
+    transport: Transport,
+    timeout: Duration,
+    review_versions: Vec<String>,
+    fails_open: bool,
+    has_side_effects: bool,
+    /// Whether it wants a second call when a later webhook changes the object.
+    pub reinvoke: bool,
+}
+
+/// The two kinds of webhook have the same fields, in types that share no trait.
+macro_rules! webhook {
+    ($source:ident, reinvoke: $reinvoke:expr) => {
+        Webhook {
+            reinvoke: $reinvoke,
+            name: $source.name,
+            scope: Scope::of_webhook($source.rules, $source.object_selector),
+            conditions: Conditions::new($source.match_conditions),
+            transport: Transport::new($source.client_config),
+            timeout: Duration::from_secs(
+                $source.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS).unsigned_abs().into(),
+            ),
+            review_versions: $source.admission_review_versions,
+            fails_open: fails_open($source.failure_policy.as_deref()),
+            has_side_effects: !matches!($source.side_effects.as_str(), "None" | "NoneOnDryRun"),
+        }
+    };
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Answer {
+    api_version: Option<String>,
+    kind: Option<String>,
+    response: Option<Response>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Response {
+    uid: String,
+    allowed: bool,
+    status: Option<kube::core::Status>,
+    patch: Option<ByteString>,
+    patch_type: Option<String>,
+    warnings: Option<Vec<String>>,
+}
+
+/// The JSON patch of a webhook that allowed the write. It may be empty.
+pub(super) struct Mutation(Vec<u8>);
+
+impl Webhook {
+    pub fn mutating(configuration: MutatingWebhookConfiguration) -> Option<Vec<Self>> {
+        let sources = configuration.webhooks?.into_iter();
+        Some(
+            sources
+                .map(|it| webhook!(it, reinvoke: it.reinvocation_policy.as_deref() == Some("IfNeeded")))
+                .collect(),
+        )
+    }
+
+    pub fn validating(configuration: ValidatingWebhookConfiguration) -> Option<Vec<Self>> {
+        Some(configuration.webhooks?.into_iter().map(|it| webhook!(it, reinvoke: false)).collect())
+    }
+
+    pub fn covers(&self, request: &Request) -> bool {
+        self.scope.covers(request)
+    }
+
+    /// Calls the webhook. `None` means that the write is not its concern, or that it failed open.
+    pub async fn consult(&self, cluster: &Client, review: &Review<'_>) -> Result<Option<Response>, Denial> {
+        if !self.scope.selects(review) {
+            return Ok(None);
+        }
+        match self.conditions.hold_for(review).await {
+            Ok(true) => {}
+            Ok(false) => return Ok(None),
+            Err(error) => return self.failed(review.forbidden(&format!("webhook {:?}: {error}", self.name))),
+        }
+        if review.request.dry_run && self.has_side_effects {
+            let message = format!("admission webhook {:?} does not support dry run", self.name);
+            return Err(Denial { code: 400, reason: "BadRequest".into(), message });
+        }
+        match self.call(cluster, review).await {
+            Ok(response) => Ok(Some(response)),
+            Err(error) => {
+                self.failed(Denial::internal(&format!("failed calling webhook {:?}: {error:#}", self.name)))
+            }
+        }
+    }
+
+    fn failed(&self, denial: Denial) -> Result<Option<Response>, Denial> {
+        if !self.fails_open {
+            return Err(denial);
+        }
+        tracing::warn!(cause = ?denial.message, "ignoring a failed webhook, as its failure policy says");
+        Ok(None)
+    }
+
+    async fn call(&self, cluster: &Client, review: &Review<'_>) -> anyhow::Result<Response> {
+        let version = self.review_versions.iter().find(|version| REVIEW_VERSIONS.contains(&version.as_str()));
+        let version = version.context("it accepts neither v1 nor v1beta1 of AdmissionReview")?;
+        let api_version = format!("admission.k8s.io/{version}");
+        let uid = uuid::Uuid::new_v4().to_string();
+        let body = self.transport.post(cluster, review.encode(&api_version, &uid)?, self.timeout).await?;
+
+        let answer: Answer = serde_json::from_slice(&body).context("its answer is no AdmissionReview")?;
+        let response = answer.response.context("its answer has no response")?;
+        if version == "v1" {
+            let typed =
+                answer.api_version == Some(api_version) && answer.kind.as_deref() == Some("AdmissionReview");
+            ensure!(typed, "its answer is no admission.k8s.io/v1 AdmissionReview");
+            ensure!(response.uid == uid, "expected response.uid {uid:?}, got {:?}", response.uid);
+            let patches = response.patch.as_ref().is_some_and(|patch| !patch.0.is_empty());
+            let json_patch = response.patch_type.as_deref() == Some("JSONPatch");
+            ensure!(!patches || json_patch, "its response has a patch, but no patchType JSONPatch");
+        }
+        Ok(response)
+    }
+
+    /// Passes the response's warnings on, and turns a refusal into a denial.
+    pub fn accept(&self, response: Response, warnings: &mut Vec<String>) -> Result<Mutation, Denial> {
+        for warning in response.warnings.unwrap_or_default() {
+            if !warnings.contains(&warning) {
+                warnings.push(warning);
+            }
+        }
+        if response.allowed {
+            return Ok(Mutation(response.patch.unwrap_or_default().0));
+        }
+        let status = response.status.unwrap_or_default();
+        let explanation = match [&status.message, &status.reason].into_iter().find(|text| !text.is_empty()) {
+            Some(text) => format!(": {text}"),
+            None => " without explanation".into(),
+        };
+        Err(Denial {
+            code: if (400..600).contains(&status.code) { status.code } else { 400 },
+            reason: status.reason,
+            message: format!("admission webhook {:?} denied the request{explanation}", self.name),
+        })
+    }
+}
+
+impl Mutation {
+    /// The patched object, if it differs from the one under review.
+    pub fn apply(self, webhook: &Webhook, review: &Review) -> Result<Option<String>, Denial> {
+        if matches!(self.0.trim_ascii(), b"" | b"[]" | b"null") {
+            return Ok(None);
+        }
+        let patched = || {
+            let object = Json::parse(review.object.context("a deletion has no object to change")?)?;
+            let before = object.to_string();
+            let after = JsonPatch::parse(&self.0)?.apply(object)?.to_string();
+            anyhow::Ok((after != before).then_some(after))
+        };
+        patched().map_err(|error| {
+            Denial::internal(&format!("cannot apply the patch of webhook {:?}: {error:#}", webhook.name))
+        })
+    }
+}

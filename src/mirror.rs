@@ -1,0 +1,92 @@
+//! Keeps a local, ready-to-use copy of a small collection of Kubernetes objects.
+
+use std::{collections::BTreeMap, fmt::Debug, sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use kube::{
+    Api, Resource, ResourceExt,
+    runtime::watcher::{self, Event},
+};
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+
+/// What the objects of a collection were turned into, by name. `None` until it has been listed.
+pub(crate) type Mirror<T> = watch::Receiver<Option<BTreeMap<String, Arc<T>>>>;
+
+/// Watches `api` for as long as the result is held. Objects for which `prepare` gives `None` are
+/// left out. While kube-apiserver is away, the last known state stays.
+pub(crate) fn mirror<K, T>(api: Api<K>, prepare: impl Fn(K) -> Option<T> + Send + 'static) -> Mirror<T>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+    T: Send + Sync + 'static,
+{
+    spawn(api, watcher::Config::default(), prepare)
+}
+
+/// Follows the one object called `name`, only to learn when it changes.
+pub(crate) fn mirror_one<K>(api: Api<K>, name: &str) -> Mirror<()>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    spawn(api, watcher::Config::default().fields(&format!("metadata.name={name}")), |_| Some(()))
+}
+
+fn spawn<K, T>(
+    api: Api<K>,
+    config: watcher::Config,
+    prepare: impl Fn(K) -> Option<T> + Send + 'static,
+) -> Mirror<T>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+    T: Send + Sync + 'static,
+{
+    let (sender, receiver) = watch::channel(None);
+    tokio::spawn(async move {
+        tokio::select! {
+            () = follow(api, config, prepare, &sender) => {}
+            () = sender.closed() => {}
+        }
+    });
+    receiver
+}
+
+async fn follow<K, T>(
+    api: Api<K>,
+    config: watcher::Config,
+    prepare: impl Fn(K) -> Option<T>,
+    sender: &watch::Sender<Option<BTreeMap<String, Arc<T>>>>,
+) where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    let url = api.resource_url().to_owned();
+    let mut events = watcher::watcher(api, config).boxed();
+    let mut listed = BTreeMap::new();
+    let set = |name: String, value: Option<T>| {
+        sender.send_if_modified(|known| match (known, value) {
+            (Some(known), Some(value)) => {
+                known.insert(name, Arc::new(value));
+                true
+            }
+            (Some(known), None) => known.remove(&name).is_some(),
+            (None, _) => false,
+        });
+    };
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(Event::Init) => listed.clear(),
+            Ok(Event::InitApply(object)) => {
+                let name = object.name_any();
+                listed.extend(prepare(object).map(|value| (name, Arc::new(value))));
+            }
+            Ok(Event::InitDone) => drop(sender.send_replace(Some(std::mem::take(&mut listed)))),
+            Ok(Event::Apply(object)) => set(object.name_any(), prepare(object)),
+            Ok(Event::Delete(object)) => set(object.name_any(), None),
+            Err(error) => {
+                tracing::warn!(url, %error, "cannot watch; retrying");
+                tokio::time::sleep(RETRY_DELAY).await;
+            }
+        }
+    }
+}
