@@ -1,0 +1,116 @@
+//! A certificate authority, and what it issues.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
+    KeyPair, KeyUsagePurpose,
+};
+use time::OffsetDateTime;
+
+/// Certificates are valid from this long before they were made, for the sake of clocks that lag.
+const BACKDATING: Duration = Duration::from_secs(3600);
+
+/// A certificate and its private key, as PEM.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Identity {
+    pub certificate: String,
+    pub key: String,
+}
+
+/// Whom a certificate is for. With no hosts it serves a client only.
+#[derive(Default)]
+pub struct Subject<'a> {
+    pub name: &'a str,
+    pub organization: Option<&'a str>,
+    pub hosts: &'a [String],
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Authority {
+    identity: Identity,
+    validity: Validity,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Validity {
+    pub issued: OffsetDateTime,
+    pub expires: OffsetDateTime,
+}
+
+impl Validity {
+    pub fn of(certificate: &str) -> Result<Self> {
+        let (_, pem) = x509_parser::pem::parse_x509_pem(certificate.as_bytes()).context("found no PEM")?;
+        let validity = pem.parse_x509().context("found no certificate")?.validity().clone();
+        Ok(Self {
+            issued: validity.not_before.to_datetime() + BACKDATING,
+            expires: validity.not_after.to_datetime(),
+        })
+    }
+
+    /// After two thirds of its life, which leaves time to notice a renewal that fails.
+    pub fn renewal(self) -> OffsetDateTime {
+        self.issued + (self.expires - self.issued) * 2 / 3
+    }
+}
+
+impl Authority {
+    pub fn generate(name: &str, lifetime: Duration) -> Result<Self> {
+        let key = KeyPair::generate()?;
+        // Two authorities in one bundle must not share a name.
+        let name = format!("{name}-{:08x}", rand::random::<u32>());
+        let mut params = parameters(&Subject { name: &name, ..Default::default() }, lifetime)?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages.push(KeyUsagePurpose::KeyCertSign);
+        Self::load(Identity { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
+    }
+
+    pub fn load(identity: Identity) -> Result<Self> {
+        super::certified_key(&identity)?;
+        Ok(Self { validity: Validity::of(&identity.certificate)?, identity })
+    }
+
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    pub fn certificate(&self) -> &str {
+        &self.identity.certificate
+    }
+
+    pub(super) fn validity(&self) -> Validity {
+        self.validity
+    }
+
+    /// A certificate that lasts for `lifetime`, or with none for as long as the authority.
+    pub fn issue(&self, subject: &Subject, lifetime: Option<Duration>) -> Result<Identity> {
+        let key = KeyPair::generate()?;
+        let mut params = parameters(subject, lifetime.unwrap_or_default())?;
+        if lifetime.is_none() {
+            params.not_after = self.validity.expires;
+        }
+        params.use_authority_key_identifier_extension = true;
+        // An etcd member presents one certificate as a server, and as a client of its peers.
+        params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
+        if !subject.hosts.is_empty() {
+            params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
+        }
+        let issuer = Issuer::from_ca_cert_pem(self.certificate(), KeyPair::from_pem(&self.identity.key)?)?;
+        Ok(Identity { certificate: params.signed_by(&key, &issuer)?.pem(), key: key.serialize_pem() })
+    }
+}
+
+fn parameters(subject: &Subject, lifetime: Duration) -> Result<CertificateParams> {
+    let mut params = CertificateParams::new(subject.hosts)?;
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, subject.name);
+    if let Some(organization) = subject.organization {
+        params.distinguished_name.push(DnType::OrganizationName, organization);
+    }
+    let now = OffsetDateTime::now_utc();
+    params.not_before = now - BACKDATING;
+    params.not_after = now.checked_add(lifetime.try_into()?).context("the lifetime is too long")?;
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    Ok(params)
+}

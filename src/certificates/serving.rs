@@ -1,0 +1,177 @@
+//! The certificate that callers see.
+//!
+//! Replicas share an authority in a Secret, and each signs a certificate of its own, in memory. A new
+//! authority joins the old one in the APIService's `caBundle` first. Replicas switch to it a little
+//! later, and later still the old one leaves the bundle, so no handshake fails on the way.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use k8s_openapi::{
+    ByteString, api::core::v1::Secret, kube_aggregator::pkg::apis::apiregistration::v1::APIService,
+};
+use kube::{Api, Client, ResourceExt, api::Patch};
+use objectset_openapi::VERSION;
+use rustls::sign::CertifiedKey;
+use serde_json::json;
+use time::OffsetDateTime;
+use tokio::sync::watch;
+
+use super::{
+    Authority, Identity, Source, Subject,
+    authority::Validity,
+    certified_key,
+    files::{IdentityFiles, POLL_INTERVAL},
+    first_from_cluster, follow, secret,
+};
+use crate::mirror::{Mirror, mirror_one};
+
+const AUTHORITY_SECRET: &str = "objectset-apiserver-ca";
+const LONGEST_OVERLAP: Duration = Duration::from_secs(600);
+/// Marks an APIService that Kubernetes keeps for a CRD.
+const AUTOMANAGED: &str = "kube-aggregator.kubernetes.io/automanaged";
+
+pub async fn serving_from_files(
+    certificate: PathBuf,
+    key: PathBuf,
+) -> Result<watch::Receiver<Arc<CertifiedKey>>> {
+    let files = IdentityFiles { certificate, key };
+    let first = files.read().await?;
+    follow(files, first, certified_key)
+}
+
+impl Source for IdentityFiles {
+    type Credentials = Identity;
+
+    async fn current(&mut self) -> Result<Identity> {
+        self.read().await
+    }
+
+    async fn may_have_changed(&mut self) {
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+}
+
+/// What a self-issued serving certificate is for. The Service is in the client's own namespace.
+pub struct Serving<'a> {
+    pub group: &'a str,
+    pub service: &'a str,
+    pub lifetime: Duration,
+}
+
+impl Serving<'_> {
+    pub async fn issue(self, client: &Client) -> Result<watch::Receiver<Arc<CertifiedKey>>> {
+        let (secrets, api_services) = (Api::default_namespaced(client.clone()), Api::all(client.clone()));
+        let api_service = format!("{VERSION}.{}", self.group);
+        let mut source = Issued {
+            changes: [
+                mirror_one(secrets.clone(), AUTHORITY_SECRET),
+                mirror_one(api_services.clone(), &api_service),
+            ],
+            host: format!("{}.{}.svc", self.service, client.default_namespace()),
+            lifetime: self.lifetime,
+            signed: None,
+            deadlines: Vec::new(),
+            checked: OffsetDateTime::now_utc(),
+            secrets,
+            api_services,
+            api_service,
+        };
+        let first = first_from_cluster(&mut source).await;
+        follow(source, first, certified_key)
+    }
+}
+
+struct Issued {
+    secrets: Api<Secret>,
+    api_services: Api<APIService>,
+    api_service: String,
+    changes: [Mirror<()>; 2],
+    host: String,
+    lifetime: Duration,
+    /// The certificate in use, and who signed it.
+    signed: Option<(Identity, Authority)>,
+    deadlines: Vec<OffsetDateTime>,
+    checked: OffsetDateTime,
+}
+
+impl Source for Issued {
+    type Credentials = Identity;
+
+    async fn current(&mut self) -> Result<Identity> {
+        // The APIService is read first and written conditionally, so a replica that has read an
+        // outdated authority cannot take its successor out of the bundle.
+        let registration = self.api_services.get_opt(&self.api_service).await?;
+        let authority = secret::authority(&self.secrets, AUTHORITY_SECRET, self.lifetime).await?;
+        let schedule = Schedule::of(authority.validity());
+        self.checked = OffsetDateTime::now_utc();
+        self.deadlines = vec![schedule.switch, schedule.retire_others, authority.validity().renewal()];
+
+        let mut bundle = String::new();
+        if let Some(registration) = registration.filter(|it| !it.labels().contains_key(AUTOMANAGED)) {
+            bundle = self.publish(registration, &authority, self.checked < schedule.retire_others).await?;
+        }
+        let keep = |signer: &Authority| {
+            *signer == authority || (self.checked < schedule.switch && bundle.contains(signer.certificate()))
+        };
+        if let Some((identity, _)) = self.signed.as_ref().filter(|(_, signer)| keep(signer)) {
+            return Ok(identity.clone());
+        }
+        let subject = Subject {
+            name: "objectset-apiserver",
+            organization: None,
+            hosts: std::slice::from_ref(&self.host),
+        };
+        Ok(self.signed.insert((authority.issue(&subject, None)?, authority)).0.clone())
+    }
+
+    async fn may_have_changed(&mut self) {
+        let [authority, registration] = &mut self.changes;
+        tokio::select! {
+            Ok(()) = authority.changed() => {}
+            Ok(()) = registration.changed() => {}
+            () = secret::sleep_until_next(self.deadlines.clone(), self.checked) => {}
+        }
+    }
+}
+
+impl Issued {
+    /// Makes kube-apiserver trust `authority`, and gives the whole bundle.
+    async fn publish(
+        &self,
+        registration: APIService,
+        authority: &Authority,
+        keep_others: bool,
+    ) -> Result<String> {
+        let published = registration.spec.and_then(|spec| spec.ca_bundle).unwrap_or_default();
+        let published = String::from_utf8_lossy(&published.0);
+        let bundle = match (keep_others, published.contains(authority.certificate())) {
+            (true, true) => published.to_string(),
+            (true, false) => format!("{}{published}", authority.certificate()),
+            (false, _) => authority.certificate().into(),
+        };
+        if bundle != published {
+            let patch = Patch::Merge(json!({
+                "metadata": {"resourceVersion": registration.metadata.resource_version},
+                "spec": {"caBundle": ByteString(bundle.clone().into())},
+            }));
+            let patched = self.api_services.patch(&self.api_service, &Default::default(), &patch).await;
+            patched.with_context(|| format!("cannot set the caBundle of APIService {}", self.api_service))?;
+        }
+        Ok(bundle)
+    }
+}
+
+/// The steps by which a new authority takes over.
+struct Schedule {
+    switch: OffsetDateTime,
+    retire_others: OffsetDateTime,
+}
+
+impl Schedule {
+    fn of(validity: Validity) -> Self {
+        // Shorter than the third of its life that the last authority has left.
+        let overlap = ((validity.expires - validity.issued) / 4_u8).unsigned_abs().min(LONGEST_OVERLAP);
+        Self { switch: validity.issued + overlap / 2, retire_others: validity.issued + overlap }
+    }
+}
