@@ -1,6 +1,11 @@
 //! An aggregated API server and rollout controller for `ClusterObjectSet` and
 //! `ClusterObjectDeployment`. `docs/architecture.md` shows how the modules fit together.
 
+pub mod admission;
 pub mod cel;
+pub mod certificates;
+pub mod guard;
+mod mirror;
 pub mod sandbox;
+pub mod shadowed;
 pub mod yaml;

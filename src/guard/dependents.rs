@@ -1,0 +1,153 @@
+//! Finds the objects, of every kind in the cluster, that name an owner of our kinds.
+
+use std::{collections::HashSet, fmt};
+
+use anyhow::{Context, Result, bail};
+use futures::{StreamExt, stream};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::{
+    Api, Client,
+    api::{ApiResource, DynamicObject, ListParams, Patch},
+};
+use objectset_openapi::{KINDS, VERSION};
+use serde_json::json;
+
+const CONCURRENT_LISTS: usize = 8;
+const PAGE_SIZE: u32 = 500;
+
+pub(super) struct Dependent {
+    resource: ApiResource,
+    namespace: Option<String>,
+    name: String,
+    /// Its owners of our kinds.
+    pub owners: Vec<OwnerReference>,
+}
+
+#[derive(Default)]
+pub(super) struct Census {
+    pub dependents: Vec<Dependent>,
+    /// Aggregated APIs that are down, so that not even their kinds are known.
+    pub unavailable: Vec<String>,
+    /// Why some known kinds could not be listed.
+    pub failures: Vec<String>,
+}
+
+impl Census {
+    pub async fn take(client: &Client, group: &str) -> Result<Self> {
+        let mut census = Self::default();
+        let resources =
+            census.discover(client, group).await.context("cannot discover the cluster's kinds")?;
+        let lists: Vec<_> = resources.iter().map(|resource| list(client, resource, group)).collect();
+        let mut lists = stream::iter(lists).buffered(CONCURRENT_LISTS);
+        while let Some(found) = lists.next().await {
+            match found {
+                Ok(dependents) => census.dependents.extend(dependents),
+                Err(error) => census.failures.push(format!("{error:#}")),
+            }
+        }
+        Ok(census)
+    }
+
+    /// Keeps only the owners that are not among `uids`, and the objects that have such an owner.
+    pub fn retain_dangling(&mut self, uids: &HashSet<String>) {
+        self.dependents.retain_mut(|dependent| {
+            dependent.owners.retain(|owner| !uids.contains(&owner.uid));
+            !dependent.owners.is_empty()
+        });
+    }
+
+    /// One version of each resource that the garbage collector could delete, apart from our own.
+    async fn discover(&mut self, client: &Client, ours: &str) -> Result<Vec<ApiResource>> {
+        let core = client.list_core_api_versions_aggregated().await?.items;
+        let groups = client.list_api_groups_aggregated().await?.items;
+        if core.iter().all(|group| group.versions.is_empty()) {
+            bail!("kube-apiserver serves no aggregated discovery");
+        }
+        let (mut resources, mut seen) = (Vec::new(), HashSet::new());
+        for discovered in core.into_iter().chain(groups) {
+            let group = discovered.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
+            for served in discovered.versions {
+                let version = served.version.unwrap_or_default();
+                let api_version = format!("{group}/{version}").trim_start_matches('/').to_owned();
+                if group == ours && version == VERSION {
+                    continue;
+                } else if served.freshness.as_deref() == Some("Stale") {
+                    self.unavailable.push(api_version);
+                    continue;
+                }
+                for resource in served.resources {
+                    let plural = resource.resource.unwrap_or_default();
+                    let collectable =
+                        ["list", "delete"].iter().all(|verb| resource.verbs.iter().any(|it| it == verb));
+                    if collectable && seen.insert((group.clone(), plural.clone())) {
+                        let kind = resource.response_kind.and_then(|it| it.kind).unwrap_or_default();
+                        let (group, version, api_version) =
+                            (group.clone(), version.clone(), api_version.clone());
+                        resources.push(ApiResource { group, version, api_version, kind, plural });
+                    }
+                }
+            }
+        }
+        Ok(resources)
+    }
+}
+
+async fn list(client: &Client, resource: &ApiResource, group: &str) -> Result<Vec<Dependent>> {
+    let api = Api::<DynamicObject>::all_with(client.clone(), resource);
+    let is_ours = |owner: &OwnerReference| {
+        owner.api_version.split_once('/').is_some_and(|(it, _)| it == group)
+            && KINDS.iter().any(|kind| kind.kind == owner.kind)
+    };
+    let (mut dependents, mut params) = (Vec::new(), ListParams::default().limit(PAGE_SIZE));
+    loop {
+        let page = match api.list_metadata(&params).await {
+            // Its CRD went after discovery.
+            Err(kube::Error::Api(status)) if status.code == 404 => return Ok(dependents),
+            page => {
+                page.with_context(|| format!("cannot list {} in {}", resource.plural, resource.api_version))?
+            }
+        };
+        for metadata in page.items.into_iter().map(|object| object.metadata) {
+            let owners: Vec<_> = metadata.owner_references.into_iter().flatten().filter(is_ours).collect();
+            if !owners.is_empty() {
+                let (namespace, name) = (metadata.namespace, metadata.name.unwrap_or_default());
+                dependents.push(Dependent { resource: resource.clone(), namespace, name, owners });
+            }
+        }
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(dependents);
+        }
+    }
+}
+
+impl Dependent {
+    /// Removes the references to `self.owners`, and leaves all others.
+    pub async fn release(&self, client: &Client) -> Result<()> {
+        let api: Api<DynamicObject> = match &self.namespace {
+            Some(namespace) => Api::namespaced_with(client.clone(), namespace, &self.resource),
+            None => Api::all_with(client.clone(), &self.resource),
+        };
+        while let Some(live) =
+            api.get_metadata_opt(&self.name).await.with_context(|| format!("cannot read {self}"))?
+        {
+            let mut owners = live.metadata.owner_references.unwrap_or_default();
+            owners.retain(|owner| self.owners.iter().all(|lost| lost.uid != owner.uid));
+            let metadata =
+                json!({"resourceVersion": live.metadata.resource_version, "ownerReferences": owners});
+            let patch = Patch::Merge(json!({"metadata": metadata}));
+            match api.patch_metadata(&self.name, &Default::default(), &patch).await {
+                Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {}
+                patched => return patched.map(drop).with_context(|| format!("cannot release {self}")),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Dependent {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let namespace = self.namespace.as_ref().map(|namespace| format!("{namespace}/")).unwrap_or_default();
+        write!(formatter, "{} {namespace}{}", self.resource.kind, self.name.escape_debug())
+    }
+}

@@ -1,0 +1,70 @@
+//! Keeps the recorded mark past the creation of every object.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Result, bail};
+use kube::Client;
+use objectset_storage::{Stamp, Store};
+use parking_lot::Mutex;
+
+use super::record::Record;
+
+/// How long creations are gathered before one write records them all.
+const BATCH_DELAY: Duration = Duration::from_millis(200);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Mark(Arc<Shared>);
+
+struct Shared {
+    record: Record,
+    store: Store,
+    recorded: Mutex<Option<Stamp>>,
+    /// Those who queue here find that the write ahead of them has covered them too.
+    writing: tokio::sync::Mutex<()>,
+}
+
+impl Mark {
+    /// Also raises the mark shortly after any creation, for owners that other clients give out.
+    pub fn start(client: Client, group: &str, store: Store) -> Self {
+        let mut creations = store.last_creation();
+        creations.mark_changed();
+        let record = Record::new(client, group);
+        let mark =
+            Self(Arc::new(Shared { record, store, recorded: Mutex::new(None), writing: Default::default() }));
+        let background = mark.clone();
+        tokio::spawn(async move {
+            while creations.changed().await.is_ok() {
+                tokio::time::sleep(BATCH_DELAY).await;
+                while let Err(error) = background.secure().await {
+                    tracing::warn!(error = format!("{error:#}"), "cannot raise the store's mark; retrying");
+                    tokio::time::sleep(RETRY_DELAY).await;
+                }
+            }
+        });
+        mark
+    }
+
+    /// Returns once no store that lacks an object known to this process could be accepted. Await it
+    /// before naming one as an owner. It makes no request unless something was created.
+    pub async fn secure(&self) -> Result<()> {
+        let Shared { record, store, recorded, writing } = &*self.0;
+        let last_creation = || store.last_creation().borrow().clone();
+        let Some(needed) = last_creation().filter(|needed| !self.covers(needed)) else { return Ok(()) };
+        let _turn = writing.lock().await;
+        if self.covers(&needed) {
+            return Ok(());
+        }
+        let latest = last_creation().unwrap_or(needed);
+        if !record.raise(&latest).await? {
+            store.recheck();
+            bail!("{record} is about another store");
+        }
+        *recorded.lock() = Some(latest);
+        Ok(())
+    }
+
+    fn covers(&self, stamp: &Stamp) -> bool {
+        self.0.recorded.lock().as_ref().is_some_and(|recorded| recorded.continues(stamp))
+    }
+}
