@@ -142,6 +142,10 @@ static INFO: KindInfo = KindInfo {
 impl Kind for ClusterObjectDeployment {
     const INFO: &'static KindInfo = &INFO;
 
+    fn status(&self) -> &impl Serialize {
+        &self.status
+    }
+
     fn phases(&self) -> &[Phase] {
         &self.spec.template.spec.phases
     }

@@ -16,6 +16,7 @@ pub trait Kind:
 {
     const INFO: &'static KindInfo;
 
+    fn status(&self) -> &impl Serialize;
     fn phases(&self) -> &[Phase];
     fn phases_mut(&mut self) -> &mut [Phase];
 }

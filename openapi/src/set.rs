@@ -224,6 +224,10 @@ static INFO: KindInfo = KindInfo {
 impl Kind for ClusterObjectSet {
     const INFO: &'static KindInfo = &INFO;
 
+    fn status(&self) -> &impl Serialize {
+        &self.status
+    }
+
     fn phases(&self) -> &[Phase] {
         &self.spec.phases
     }

@@ -1,0 +1,44 @@
+//! One implementation of each verb, for every kind and every caller.
+
+mod error;
+mod fields;
+mod local;
+mod read;
+mod selector;
+mod watch;
+mod write;
+
+use std::sync::Arc;
+
+use objectset_openapi::VERSION;
+use objectset_storage::Store;
+
+use crate::admission::Admission;
+pub use error::ApiError;
+pub use local::{Change, Local};
+pub use read::{List, ListOptions};
+pub use watch::{EventType, Subscription};
+pub use write::{Body, Deleted, DeleteOptions, FieldValidation, Patch, WriteRequest};
+
+#[derive(Clone)]
+pub struct Registry {
+    store: Store,
+    admission: Arc<Admission>,
+    group: Arc<str>,
+    api_version: Arc<str>,
+}
+
+impl Registry {
+    pub fn new(store: Store, admission: Admission, group: &str) -> Self {
+        let api_version = format!("{group}/{VERSION}").into();
+        Self { store, admission: Arc::new(admission), group: group.into(), api_version }
+    }
+
+    pub fn group(&self) -> &str {
+        &self.group
+    }
+
+    pub fn api_version(&self) -> &str {
+        &self.api_version
+    }
+}

@@ -1,0 +1,150 @@
+//! Get and list.
+
+use std::sync::Arc;
+
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use objectset_openapi::KindInfo;
+use objectset_storage::{
+    Error, Freshness, Object, Range,
+    field::{Fault, FieldError, quote},
+    json::Json,
+};
+use serde::{Deserialize, Serialize};
+
+use super::{ApiError, Registry, error::Subject, selector::Selector};
+
+/// The query parameters of a list or a watch. An empty string is an absent parameter.
+#[derive(Clone, Debug, Default)]
+pub struct ListOptions {
+    pub label_selector: String,
+    pub field_selector: String,
+    pub resource_version: String,
+    pub resource_version_match: String,
+    pub limit: Option<usize>,
+    pub continue_token: String,
+    pub send_initial_events: Option<bool>,
+}
+
+pub struct List {
+    pub objects: Vec<Arc<Object>>,
+    /// The list's `metadata`.
+    pub metadata: Json,
+}
+
+/// Where the next page starts.
+#[derive(Serialize, Deserialize)]
+struct Continuation {
+    /// Absent once the snapshot has been compacted and the client goes on regardless.
+    revision: Option<i64>,
+    after: String,
+}
+
+impl Continuation {
+    fn encode(&self) -> String {
+        URL_SAFE_NO_PAD.encode(serde_json::json!(self).to_string())
+    }
+
+    fn decode(token: &str) -> Result<Self, ApiError> {
+        let decoded = URL_SAFE_NO_PAD.decode(token).ok().and_then(|json| serde_json::from_slice::<Self>(&json).ok());
+        let decoded = decoded.filter(|decoded| decoded.revision.is_none_or(|revision| revision > 0));
+        decoded.ok_or_else(|| ApiError::bad_request("invalid continue token: it is not one that this server gave out"))
+    }
+}
+
+pub(super) fn freshness(resource_version: &str) -> Result<Freshness, ApiError> {
+    match resource_version.parse() {
+        _ if resource_version.is_empty() => Ok(Freshness::Latest),
+        Ok(0) => Ok(Freshness::Any),
+        Ok(revision @ 1..) => Ok(Freshness::AtLeast(revision)),
+        _ => Err(ApiError::bad_request(format_args!("invalid resource version: {}", quote(resource_version)))),
+    }
+}
+
+impl ListOptions {
+    pub(super) fn selector(&self, kind: &KindInfo) -> Result<Selector, ApiError> {
+        Selector::parse(kind, &self.label_selector, &self.field_selector)
+    }
+
+    /// The name that the field selector asks for. RBAC rules with `resourceNames` apply to it.
+    pub fn selected_name(&self, kind: &KindInfo) -> Option<String> {
+        self.selector(kind).ok()?.name().map(Into::into)
+    }
+
+    pub(super) fn validate(&self, watch: bool) -> Result<(), ApiError> {
+        const MATCH: &str = "resourceVersionMatch";
+        let matching = &*self.resource_version_match;
+        let (matches, initial) = (!matching.is_empty(), self.send_initial_events.is_some());
+        let supported: &[_] = if watch { &["NotOlderThan"] } else { &["Exact", "NotOlderThan"] };
+        let forbidden = [
+            (matches && !self.continue_token.is_empty(), MATCH, "cannot go with continue"),
+            (matches && !watch && self.resource_version.is_empty(), MATCH, "needs a resourceVersion"),
+            (matching == "Exact" && !watch && self.resource_version == "0", MATCH, "Exact cannot go with resourceVersion 0"),
+            (matches && watch && !initial, MATCH, "needs sendInitialEvents in a watch"),
+            (initial && watch && matching != "NotOlderThan", MATCH, "must be NotOlderThan for sendInitialEvents"),
+            (initial && !watch, "sendInitialEvents", "applies only to a watch"),
+        ];
+        let broken = forbidden.into_iter().filter(|(broken, ..)| *broken);
+        let mut errors: Vec<_> = broken.map(|(_, field, why)| FieldError::new(field, Fault::Forbidden, why)).collect();
+        if matches && !supported.contains(&matching) {
+            let detail = format_args!("{}: supported values: {}", quote(matching), supported.join(", "));
+            errors.push(FieldError::new(MATCH, Fault::NotSupported, detail));
+        }
+        if errors.is_empty() { Ok(()) } else { Err(ApiError::invalid_options("ListOptions", &errors)) }
+    }
+
+    /// The snapshot to list, the name to start after, and the size of a page.
+    fn position(&self) -> Result<(Freshness, String, Option<usize>), ApiError> {
+        let asked = freshness(&self.resource_version)?;
+        if !self.continue_token.is_empty() {
+            if let Freshness::AtLeast(_) = asked {
+                return Err(ApiError::bad_request("specifying resource version is not allowed when using continue"));
+            }
+            let Continuation { revision, after } = Continuation::decode(&self.continue_token)?;
+            return Ok((revision.map_or(Freshness::Latest, Freshness::Exact), after, self.limit));
+        }
+        // Kubernetes' legacy rules: a limit makes a version exact, and version 0 ignores the limit.
+        let exact = self.resource_version_match == "Exact" || self.resource_version_match.is_empty() && self.limit.is_some();
+        Ok(match asked {
+            Freshness::AtLeast(revision) if exact => (Freshness::Exact(revision), String::new(), self.limit),
+            Freshness::Any => (asked, String::new(), None),
+            _ => (asked, String::new(), self.limit),
+        })
+    }
+}
+
+impl Registry {
+    pub(super) fn subject<'a>(&'a self, kind: &'static KindInfo, name: &'a str) -> Subject<'a> {
+        Subject { group: &self.group, kind, name }
+    }
+
+    pub async fn get(&self, kind: &'static KindInfo, name: &str, resource_version: &str) -> Result<Arc<Object>, ApiError> {
+        let subject = self.subject(kind, name);
+        let get = async |freshness| self.store.get(kind, name, freshness).await.map_err(|error| subject.error(error));
+        let freshness = freshness(resource_version)?;
+        let found = match get(freshness).await? {
+            // "Not found" can make the garbage collector delete things, so it is never a stale answer.
+            None if freshness != Freshness::Latest => get(Freshness::Latest).await?,
+            found => found,
+        };
+        found.ok_or_else(|| subject.not_found())
+    }
+
+    pub async fn list(&self, kind: &'static KindInfo, options: &ListOptions) -> Result<List, ApiError> {
+        options.validate(false)?;
+        let selector = options.selector(kind)?;
+        let (freshness, after, limit) = options.position()?;
+        let range = Range { after: &after, limit, filter: &|object| selector.matches(object.json()) };
+        let page = self.store.list(kind, freshness, &range).await.map_err(|error| {
+            let offers_token = matches!(error, Error::Expired(_)) && !options.continue_token.is_empty();
+            let error = self.subject(kind, "").error(error);
+            if offers_token { error.with_continue(Continuation { revision: None, after: after.clone() }.encode()) } else { error }
+        })?;
+        let mut metadata = Json::from_iter([("resourceVersion", page.revision.to_string().into())]);
+        if let Some(last) = page.objects.last().filter(|_| page.remaining > 0) {
+            let next = Continuation { revision: Some(page.revision), after: last.name().into() };
+            metadata.set(&["continue"], next.encode());
+            metadata.set(&["remainingItemCount"], selector.is_empty().then_some(page.remaining as i64));
+        }
+        Ok(List { objects: page.objects, metadata })
+    }
+}

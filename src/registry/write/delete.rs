@@ -1,0 +1,84 @@
+//! Delete and deletecollection.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
+use objectset_storage::{
+    Object, Preconditions, Propagation, Write,
+    field::{Fault, FieldError, quote},
+    json::Json,
+};
+use serde_json::json;
+
+use super::{ApiError, Intent, Registry, WriteRequest, Writer};
+use crate::registry::{List, ListOptions};
+
+/// Options that are known to be valid.
+pub struct DeleteOptions {
+    given: meta::DeleteOptions,
+    propagation: Option<Propagation>,
+}
+
+impl TryFrom<meta::DeleteOptions> for DeleteOptions {
+    type Error = ApiError;
+
+    fn try_from(given: meta::DeleteOptions) -> Result<Self, ApiError> {
+        let invalid = |fault, detail: &str| {
+            Err(ApiError::invalid_options("DeleteOptions", &[FieldError::new("propagationPolicy", fault, detail)]))
+        };
+        let propagation = match (given.propagation_policy.as_deref(), given.orphan_dependents) {
+            (None, None) => None,
+            (Some(_), Some(_)) => return invalid(Fault::Invalid, "cannot go with orphanDependents"),
+            (Some("Orphan"), _) | (_, Some(true)) => Some(Propagation::Orphan),
+            (Some("Background"), _) | (_, Some(false)) => Some(Propagation::Background),
+            (Some("Foreground"), _) => Some(Propagation::Foreground),
+            (Some(other), _) => {
+                let detail = format!("{}: supported values: Foreground, Background, Orphan", quote(other));
+                return invalid(Fault::NotSupported, &detail);
+            }
+        };
+        Ok(Self { given, propagation })
+    }
+}
+
+pub enum Deleted {
+    Gone { uid: String },
+    /// Finalizers hold the object.
+    Held(Json),
+}
+
+impl Registry {
+    pub async fn delete(&self, request: &mut WriteRequest<'_>, name: &str, options: &DeleteOptions) -> Result<Deleted, ApiError> {
+        let written = self.writer(request, name).run(Intent::Delete(options)).await?;
+        let uid = written.object["metadata"]["uid"].text().into();
+        Ok(if written.removed { Deleted::Gone { uid } } else { Deleted::Held(written.object) })
+    }
+
+    /// Returns the objects as they were listed.
+    pub async fn delete_collection(
+        &self,
+        request: &mut WriteRequest<'_>,
+        selection: &ListOptions,
+        options: &DeleteOptions,
+    ) -> Result<List, ApiError> {
+        let list = self.list(request.kind, selection).await?;
+        for object in &list.objects {
+            match self.delete(request, object.name(), options).await {
+                Err(error) if error.reason() != "NotFound" => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(list)
+    }
+}
+
+impl Writer<'_, '_> {
+    pub(super) async fn plan_deletion(&mut self, current: &Arc<Object>, options: &DeleteOptions) -> Result<Write, ApiError> {
+        let meta::Preconditions { uid, resource_version } = options.given.preconditions.clone().unwrap_or_default();
+        let write = Write::delete(current, &Preconditions { uid, resource_version }, options.propagation, Timestamp::now());
+        let write = self.checked(write)?;
+        self.admit_deletion(current, &json!(options.given)).await?;
+        Ok(write)
+    }
+}

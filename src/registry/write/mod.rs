@@ -1,0 +1,287 @@
+//! The one write path: normalize, record field managers, mutating admission, the kind's rules,
+//! validating admission, commit. All of it is done again if another write comes first.
+
+mod admit;
+mod delete;
+mod patch;
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::BoxFuture;
+use jiff::Timestamp;
+use k8s_openapi::api::authentication::v1::UserInfo;
+use objectset_openapi::KindInfo;
+use objectset_storage::{
+    Effect, Error, Freshness, Object, Part, Preconditions, Submission, Write, blocking, field::quote, json::{Budget, Json},
+};
+use rand::seq::IndexedRandom;
+use tokio::time::Instant;
+
+use super::{ApiError, Registry, error::Subject, fields::FieldManager};
+use crate::admission::Operation;
+pub use delete::{DeleteOptions, Deleted};
+pub use patch::Patch;
+
+/// How long a write goes on trying while others keep coming first.
+const CONTENTION_TIMEOUT: Duration = Duration::from_secs(30);
+const GENERATED_NAME_ATTEMPTS: usize = 8;
+
+/// What unknown and duplicate fields earn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FieldValidation {
+    Strict,
+    Warn,
+    Ignore,
+}
+
+/// Who writes, and how. The verbs leave their warnings in it, also when they fail.
+pub struct WriteRequest<'a> {
+    pub kind: &'static KindInfo,
+    pub part: Part,
+    pub user: &'a UserInfo,
+    pub manager: &'a str,
+    pub validation: FieldValidation,
+    pub dry_run: bool,
+    pub warnings: Vec<String>,
+}
+
+/// The JSON of a request, unopened.
+pub struct Body {
+    json: Json,
+    duplicate_fields: Vec<String>,
+}
+
+impl Body {
+    pub fn parse(bytes: &[u8]) -> Result<Self, ApiError> {
+        let (json, duplicate_fields) = blocking(bytes.len(), || Json::parse_strictly(bytes))?;
+        Ok(Self { json, duplicate_fields })
+    }
+
+    pub(super) fn set_api_version(&mut self, api_version: &str) -> Result<(), ApiError> {
+        self.json = self.json.open(None, &mut Budget::default())?;
+        self.json.set(&["apiVersion"], api_version);
+        Ok(())
+    }
+}
+
+/// What a verb wants done, whichever version of the object it meets.
+enum Intent<'a> {
+    Create(&'a Submission),
+    Replace(&'a Body),
+    Patch(&'a Patch<'a>),
+    Delete(&'a DeleteOptions),
+}
+
+/// A write that went through.
+pub struct Written {
+    pub object: Json,
+    pub created: bool,
+    removed: bool,
+}
+
+/// One request's work on one object.
+struct Writer<'a, 'r> {
+    registry: &'a Registry,
+    request: &'a mut WriteRequest<'r>,
+    subject: Subject<'a>,
+}
+
+impl Registry {
+    fn writer<'a, 'r>(&'a self, request: &'a mut WriteRequest<'r>, name: &'a str) -> Writer<'a, 'r> {
+        Writer { registry: self, subject: self.subject(request.kind, name), request }
+    }
+
+    pub async fn create(&self, request: &mut WriteRequest<'_>, body: &Body) -> Result<Written, ApiError> {
+        let mut writer = self.writer(request, "");
+        let mut submission = writer.decode(body, &Json::Null)?;
+        let metadata = submission.json()["metadata"].clone();
+        if !metadata["resourceVersion"].is_null() {
+            return Err(ApiError::bad_request("metadata.resourceVersion should not be set on objects to be created"));
+        }
+        for field in ["deletionTimestamp", "deletionGracePeriodSeconds"] {
+            writer.set_metadata(&mut submission, field, Json::Null)?;
+        }
+        writer.record_update(&mut submission, &Json::Null)?;
+        let submission = self.writer(request, metadata["name"].text()).mutate(Operation::Create, submission, None).await?;
+
+        let metadata = submission.json()["metadata"].clone();
+        let (None, Some(prefix)) = (metadata["name"].as_str(), metadata["generateName"].as_str()) else {
+            return self.writer(request, metadata["name"].text()).run(Intent::Create(&submission)).await;
+        };
+        let mut attempts = 0;
+        loop {
+            let (name, mut named) = (generate_name(prefix), submission.clone());
+            let mut writer = self.writer(request, &name);
+            writer.set_metadata(&mut named, "name", name.as_str().into())?;
+            attempts += 1;
+            match writer.run(Intent::Create(&named)).await {
+                Err(error) if error.reason() == "AlreadyExists" && attempts < GENERATED_NAME_ATTEMPTS => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    pub async fn replace(&self, request: &mut WriteRequest<'_>, name: &str, body: &Body) -> Result<Written, ApiError> {
+        self.writer(request, name).run(Intent::Replace(body)).await
+    }
+
+    pub async fn patch(&self, request: &mut WriteRequest<'_>, name: &str, patch: &Patch<'_>) -> Result<Written, ApiError> {
+        self.writer(request, name).run(Intent::Patch(patch)).await
+    }
+}
+
+impl Writer<'_, '_> {
+    /// Starts from the cache, so that a write costs one trip to etcd: the commit itself shows whether
+    /// the cache was current. An outcome with no commit is confirmed by a read instead.
+    async fn run(&mut self, intent: Intent<'_>) -> Result<Written, ApiError> {
+        let deadline = Instant::now() + CONTENTION_TIMEOUT;
+        let earlier_warnings = self.request.warnings.len();
+        let mut current = self.read(Freshness::Any).await?;
+        let mut confirmed = false;
+        while Instant::now() < deadline {
+            self.request.warnings.truncate(earlier_warnings);
+            let plan = self.plan(&intent, current.as_ref()).await;
+            let commits = !self.request.dry_run && plan.as_ref().is_ok_and(|write| write.effect() != Effect::Nothing);
+            if !commits && !confirmed {
+                let latest = self.read(Freshness::Latest).await?;
+                confirmed = true;
+                if latest.as_ref().map(|object| object.revision()) != current.as_ref().map(|object| object.revision()) {
+                    current = latest;
+                    continue;
+                }
+            }
+            let write = plan?;
+            let stored = if commits { self.registry.store.commit(&write).await } else { Ok(write.object().clone()) };
+            if let Err(Error::Overtaken) = stored {
+                (current, confirmed) = (self.read(Freshness::Latest).await?, true);
+                continue;
+            }
+            let (created, removed) = (current.is_none(), write.effect() == Effect::Remove);
+            return Ok(Written { object: self.checked(stored)?, created, removed });
+        }
+        Err(self.subject.conflict("other writes kept coming first; please try again"))
+    }
+
+    async fn read(&self, freshness: Freshness) -> Result<Option<Arc<Object>>, ApiError> {
+        self.checked(self.registry.store.get(self.subject.kind, self.subject.name, freshness).await)
+    }
+
+    fn checked<T>(&self, outcome: Result<T, Error>) -> Result<T, ApiError> {
+        outcome.map_err(|error| self.subject.error(error))
+    }
+
+    async fn plan(&mut self, intent: &Intent<'_>, current: Option<&Arc<Object>>) -> Result<Write, ApiError> {
+        match (intent, current) {
+            (Intent::Create(submission), _) => {
+                let write = self.plan_creation((*submission).clone()).await?;
+                let deleting = |object: &Arc<Object>| !object.json()["metadata"]["deletionTimestamp"].is_null();
+                current.map_or(Ok(write), |object| Err(self.subject.already_exists(deleting(object))))
+            }
+            (Intent::Replace(body), _) => {
+                let mut submission = self.decode(body, current.map_or(&Json::Null, |object| object.json()))?;
+                self.check_name(&submission)?;
+                let current = current.ok_or_else(|| self.subject.not_found())?;
+                let uid = submission.json()["metadata"]["uid"].as_str().map(Into::into);
+                self.checked(Preconditions { uid, resource_version: None }.check(current))?;
+                self.record_update(&mut submission, current.json())?;
+                self.plan_update(current, submission).await
+            }
+            (Intent::Patch(patch), _) => self.plan_patch(patch, current).await,
+            (Intent::Delete(options), Some(current)) => self.plan_deletion(current, options).await,
+            (Intent::Delete(_), None) => Err(self.subject.not_found()),
+        }
+    }
+
+    /// Takes a submission that has been through mutating admission.
+    async fn plan_creation(&mut self, submission: Submission) -> Result<Write, ApiError> {
+        let write = blocking(submission.json().size(), || Write::create(submission, Timestamp::now()));
+        self.validate(Operation::Create, self.checked(write)?, None).await
+    }
+
+    async fn plan_update(&mut self, current: &Arc<Object>, submission: Submission) -> Result<Write, ApiError> {
+        let submission = self.mutate(Operation::Update, submission, Some(current)).await?;
+        let write = Write::update(current, submission, self.request.part);
+        self.validate(Operation::Update, self.checked(write)?, Some(current)).await
+    }
+
+    fn decode(&mut self, body: &Body, stored: &Json) -> Result<Submission, ApiError> {
+        let decoded = blocking(body.json.size(), || Submission::new(self.subject.kind, &body.json, stored));
+        let (submission, unknown) = self.checked(decoded)?;
+        self.check_type(submission.json())?;
+        self.report_fields(&body.duplicate_fields, &unknown)?;
+        Ok(submission)
+    }
+
+    /// A wrong `kind` is left to the rules, which report it with every other fault.
+    fn check_type(&self, object: &Json) -> Result<(), ApiError> {
+        let (given, expected) = (object["apiVersion"].text(), self.registry.api_version());
+        if object["kind"].text().is_empty() {
+            return Err(ApiError::bad_request(format_args!("kind is missing: it must be {}", self.subject.kind.kind)));
+        }
+        if given != expected {
+            return Err(ApiError::bad_request(format_args!("apiVersion is {}, and must be {expected}", quote(given))));
+        }
+        Ok(())
+    }
+
+    fn check_name(&self, submission: &Submission) -> Result<(), ApiError> {
+        let given = submission.json()["metadata"]["name"].text();
+        if given == self.subject.name {
+            return Ok(());
+        }
+        let (given, expected) = (quote(given), quote(self.subject.name));
+        Err(ApiError::bad_request(format_args!("metadata.name is {given}, but the name in the URL is {expected}")))
+    }
+
+    fn report_fields(&mut self, duplicate: &[String], unknown: &[String]) -> Result<(), ApiError> {
+        const MAX_REPORTED: usize = 100;
+        let duplicate = duplicate.iter().map(|path| format!("duplicate field {}", quote(path)));
+        let unknown = unknown.iter().map(|path| format!("unknown field {}", quote(path)));
+        let findings: Vec<_> = duplicate.chain(unknown).take(MAX_REPORTED).collect();
+        match self.request.validation {
+            FieldValidation::Strict if !findings.is_empty() => {
+                return Err(ApiError::bad_request(format_args!("strict decoding error: {}", findings.join(", "))));
+            }
+            FieldValidation::Warn => self.request.warnings.extend(findings),
+            FieldValidation::Strict | FieldValidation::Ignore => {}
+        }
+        Ok(())
+    }
+
+    fn field_manager(&self) -> FieldManager<'_> {
+        let WriteRequest { kind, part, manager, .. } = *self.request;
+        FieldManager { kind, api_version: self.registry.api_version(), part, manager, now: Timestamp::now() }
+    }
+
+    /// Makes the request's manager the owner of the fields that differ from `stored`.
+    fn record_update(&mut self, submission: &mut Submission, stored: &Json) -> Result<(), ApiError> {
+        self.drop_repeated_owners(submission)?;
+        let entries = self.field_manager().update(stored, submission.json());
+        self.set_metadata(submission, "managedFields", entries)
+    }
+
+    fn drop_repeated_owners(&mut self, submission: &mut Submission) -> Result<(), ApiError> {
+        let owners = submission.json()["metadata"]["ownerReferences"].items();
+        let mut seen = std::collections::HashSet::new();
+        let unique: Vec<_> = owners.iter().filter(|owner| seen.insert(owner.to_vec())).cloned().collect();
+        if unique.len() == owners.len() {
+            return Ok(());
+        }
+        self.request.warnings.push(".metadata.ownerReferences contains duplicate entries, which were dropped".into());
+        self.set_metadata(submission, "ownerReferences", unique.into())
+    }
+
+    fn set_metadata(&self, submission: &mut Submission, field: &'static str, value: Json) -> Result<(), ApiError> {
+        self.checked(submission.set_metadata(field, value))
+    }
+}
+
+/// Resolves to an error if the caller may not create the object. Awaited only by an apply that would.
+pub type MayCreate<'a> = futures::future::Shared<BoxFuture<'a, Result<(), ApiError>>>;
+
+fn generate_name(prefix: &str) -> String {
+    // No vowels, so that no word turns up.
+    const LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+    let suffix = (0..5).filter_map(|_| LETTERS.choose(&mut rand::rng())).map(|letter| char::from(*letter));
+    prefix.chars().take(58).chain(suffix).collect()
+}
