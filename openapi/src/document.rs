@@ -5,7 +5,8 @@ use serde_json::{Map, Value, json};
 use crate::{KINDS, KindInfo, VERSION, meta, schema::Schema};
 
 const META: &str = "io.k8s.apimachinery.pkg.apis.meta.v1";
-const MEDIA_TYPES: &[&str] = &["application/json", "application/yaml"];
+/// The forms in which objects are read and written.
+pub const MEDIA_TYPES: &[&str] = &["application/json", "application/yaml"];
 /// Strategic merge patch is absent, so that kubectl sends a merge patch.
 pub const PATCH_TYPES: &[&str] =
     &["application/json-patch+json", "application/merge-patch+json", "application/apply-patch+yaml"];

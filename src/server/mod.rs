@@ -1,0 +1,130 @@
+//! The HTTPS face of the registry: who is calling, what they may do, and in which form they want it.
+
+mod authentication;
+mod authorization;
+mod body;
+mod discovery;
+mod health;
+mod listener;
+mod load;
+mod metrics;
+mod negotiation;
+mod presentation;
+mod query;
+mod resource;
+mod response;
+mod review_cache;
+mod route;
+mod tls;
+mod watch;
+
+use std::{sync::Arc, time::{Duration, Instant}};
+
+use http::StatusCode;
+use hyper::body::Incoming;
+use k8s_openapi::api::authentication::v1::UserInfo;
+use tokio_util::sync::CancellationToken;
+
+use crate::registry::{ApiError, Registry};
+use authentication::{Authenticator, Peer};
+use authorization::Authorizer;
+use discovery::Discovery;
+pub use health::Readiness;
+use load::Load;
+use metrics::Metrics;
+use query::Query;
+use response::Response;
+use route::{Route, Verb};
+
+/// The aggregator gives up on anything but a watch after a minute.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(59);
+
+type Request = http::Request<Incoming>;
+
+pub struct Server {
+    registry: Registry,
+    authenticator: Authenticator,
+    authorizer: Authorizer,
+    discovery: Discovery,
+    load: Load,
+    readiness: Readiness,
+    metrics: Metrics,
+    exposition: prometheus_client::registry::Registry,
+    /// Ends watches and stops the listener.
+    closing: CancellationToken,
+}
+
+impl Server {
+    /// `exposition` is served at `/metrics`, with the server's own metrics added.
+    pub fn new(
+        registry: Registry,
+        client: kube::Client,
+        readiness: Readiness,
+        mut exposition: prometheus_client::registry::Registry,
+        closing: CancellationToken,
+    ) -> Self {
+        Self {
+            authenticator: Authenticator::start(client.clone()),
+            authorizer: Authorizer::new(client),
+            discovery: Discovery::new(registry.group()),
+            load: Load::new(),
+            metrics: Metrics::new(&mut exposition),
+            registry,
+            readiness,
+            exposition,
+            closing,
+        }
+    }
+
+    async fn handle(self: Arc<Self>, request: Request, peer: &Peer) -> Response {
+        let started = Instant::now();
+        let query = Query::parse(request.uri());
+        let route = Route::parse(request.method(), request.uri().path(), &query, self.registry.group());
+        let audit_id = request.headers().get("audit-id").cloned();
+        let mut user = None;
+        let answer = tokio::time::timeout(REQUEST_TIMEOUT, self.answer(request, peer, &route, &query, &mut user));
+        let late = |_| Err(ApiError::timeout(format_args!("the request took longer than {REQUEST_TIMEOUT:?}")));
+        let response = answer.await.unwrap_or_else(late).unwrap_or_else(|error| response::failure(&error));
+
+        let (code, took) = (response.status().as_u16(), started.elapsed());
+        self.metrics.observe(&route, code, took);
+        let user = user.as_ref().and_then(|user| user.username.as_deref()).unwrap_or_default();
+        let audit_id = audit_id.as_ref().and_then(|id| id.to_str().ok()).unwrap_or_default();
+        let (verb, resource, name) = (route.verb.name(), route.resource_name(), route.name());
+        if route.target.is_some() || code >= 400 {
+            tracing::info!(audit_id, user, verb, resource, name, code, ?took, "request");
+        }
+        response
+    }
+
+    async fn answer(
+        self: &Arc<Self>,
+        request: Request,
+        peer: &Peer,
+        route: &Route,
+        query: &Query,
+        caller: &mut Option<Arc<UserInfo>>,
+    ) -> Result<Response, ApiError> {
+        if let Some(response) = self.health(&route.path, query) {
+            return Ok(response);
+        }
+        let user = caller.insert(self.authenticator.authenticate(peer, request.headers()).await?);
+        self.authorizer.authorize(user, route, route.verb, query).await?;
+        if let Some(target) = &route.target {
+            return self.resource(request, user, route, target, query).await;
+        }
+        let response = match &*route.path {
+            "/metrics" => Some(metrics::expose(&self.exposition)?),
+            path => self.discovery.answer(path, request.headers())?,
+        };
+        match (response, route.verb) {
+            (Some(response), Verb::Get) => Ok(response),
+            (Some(_), _) => Err(method_not_allowed()),
+            (None, _) => Err(ApiError::new(StatusCode::NOT_FOUND, "NotFound", "the server could not find the requested resource")),
+        }
+    }
+}
+
+fn method_not_allowed() -> ApiError {
+    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", "the server does not allow this method on the requested resource")
+}

@@ -1,0 +1,80 @@
+//! Building responses.
+
+use std::convert::Infallible;
+
+use bytes::Bytes;
+use futures::{Stream, StreamExt};
+use http::{
+    HeaderValue, StatusCode,
+    header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, WARNING},
+};
+use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
+use hyper::body::Frame;
+use serde_json::json;
+
+use crate::registry::ApiError;
+
+pub(super) const JSON: &str = "application/json";
+/// Further warnings are left out, so that headers stay within what proxies accept.
+const MAX_WARNING_BYTES: usize = 16 << 10;
+
+type Body = UnsyncBoxBody<Bytes, Infallible>;
+pub(super) type Response = http::Response<Body>;
+
+fn with_body(code: StatusCode, content_type: &'static str, body: Body) -> Response {
+    let mut response = Response::new(body);
+    *response.status_mut() = code;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-cache, private"));
+    response
+}
+
+pub(super) fn whole(code: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    with_body(code, content_type, Full::new(body.into()).boxed_unsync())
+}
+
+pub(super) fn in_pieces(code: StatusCode, pieces: Vec<Bytes>) -> Response {
+    let length: usize = pieces.iter().map(Bytes::len).sum();
+    let body = StreamBody::new(futures::stream::iter(pieces).map(|piece| Ok(Frame::data(piece))));
+    let mut response = with_body(code, JSON, body.boxed_unsync());
+    response.headers_mut().insert(CONTENT_LENGTH, length.into());
+    response
+}
+
+pub(super) fn streaming(pieces: impl Stream<Item = Bytes> + Send + 'static) -> Response {
+    with_body(StatusCode::OK, JSON, StreamBody::new(pieces.map(|piece| Ok(Frame::data(piece)))).boxed_unsync())
+}
+
+pub(super) fn failure(error: &ApiError) -> Response {
+    let mut response = whole(error.code(), JSON, format!("{}\n", json!(error.status())));
+    if let Some(seconds) = error.status().details.as_ref().and_then(|details| details.retry_after_seconds) {
+        response.headers_mut().insert(RETRY_AFTER, seconds.into());
+    }
+    response
+}
+
+pub(super) fn add_warnings(response: &mut Response, warnings: &[String]) {
+    let mut bytes = 0;
+    for (index, warning) in warnings.iter().enumerate().filter(|(index, each)| !warnings[..*index].contains(each)) {
+        bytes += warning.len();
+        let full = bytes > MAX_WARNING_BYTES;
+        let text = if full { &format!("{} more warnings were left out", warnings.len() - index) } else { warning };
+        let text = text.replace(char::is_control, " ").replace('\\', "\\\\").replace('"', "\\\"");
+        response.headers_mut().extend(HeaderValue::from_bytes(format!("299 - \"{text}\"").as_bytes()).map(|value| (WARNING, value)));
+        if full {
+            break;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_warning_cannot_break_out_of_its_header() {
+        let mut response = whole(StatusCode::OK, JSON, "");
+        add_warnings(&mut response, &["a\"b\\\r\nSet-Cookie: é".into()]);
+        assert_eq!(response.headers()[WARNING].as_bytes(), "299 - \"a\\\"b\\\\  Set-Cookie: é\"".as_bytes());
+    }
+}

@@ -1,0 +1,119 @@
+//! Streaming a subscription to a client.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures::stream;
+use objectset_storage::json::{Json, Rope};
+use tokio::{
+    sync::mpsc::{self, error::SendTimeoutError},
+    time::{Instant, interval_at, sleep},
+};
+
+use super::{Query, Server, listener, load::Share, presentation::Presenter, response::{self, Response}, route::Target};
+use crate::registry::{ApiError, EventType, Subscription};
+
+const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
+/// A watch with no timeout of its own ends after between one and two of these, as in kube-apiserver.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
+/// A client that takes nothing for this long, while events wait, is cut off.
+const STALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// Large events go out in pieces of this size, so that a slow client can be told from a stalled one.
+const PIECE_BYTES: usize = 256 << 10;
+const QUEUED_PIECES: usize = 4;
+
+impl Server {
+    pub(super) async fn watch(self: &Arc<Self>, target: &Target, query: &Query, presenter: Presenter, share: Share) -> Result<Response, ApiError> {
+        let mut options = query.list_options()?;
+        if let Some(name) = &target.name {
+            options.field_selector = format!("metadata.name={name}");
+        }
+        let timeout = match query.integer("timeoutSeconds")? {
+            Some(seconds @ 1..) => Duration::from_secs(seconds.unsigned_abs()).min(MAX_TIMEOUT),
+            _ => DEFAULT_TIMEOUT.mul_f64(rand::random_range(1.0..2.0)),
+        };
+        let (sender, mut receiver) = mpsc::channel(QUEUED_PIECES);
+        let mut pump = Pump {
+            subscription: self.registry.watch(target.kind, &options).await?,
+            presenter,
+            sender,
+            bookmarks: query.flag("allowWatchBookmarks") == Some(true),
+            sent_columns: false,
+        };
+        let (server, cut_off) = (self.clone(), listener::cut_off());
+        tokio::spawn(async move {
+            server.metrics.watches.inc();
+            if let Err(SendTimeoutError::Timeout(_)) = pump.run(&server, timeout).await {
+                server.metrics.stalled_watches.inc();
+                cut_off.cancel();
+            }
+            server.metrics.watches.dec();
+            drop(share);
+        });
+        Ok(response::streaming(stream::poll_fn(move |context| receiver.poll_recv(context))))
+    }
+}
+
+struct Pump {
+    subscription: Subscription,
+    presenter: Presenter,
+    sender: mpsc::Sender<Bytes>,
+    bookmarks: bool,
+    sent_columns: bool,
+}
+
+type Sent = Result<(), SendTimeoutError<Bytes>>;
+
+impl Pump {
+    async fn run(&mut self, server: &Server, timeout: Duration) -> Sent {
+        let mut bookmarks = interval_at(Instant::now() + BOOKMARK_INTERVAL, BOOKMARK_INTERVAL);
+        let mut timeout = std::pin::pin!(sleep(timeout));
+        let mut closing = std::pin::pin!(server.closing.cancelled());
+        loop {
+            tokio::select! {
+                event = self.subscription.next() => match event {
+                    Ok((event, object)) => self.send_event(event, &object).await?,
+                    Err(error) => return self.send("ERROR", &Json::encode(error.status()).unwrap_or_default()).await,
+                },
+                _ = bookmarks.tick() => self.send_bookmark().await?,
+                () = &mut timeout => return self.send_bookmark().await,
+                () = &mut closing => return self.send_bookmark().await,
+                () = self.sender.closed() => return Ok(()),
+            }
+            // A long run of ready events must not keep the thread to itself.
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    async fn send_bookmark(&mut self) -> Sent {
+        match self.subscription.bookmark().filter(|_| self.bookmarks) {
+            Some(bookmark) => self.send_event(EventType::Bookmark, &bookmark).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn send_event(&mut self, event: EventType, object: &Json) -> Sent {
+        let name = match event {
+            EventType::Bookmark => return self.send("BOOKMARK", &self.presenter.bookmark(object)).await,
+            EventType::Added => "ADDED",
+            EventType::Modified => "MODIFIED",
+            EventType::Deleted => "DELETED",
+        };
+        let with_columns = !std::mem::replace(&mut self.sent_columns, true);
+        self.send(name, &self.presenter.object(object, with_columns)).await
+    }
+
+    async fn send(&self, type_: &str, object: &Json) -> Sent {
+        let mut rope = Rope::default();
+        rope.push_str(&format!("{{\"type\":\"{type_}\",\"object\":"));
+        rope.push(object);
+        rope.push_str("}\n");
+        for mut piece in rope.into_pieces() {
+            while !piece.is_empty() {
+                self.sender.send_timeout(piece.split_to(piece.len().min(PIECE_BYTES)), STALL_TIMEOUT).await?;
+            }
+        }
+        Ok(())
+    }
+}
