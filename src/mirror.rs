@@ -22,7 +22,7 @@ where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
     T: Send + Sync + 'static,
 {
-    spawn(api, watcher::Config::default(), prepare)
+    mirror_selected(api, watcher::Config::default(), prepare)
 }
 
 /// Follows the one object called `name`, only to learn when it changes.
@@ -30,10 +30,10 @@ pub(crate) fn mirror_one<K>(api: Api<K>, name: &str) -> Mirror<()>
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    spawn(api, watcher::Config::default().fields(&format!("metadata.name={name}")), |_| Some(()))
+    mirror_selected(api, watcher::Config::default().fields(&format!("metadata.name={name}")), |_| Some(()))
 }
 
-fn spawn<K, T>(
+pub(crate) fn mirror_selected<K, T>(
     api: Api<K>,
     config: watcher::Config,
     prepare: impl Fn(K) -> Option<T> + Send + 'static,

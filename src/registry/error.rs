@@ -74,7 +74,11 @@ impl ApiError {
     }
 
     pub fn with_cause(mut self, reason: &str, field: Option<&str>, message: &str) -> Self {
-        let cause = StatusCause { reason: Some(reason.into()), field: field.map(Into::into), message: Some(message.into()) };
+        let cause = StatusCause {
+            reason: Some(reason.into()),
+            field: field.map(Into::into),
+            message: Some(message.into()),
+        };
         self.details().causes.get_or_insert_default().push(cause);
         self
     }
@@ -115,9 +119,13 @@ impl std::error::Error for ApiError {}
 impl From<JsonError> for ApiError {
     fn from(error: JsonError) -> Self {
         match error {
-            JsonError::TooLarge | JsonError::TooManyValues | JsonError::TooManyOperations => Self::too_large(error),
+            JsonError::TooLarge | JsonError::TooManyValues | JsonError::TooManyOperations => {
+                Self::too_large(error)
+            }
             JsonError::Operation { .. } => Self::new(StatusCode::UNPROCESSABLE_ENTITY, "Invalid", error),
-            JsonError::Text(_) | JsonError::NotCanonical => Self::bad_request(format_args!("cannot read the body: {error}")),
+            JsonError::Text(_) | JsonError::NotCanonical => {
+                Self::bad_request(format_args!("cannot read the body: {error}"))
+            }
         }
     }
 }
@@ -153,13 +161,20 @@ impl Subject<'_> {
     }
 
     pub fn conflict(self, why: impl Display) -> ApiError {
-        self.failure(StatusCode::CONFLICT, "Conflict", "Operation cannot be fulfilled on ", format_args!(": {why}"))
+        self.failure(
+            StatusCode::CONFLICT,
+            "Conflict",
+            "Operation cannot be fulfilled on ",
+            format_args!(": {why}"),
+        )
     }
 
     pub fn error(self, error: Error) -> ApiError {
         match error {
             Error::Json(error) => error.into(),
-            Error::Malformed(error) => ApiError::bad_request(format_args!("not a valid {}: {error}", self.kind.kind)),
+            Error::Malformed(error) => {
+                ApiError::bad_request(format_args!("not a valid {}: {error}", self.kind.kind))
+            }
             Error::Invalid(errors) => ApiError::invalid(self.group, self.kind.kind, self.name, &errors),
             Error::TooLarge { .. } => ApiError::too_large(error),
             Error::Conflict(_) | Error::Overtaken => self.conflict(error),

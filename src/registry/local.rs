@@ -3,14 +3,23 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream::{self, BoxStream}};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use k8s_openapi::{api::authentication::v1::UserInfo, apimachinery::pkg::apis::meta::v1 as meta};
 use objectset_openapi::{Kind, keys};
-use objectset_storage::{Part, json::{Json, JsonPatch}, typed};
+use objectset_storage::{
+    Part,
+    json::{Json, JsonPatch},
+    typed,
+};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{ApiError, Body, EventType, FieldValidation, ListOptions, Patch, Registry, Subscription, WriteRequest};
+use super::{
+    ApiError, Body, EventType, FieldValidation, ListOptions, Patch, Registry, Subscription, WriteRequest,
+};
 
 /// The name under which admission sees the controllers' writes.
 const USER_NAME: &str = "system:objectset-controller";
@@ -35,7 +44,10 @@ pub enum Change<K> {
 impl Local {
     pub fn new(registry: Registry) -> Self {
         let groups = Some(vec!["system:authenticated".into()]);
-        Self { registry, user: Arc::new(UserInfo { username: Some(USER_NAME.into()), groups, ..Default::default() }) }
+        Self {
+            registry,
+            user: Arc::new(UserInfo { username: Some(USER_NAME.into()), groups, ..Default::default() }),
+        }
     }
 
     pub fn api_version(&self) -> &str {
@@ -63,7 +75,13 @@ impl Local {
 
     pub async fn list<K: Kind>(&self, field_selector: &str) -> Result<Vec<K>, ApiError> {
         let options = ListOptions { field_selector: field_selector.into(), ..Default::default() };
-        self.registry.list(K::INFO, &options).await?.objects.iter().map(|object| decode(object.json())).collect()
+        self.registry
+            .list(K::INFO, &options)
+            .await?
+            .objects
+            .iter()
+            .map(|object| decode(object.json()))
+            .collect()
     }
 
     pub async fn create<K: Kind>(&self, object: &K) -> Result<K, ApiError> {
@@ -85,7 +103,8 @@ impl Local {
             {"op": "add", "path": "/metadata/resourceVersion", "value": metadata.resource_version},
             {"op": "add", "path": "/status", "value": object.status()},
         ]);
-        let (name, patch) = (metadata.name.as_deref().unwrap_or_default(), Patch::Json(JsonPatch::parse(&encode(&patch)?)?));
+        let (name, patch) =
+            (metadata.name.as_deref().unwrap_or_default(), Patch::Json(JsonPatch::parse(&encode(&patch)?)?));
         decode(&self.registry.patch(&mut self.request::<K>(Part::Status), name, &patch).await?.object)
     }
 
@@ -118,13 +137,23 @@ impl Local {
         stream::unfold((self.clone(), None, false), follow).boxed()
     }
 
-    async fn next_change<K: Kind>(&self, subscription: &mut Option<Subscription>) -> Result<Change<K>, ApiError> {
+    async fn next_change<K: Kind>(
+        &self,
+        subscription: &mut Option<Subscription>,
+    ) -> Result<Change<K>, ApiError> {
         if let Some(subscription) = subscription {
             let (event, object) = subscription.next().await?;
-            return decode(&object).map(if event == EventType::Deleted { Change::Deleted } else { Change::Applied });
+            return decode(&object).map(if event == EventType::Deleted {
+                Change::Deleted
+            } else {
+                Change::Applied
+            });
         }
         let list = self.registry.list(K::INFO, &ListOptions::default()).await?;
-        let from = ListOptions { resource_version: list.metadata["resourceVersion"].text().into(), ..Default::default() };
+        let from = ListOptions {
+            resource_version: list.metadata["resourceVersion"].text().into(),
+            ..Default::default()
+        };
         *subscription = Some(self.registry.watch(K::INFO, &from).await?);
         list.objects.iter().map(|object| decode(object.json())).collect::<Result<_, _>>().map(Change::Reset)
     }

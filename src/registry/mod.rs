@@ -18,7 +18,7 @@ pub use error::ApiError;
 pub use local::{Change, Local};
 pub use read::{List, ListOptions};
 pub use watch::{EventType, Subscription};
-pub use write::{Body, Deleted, DeleteOptions, FieldValidation, Patch, WriteRequest};
+pub use write::{Body, DeleteOptions, Deleted, FieldValidation, Patch, WriteRequest};
 
 #[derive(Clone)]
 pub struct Registry {

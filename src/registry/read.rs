@@ -45,9 +45,12 @@ impl Continuation {
     }
 
     fn decode(token: &str) -> Result<Self, ApiError> {
-        let decoded = URL_SAFE_NO_PAD.decode(token).ok().and_then(|json| serde_json::from_slice::<Self>(&json).ok());
+        let decoded =
+            URL_SAFE_NO_PAD.decode(token).ok().and_then(|json| serde_json::from_slice::<Self>(&json).ok());
         let decoded = decoded.filter(|decoded| decoded.revision.is_none_or(|revision| revision > 0));
-        decoded.ok_or_else(|| ApiError::bad_request("invalid continue token: it is not one that this server gave out"))
+        decoded.ok_or_else(|| {
+            ApiError::bad_request("invalid continue token: it is not one that this server gave out")
+        })
     }
 }
 
@@ -56,7 +59,9 @@ pub(super) fn freshness(resource_version: &str) -> Result<Freshness, ApiError> {
         _ if resource_version.is_empty() => Ok(Freshness::Latest),
         Ok(0) => Ok(Freshness::Any),
         Ok(revision @ 1..) => Ok(Freshness::AtLeast(revision)),
-        _ => Err(ApiError::bad_request(format_args!("invalid resource version: {}", quote(resource_version)))),
+        _ => {
+            Err(ApiError::bad_request(format_args!("invalid resource version: {}", quote(resource_version))))
+        }
     }
 }
 
@@ -78,13 +83,22 @@ impl ListOptions {
         let forbidden = [
             (matches && !self.continue_token.is_empty(), MATCH, "cannot go with continue"),
             (matches && !watch && self.resource_version.is_empty(), MATCH, "needs a resourceVersion"),
-            (matching == "Exact" && !watch && self.resource_version == "0", MATCH, "Exact cannot go with resourceVersion 0"),
+            (
+                matching == "Exact" && !watch && self.resource_version == "0",
+                MATCH,
+                "Exact cannot go with resourceVersion 0",
+            ),
             (matches && watch && !initial, MATCH, "needs sendInitialEvents in a watch"),
-            (initial && watch && matching != "NotOlderThan", MATCH, "must be NotOlderThan for sendInitialEvents"),
+            (
+                initial && watch && matching != "NotOlderThan",
+                MATCH,
+                "must be NotOlderThan for sendInitialEvents",
+            ),
             (initial && !watch, "sendInitialEvents", "applies only to a watch"),
         ];
         let broken = forbidden.into_iter().filter(|(broken, ..)| *broken);
-        let mut errors: Vec<_> = broken.map(|(_, field, why)| FieldError::new(field, Fault::Forbidden, why)).collect();
+        let mut errors: Vec<_> =
+            broken.map(|(_, field, why)| FieldError::new(field, Fault::Forbidden, why)).collect();
         if matches && !supported.contains(&matching) {
             let detail = format_args!("{}: supported values: {}", quote(matching), supported.join(", "));
             errors.push(FieldError::new(MATCH, Fault::NotSupported, detail));
@@ -97,13 +111,16 @@ impl ListOptions {
         let asked = freshness(&self.resource_version)?;
         if !self.continue_token.is_empty() {
             if let Freshness::AtLeast(_) = asked {
-                return Err(ApiError::bad_request("specifying resource version is not allowed when using continue"));
+                return Err(ApiError::bad_request(
+                    "specifying resource version is not allowed when using continue",
+                ));
             }
             let Continuation { revision, after } = Continuation::decode(&self.continue_token)?;
             return Ok((revision.map_or(Freshness::Latest, Freshness::Exact), after, self.limit));
         }
         // Kubernetes' legacy rules: a limit makes a version exact, and version 0 ignores the limit.
-        let exact = self.resource_version_match == "Exact" || self.resource_version_match.is_empty() && self.limit.is_some();
+        let exact = self.resource_version_match == "Exact"
+            || self.resource_version_match.is_empty() && self.limit.is_some();
         Ok(match asked {
             Freshness::AtLeast(revision) if exact => (Freshness::Exact(revision), String::new(), self.limit),
             Freshness::Any => (asked, String::new(), None),
@@ -117,9 +134,16 @@ impl Registry {
         Subject { group: &self.group, kind, name }
     }
 
-    pub async fn get(&self, kind: &'static KindInfo, name: &str, resource_version: &str) -> Result<Arc<Object>, ApiError> {
+    pub async fn get(
+        &self,
+        kind: &'static KindInfo,
+        name: &str,
+        resource_version: &str,
+    ) -> Result<Arc<Object>, ApiError> {
         let subject = self.subject(kind, name);
-        let get = async |freshness| self.store.get(kind, name, freshness).await.map_err(|error| subject.error(error));
+        let get = async |freshness| {
+            self.store.get(kind, name, freshness).await.map_err(|error| subject.error(error))
+        };
         let freshness = freshness(resource_version)?;
         let found = match get(freshness).await? {
             // "Not found" can make the garbage collector delete things, so it is never a stale answer.
@@ -137,7 +161,11 @@ impl Registry {
         let page = self.store.list(kind, freshness, &range).await.map_err(|error| {
             let offers_token = matches!(error, Error::Expired(_)) && !options.continue_token.is_empty();
             let error = self.subject(kind, "").error(error);
-            if offers_token { error.with_continue(Continuation { revision: None, after: after.clone() }.encode()) } else { error }
+            if offers_token {
+                error.with_continue(Continuation { revision: None, after: after.clone() }.encode())
+            } else {
+                error
+            }
         })?;
         let mut metadata = Json::from_iter([("resourceVersion", page.revision.to_string().into())]);
         if let Some(last) = page.objects.last().filter(|_| page.remaining > 0) {

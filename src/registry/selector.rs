@@ -26,12 +26,21 @@ struct FieldTerm {
 
 impl Selector {
     pub fn parse(kind: &KindInfo, labels: &str, fields: &str) -> Result<Self, ApiError> {
-        let refuse = |what: &str, text: &str, why: String| ApiError::bad_request(format!("invalid {what} selector {}: {why}", quote(text)));
+        let refuse = |what: &str, text: &str, why: String| {
+            ApiError::bad_request(format!("invalid {what} selector {}: {why}", quote(text)))
+        };
         let label_terms = if labels.trim().is_empty() { Vec::new() } else { split_label_terms(labels) };
         let field_terms = split_field_terms(fields).into_iter().filter(|term| !term.is_empty());
         Ok(Self {
-            labels: label_terms.into_iter().map(label_term).collect::<Result<_, _>>().map_err(|why| refuse("label", labels, why))?,
-            fields: field_terms.map(|term| field_term(kind, term)).collect::<Result<_, _>>().map_err(|why| refuse("field", fields, why))?,
+            labels: label_terms
+                .into_iter()
+                .map(label_term)
+                .collect::<Result<_, _>>()
+                .map_err(|why| refuse("label", labels, why))?,
+            fields: field_terms
+                .map(|term| field_term(kind, term))
+                .collect::<Result<_, _>>()
+                .map_err(|why| refuse("field", fields, why))?,
         })
     }
 
@@ -49,9 +58,9 @@ impl Selector {
         self.fields.iter().all(|term| (object.at(term.path.split('.')).text() == term.value) == term.equal)
             && self.labels.iter().all(|term| match term {
                 LabelTerm::Set(requirement) => requirement.matches(label(&requirement.key)),
-                LabelTerm::Compare { key, wanted, bound } => {
-                    label(key).and_then(|value| value.parse::<i64>().ok()).is_some_and(|value| value.cmp(bound) == *wanted)
-                }
+                LabelTerm::Compare { key, wanted, bound } => label(key)
+                    .and_then(|value| value.parse::<i64>().ok())
+                    .is_some_and(|value| value.cmp(bound) == *wanted),
             })
     }
 }
@@ -69,12 +78,20 @@ fn split_label_terms(selector: &str) -> Vec<&str> {
 /// Splits at the commas that are not escaped.
 fn split_field_terms(selector: &str) -> Vec<&str> {
     let mut escaped = false;
-    selector.split(|each| !std::mem::replace(&mut escaped, false) && { escaped = each == '\\'; each == ',' }).collect()
+    selector
+        .split(|each| {
+            !std::mem::replace(&mut escaped, false) && {
+                escaped = each == '\\';
+                each == ','
+            }
+        })
+        .collect()
 }
 
 fn label_term(term: &str) -> Result<LabelTerm, String> {
     let (negated, term) = term.strip_prefix('!').map_or((false, term), |rest| (true, rest.trim_start()));
-    let key_end = term.find(|each: char| each.is_whitespace() || "=!<>()".contains(each)).unwrap_or(term.len());
+    let key_end =
+        term.find(|each: char| each.is_whitespace() || "=!<>()".contains(each)).unwrap_or(term.len());
     let (key, rest) = (&term[..key_end], term[key_end..].trim_start());
     names::qualified_name(key).map_err(|why| format!("the key {} {why}", quote(key)))?;
     let set = |operator, values: Vec<&str>| {
@@ -82,10 +99,19 @@ fn label_term(term: &str) -> Result<LabelTerm, String> {
             Ok(()) => Ok(value.to_owned()),
             Err(why) => Err(format!("the value {} {why}", quote(value))),
         });
-        Ok(LabelTerm::Set(LabelRequirement { key: key.into(), operator, values: checked.collect::<Result<_, _>>()? }))
+        Ok(LabelTerm::Set(LabelRequirement {
+            key: key.into(),
+            operator,
+            values: checked.collect::<Result<_, _>>()?,
+        }))
     };
     let list = |word| rest.strip_prefix(word)?.trim_start().strip_prefix('(')?.strip_suffix(')');
-    let compare = |wanted, bound: &str| match bound.trim().parse::<u64>().ok().and_then(|bound| bound.try_into().ok()) {
+    let compare = |wanted, bound: &str| match bound
+        .trim()
+        .parse::<u64>()
+        .ok()
+        .and_then(|bound| bound.try_into().ok())
+    {
         Some(bound) => Ok(LabelTerm::Compare { key: key.into(), wanted, bound }),
         None => Err("'<' and '>' need an integer".to_owned()),
     };
@@ -122,7 +148,10 @@ fn field_term(kind: &KindInfo, term: &str) -> Result<FieldTerm, String> {
     let (mut unescaped, mut characters) = (String::new(), value.chars());
     while let Some(each) = characters.next() {
         unescaped.push(match each {
-            '\\' => characters.next().filter(|next| "\\,=".contains(*next)).ok_or("only '\\', ',' and '=' can be escaped")?,
+            '\\' => characters
+                .next()
+                .filter(|next| "\\,=".contains(*next))
+                .ok_or("only '\\', ',' and '=' can be escaped")?,
             '=' => return Err("'=' in a value must be escaped".into()),
             plain => plain,
         });
@@ -139,14 +168,18 @@ mod tests {
     use super::*;
 
     fn selects(labels: &str, fields: &str) -> Result<bool, ApiError> {
-        let object = r#"{"metadata":{"name":"a-1","labels":{"app":"web","n":"5","e":""}},"spec":{"group":"a"}}"#;
-        let object = Submission::new(ClusterObjectSet::INFO, &Json::parse(object).unwrap(), &Json::Null).unwrap().0;
+        let object =
+            r#"{"metadata":{"name":"a-1","labels":{"app":"web","n":"5","e":""}},"spec":{"group":"a"}}"#;
+        let object =
+            Submission::new(ClusterObjectSet::INFO, &Json::parse(object).unwrap(), &Json::Null).unwrap().0;
         Ok(Selector::parse(ClusterObjectSet::INFO, labels, fields)?.matches(object.json()))
     }
 
     #[test]
     fn every_operator_selects() {
-        for labels in ["", "app", "!x", "app=web", "app == web", "x!=y", "app in (a, web),n>4", "app notin (a)", "e="] {
+        for labels in
+            ["", "app", "!x", "app=web", "app == web", "x!=y", "app in (a, web),n>4", "app notin (a)", "e="]
+        {
             assert!(selects(labels, "").unwrap(), "{labels}");
         }
         for labels in ["x", "!app", "app!=web", "x in (y)", "app notin (web)", "n<5", "app>1", "x="] {

@@ -26,7 +26,11 @@ pub struct Subscription {
 }
 
 impl Registry {
-    pub async fn watch(&self, kind: &'static KindInfo, options: &ListOptions) -> Result<Subscription, ApiError> {
+    pub async fn watch(
+        &self,
+        kind: &'static KindInfo,
+        options: &ListOptions,
+    ) -> Result<Subscription, ApiError> {
         options.validate(true)?;
         let selector = options.selector(kind)?;
         let failed = |error| self.subject(kind, "").error(error);
@@ -35,7 +39,11 @@ impl Registry {
         let (objects, revision) = match freshness {
             Freshness::AtLeast(revision) if !initial => (Vec::new(), revision),
             _ => {
-                let range = Range { after: "", limit: (!initial).then_some(0), filter: &|each| selector.matches(each.json()) };
+                let range = Range {
+                    after: "",
+                    limit: (!initial).then_some(0),
+                    filter: &|each| selector.matches(each.json()),
+                };
                 let page = self.store.list(kind, freshness, &range).await.map_err(failed)?;
                 (page.objects, page.revision)
             }
@@ -59,8 +67,10 @@ impl Subscription {
             if let Some(event) = self.ready.pop_front() {
                 return Ok(event);
             }
-            let changes = self.watch.next().await.map_err(|error| self.registry.subject(self.kind, "").error(error))?;
-            self.ready = changes.iter().filter_map(|change| as_seen_through(&self.selector, change)).collect();
+            let changes =
+                self.watch.next().await.map_err(|error| self.registry.subject(self.kind, "").error(error))?;
+            self.ready =
+                changes.iter().filter_map(|change| as_seen_through(&self.selector, change)).collect();
         }
     }
 
@@ -70,7 +80,10 @@ impl Subscription {
     }
 
     fn bookmark_object(&self) -> Json {
-        let mut object = Json::from_iter([("apiVersion", self.registry.api_version().into()), ("kind", self.kind.kind.into())]);
+        let mut object = Json::from_iter([
+            ("apiVersion", self.registry.api_version().into()),
+            ("kind", self.kind.kind.into()),
+        ]);
         object.set(&["metadata", "resourceVersion"], self.watch.revision().to_string());
         object
     }

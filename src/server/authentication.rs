@@ -1,13 +1,17 @@
 //! Who is calling: a user named by the front proxy, a client certificate, or a bearer token.
 
-use std::{collections::BTreeMap, sync::Arc, time::{Duration, Instant}};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use http::{HeaderMap, StatusCode, header::AUTHORIZATION};
 use k8s_openapi::api::{
     authentication::v1::{TokenReview, TokenReviewSpec, UserInfo},
     core::v1::ConfigMap,
 };
-use kube::{Api, Client, api::PostParams};
+use kube::{Api, Client, api::PostParams, runtime::watcher};
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use rustls::{
@@ -17,7 +21,10 @@ use rustls::{
 };
 
 use super::review_cache::ReviewCache;
-use crate::{mirror::{Mirror, mirror_one}, registry::ApiError};
+use crate::{
+    mirror::{Mirror, mirror_selected},
+    registry::ApiError,
+};
 
 const CONFIG_NAMESPACE: &str = "kube-system";
 const CONFIG_NAME: &str = "extension-apiserver-authentication";
@@ -59,7 +66,11 @@ pub(super) struct Authenticator {
 impl Authenticator {
     pub fn start(client: Client) -> Self {
         let config = Api::<ConfigMap>::namespaced(client.clone(), CONFIG_NAMESPACE);
-        let trust = mirror_one(config, CONFIG_NAME, |config| Trust::new(&config.data?));
+        let trust = mirror_selected(
+            config,
+            watcher::Config::default().fields(&format!("metadata.name={CONFIG_NAME}")),
+            |config| Trust::new(&config.data?),
+        );
         Self { trust, reviews: Api::all(client), tokens: ReviewCache::new() }
     }
 
@@ -80,7 +91,8 @@ impl Authenticator {
             Some(user) => Some(user),
             None => self.token_user(headers).await?,
         };
-        let mut user = user.ok_or_else(|| ApiError::new(StatusCode::UNAUTHORIZED, "Unauthorized", "Unauthorized"))?;
+        let mut user =
+            user.ok_or_else(|| ApiError::new(StatusCode::UNAUTHORIZED, "Unauthorized", "Unauthorized"))?;
         // Ignoring the header would run the request with more rights than its sender meant.
         if headers.contains_key("impersonate-user") {
             return Err(ApiError::bad_request("impersonation works only through kube-apiserver"));
@@ -94,12 +106,18 @@ impl Authenticator {
 
     async fn token_user(&self, headers: &HeaderMap) -> Result<Option<UserInfo>, ApiError> {
         let given = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let Some((_, token)) = given.filter(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer") && !token.is_empty()) else {
+        let Some((_, token)) =
+            given.filter(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer") && !token.is_empty())
+        else {
             return Ok(None);
         };
         let review = async {
-            let review = TokenReview { spec: TokenReviewSpec { token: Some(token.into()), audiences: None }, ..Default::default() };
-            let status = self.reviews.create(&PostParams::default(), &review).await?.status.unwrap_or_default();
+            let review = TokenReview {
+                spec: TokenReviewSpec { token: Some(token.into()), audiences: None },
+                ..Default::default()
+            };
+            let status =
+                self.reviews.create(&PostParams::default(), &review).await?.status.unwrap_or_default();
             Ok(status.user.filter(|_| status.authenticated == Some(true)))
         };
         self.tokens.answer(token.as_bytes(), review).await
@@ -114,18 +132,31 @@ impl Peer {
     fn credentials(&self, trust: &Arc<Trust>) -> Credentials {
         let mut checked = self.checked.lock();
         checked.take_if(|(against, at, _)| !Arc::ptr_eq(against, trust) || at.elapsed() > RECHECK_INTERVAL);
-        checked.get_or_insert_with(|| (trust.clone(), Instant::now(), trust.credentials(&self.chain).unwrap_or_default())).2.clone()
+        checked
+            .get_or_insert_with(|| {
+                (trust.clone(), Instant::now(), trust.credentials(&self.chain).unwrap_or_default())
+            })
+            .2
+            .clone()
     }
 }
 
 impl Trust {
     fn new(data: &BTreeMap<String, String>) -> Option<Self> {
-        let list = |key: &str| -> Option<Vec<String>> { data.get(key).map_or(Some(Vec::new()), |json| serde_json::from_str::<Option<_>>(json).ok().map(Option::unwrap_or_default)) };
+        let list = |key: &str| -> Option<Vec<String>> {
+            data.get(key).map_or(Some(Vec::new()), |json| {
+                serde_json::from_str::<Option<_>>(json).ok().map(Option::unwrap_or_default)
+            })
+        };
         let headers = |key| Some(list(key)?.iter().map(|name| name.to_ascii_lowercase()).collect());
         let authority = |key: &str| {
             let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(CertificateDer::pem_slice_iter(data.get(key)?.as_bytes()).flatten());
-            WebPkiClientVerifier::builder_with_provider(roots.into(), rustls::crypto::ring::default_provider().into()).build().ok()
+            roots.add_parsable_certificates(
+                CertificateDer::pem_slice_iter(data.get(key)?.as_bytes()).flatten(),
+            );
+            WebPkiClientVerifier::builder_with_provider(roots.into(), crate::certificates::crypto_provider())
+                .build()
+                .ok()
         };
         Some(Self {
             front_proxy_ca: authority("requestheader-client-ca-file"),
@@ -146,8 +177,10 @@ impl Trust {
         let (_, certificate) = x509_parser::parse_x509_certificate(leaf).ok()?;
         let subject = certificate.subject();
         let name = subject.iter_common_name().last().and_then(|name| name.as_str().ok()).unwrap_or_default();
-        let groups = subject.iter_organization().filter_map(|group| group.as_str().ok()).map(String::from).collect();
-        let allowed = self.front_proxy_names.is_empty() || self.front_proxy_names.iter().any(|allowed| allowed == name);
+        let groups =
+            subject.iter_organization().filter_map(|group| group.as_str().ok()).map(String::from).collect();
+        let allowed =
+            self.front_proxy_names.is_empty() || self.front_proxy_names.iter().any(|allowed| allowed == name);
         let user = UserInfo { username: Some(name.into()), groups: Some(groups), ..Default::default() };
         Some(Credentials {
             is_front_proxy: allowed && signed_by(&self.front_proxy_ca),
@@ -158,12 +191,22 @@ impl Trust {
     fn user_in(&self, headers: &HeaderMap) -> Option<UserInfo> {
         let text = |value: &http::HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
         let values = |names: &[String]| -> Vec<String> {
-            names.iter().flat_map(|name| headers.get_all(name)).filter(|value| !value.is_empty()).map(text).collect()
+            names
+                .iter()
+                .flat_map(|name| headers.get_all(name))
+                .filter(|value| !value.is_empty())
+                .map(text)
+                .collect()
         };
         let mut extra = BTreeMap::<String, Vec<String>>::new();
         for (name, value) in headers {
-            if let Some(key) = self.extra_prefixes.iter().find_map(|prefix| name.as_str().strip_prefix(prefix)) {
-                extra.entry(percent_decode_str(key).decode_utf8_lossy().into()).or_default().push(text(value));
+            if let Some(key) =
+                self.extra_prefixes.iter().find_map(|prefix| name.as_str().strip_prefix(prefix))
+            {
+                extra
+                    .entry(percent_decode_str(key).decode_utf8_lossy().into())
+                    .or_default()
+                    .push(text(value));
             }
         }
         Some(UserInfo {
@@ -187,8 +230,11 @@ mod tests {
             ("requestheader-extra-headers-prefix", r#"["X-Extra-"]"#),
         ];
         let trust = Trust::new(&config.map(|(key, value)| (key.into(), value.into())).into()).unwrap();
-        let sent = [("X-Who", "zoë"), ("X-Group", "a,b"), ("X-Group", "c"), ("X-Extra-Example.com%2FScope", "read")];
-        let headers = sent.iter().map(|(name, value)| (name.parse().unwrap(), http::HeaderValue::from_bytes(value.as_bytes()).unwrap()));
+        let sent =
+            [("X-Who", "zoë"), ("X-Group", "a,b"), ("X-Group", "c"), ("X-Extra-Example.com%2FScope", "read")];
+        let headers = sent.iter().map(|(name, value)| {
+            (name.parse().unwrap(), http::HeaderValue::from_bytes(value.as_bytes()).unwrap())
+        });
         let user = trust.user_in(&headers.collect()).unwrap();
         assert_eq!(
             serde_json::json!(user),

@@ -28,7 +28,13 @@ impl Authorizer {
         Self { reviews: Api::all(client), verdicts: ReviewCache::new() }
     }
 
-    pub async fn authorize(&self, user: &UserInfo, route: &Route, verb: Verb, query: &Query) -> Result<(), ApiError> {
+    pub async fn authorize(
+        &self,
+        user: &UserInfo,
+        route: &Route,
+        verb: Verb,
+        query: &Query,
+    ) -> Result<(), ApiError> {
         if user.groups.iter().flatten().any(|group| group == SUPERUSERS) {
             return Ok(());
         }
@@ -37,14 +43,18 @@ impl Authorizer {
         match &route.target {
             Some(target) => spec.resource_attributes = Some(attributes(target, verb, query)),
             None => {
-                let (path, verb) = (Some(route.path.clone()).filter(|path| !path.is_empty()).or(Some("/".into())), Some(verb.name().into()));
+                let (path, verb) = (
+                    Some(route.path.clone()).filter(|path| !path.is_empty()).or(Some("/".into())),
+                    Some(verb.name().into()),
+                );
                 spec.non_resource_attributes = Some(NonResourceAttributes { path, verb });
             }
         }
         let question = serde_json::to_vec(&spec).map_err(ApiError::internal)?;
         let review = async {
             let review = SubjectAccessReview { spec, ..Default::default() };
-            let status = self.reviews.create(&PostParams::default(), &review).await?.status.unwrap_or_default();
+            let status =
+                self.reviews.create(&PostParams::default(), &review).await?.status.unwrap_or_default();
             Ok(if status.allowed { Ok(()) } else { Err(status.reason.unwrap_or_default()) })
         };
         self.verdicts.answer(&question, review).await?.map_err(|reason| forbidden(user, route, verb, &reason))
@@ -53,8 +63,15 @@ impl Authorizer {
 
 fn attributes(target: &Target, verb: Verb, query: &Query) -> ResourceAttributes {
     let selects = matches!(verb, Verb::List | Verb::Watch | Verb::DeleteCollection) && target.name.is_none();
-    let selector = |name| Some(query.text(name).to_owned()).filter(|selector| selects && !selector.is_empty());
-    let selected_name = || query.list_options().ok().filter(|_| selects && verb != Verb::DeleteCollection)?.selected_name(target.kind);
+    let selector =
+        |name| Some(query.text(name).to_owned()).filter(|selector| selects && !selector.is_empty());
+    let selected_name = || {
+        query
+            .list_options()
+            .ok()
+            .filter(|_| selects && verb != Verb::DeleteCollection)?
+            .selected_name(target.kind)
+    };
     ResourceAttributes {
         verb: Some(verb.name().into()),
         group: Some(target.group.clone()),
@@ -63,18 +80,30 @@ fn attributes(target: &Target, verb: Verb, query: &Query) -> ResourceAttributes 
         subresource: (target.part == Part::Status).then(|| "status".into()),
         name: target.name.clone().or_else(selected_name),
         namespace: None,
-        label_selector: selector("labelSelector").map(|raw| LabelSelectorAttributes { raw_selector: Some(raw), requirements: None }),
-        field_selector: selector("fieldSelector").map(|raw| FieldSelectorAttributes { raw_selector: Some(raw), requirements: None }),
+        label_selector: selector("labelSelector")
+            .map(|raw| LabelSelectorAttributes { raw_selector: Some(raw), requirements: None }),
+        field_selector: selector("fieldSelector")
+            .map(|raw| FieldSelectorAttributes { raw_selector: Some(raw), requirements: None }),
     }
 }
 
 fn forbidden(user: &UserInfo, route: &Route, verb: Verb, reason: &str) -> ApiError {
-    let who = format!("forbidden: User {} cannot {}", quote(user.username.as_deref().unwrap_or_default()), verb.name());
+    let who = format!(
+        "forbidden: User {} cannot {}",
+        quote(user.username.as_deref().unwrap_or_default()),
+        verb.name()
+    );
     let reason = if reason.is_empty() { String::new() } else { format!(": {reason}") };
     let Some(Target { group, kind, .. }) = &route.target else {
-        return ApiError::new(StatusCode::FORBIDDEN, "Forbidden", format_args!("{who} path {}{reason}", quote(&route.path)));
+        return ApiError::new(
+            StatusCode::FORBIDDEN,
+            "Forbidden",
+            format_args!("{who} path {}{reason}", quote(&route.path)),
+        );
     };
     let (plural, resource) = (kind.plural, route.resource_name());
-    let message = format!("{plural}.{group} is {who} resource {resource:?} in API group {group:?} at the cluster scope{reason}");
+    let message = format!(
+        "{plural}.{group} is {who} resource {resource:?} in API group {group:?} at the cluster scope{reason}"
+    );
     ApiError::new(StatusCode::FORBIDDEN, "Forbidden", message).about(group, plural, route.name())
 }

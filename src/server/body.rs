@@ -10,7 +10,10 @@ use objectset_storage::{blocking, field::quote};
 use serde::de::IgnoredAny;
 
 use super::load::{FREE_BODY_BYTES, Load, Share};
-use crate::{registry::ApiError, yaml::{self, YamlError}};
+use crate::{
+    registry::ApiError,
+    yaml::{self, YamlError},
+};
 
 /// A sender that is silent for this long loses its request.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -24,10 +27,13 @@ pub(super) struct Received {
 
 /// The `Content-Type` without its parameters, if it is among `supported`. JSON is the default.
 pub(super) fn media_type(headers: &HeaderMap, supported: &[&'static str]) -> Result<&'static str, ApiError> {
-    let given = String::from_utf8_lossy(headers.get(CONTENT_TYPE).map_or(b"application/json", |value| value.as_bytes()));
+    let given = String::from_utf8_lossy(
+        headers.get(CONTENT_TYPE).map_or(b"application/json", |value| value.as_bytes()),
+    );
     let given = given.split(';').next().unwrap_or_default().trim();
     supported.iter().copied().find(|each| each.eq_ignore_ascii_case(given)).ok_or_else(|| {
-        let message = format!("the body has the media type {}; accepted are {}", quote(given), supported.join(", "));
+        let message =
+            format!("the body has the media type {}; accepted are {}", quote(given), supported.join(", "));
         ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "UnsupportedMediaType", message)
     })
 }
@@ -38,9 +44,16 @@ impl Received {
         let announced = body.size_hint().lower().try_into().unwrap_or(usize::MAX);
         received.reserve(announced, load)?;
         received.bytes.reserve_exact(announced);
-        let silent = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "Timeout", format_args!("the body stalled for {IDLE_TIMEOUT:?}"));
+        let silent = |_| {
+            ApiError::new(
+                StatusCode::REQUEST_TIMEOUT,
+                "Timeout",
+                format_args!("the body stalled for {IDLE_TIMEOUT:?}"),
+            )
+        };
         while let Some(frame) = tokio::time::timeout(IDLE_TIMEOUT, body.frame()).await.map_err(silent)? {
-            let frame = frame.map_err(|error| ApiError::bad_request(format_args!("cannot receive the body: {error}")))?;
+            let frame = frame
+                .map_err(|error| ApiError::bad_request(format_args!("cannot receive the body: {error}")))?;
             if let Some(data) = frame.data_ref() {
                 received.reserve(received.bytes.len() + data.len(), load)?;
                 received.bytes.extend_from_slice(data);
@@ -63,20 +76,26 @@ impl Received {
     /// Turns a YAML body into JSON.
     pub fn convert_yaml(&mut self, load: &Load) -> Result<(), ApiError> {
         // Clients send JSON as YAML for server-side apply, and that needs no slow parser.
-        if self.bytes.trim_ascii_start().starts_with(b"{") && serde_json::from_slice::<IgnoredAny>(&self.bytes).is_ok() {
+        if self.bytes.trim_ascii_start().starts_with(b"{")
+            && serde_json::from_slice::<IgnoredAny>(&self.bytes).is_ok()
+        {
             return Ok(());
         }
         // Aliases can expand a small body. Few do, so the full limit is reserved only on need.
         for limit in [(2 * self.bytes.len()).clamp(FREE_BODY_BYTES, REQUEST_BYTES), REQUEST_BYTES] {
             self.reserve(limit, load)?;
-            let unreadable = |why: &dyn std::fmt::Display| ApiError::bad_request(format_args!("cannot read the body: {why}"));
+            let unreadable = |why: &dyn std::fmt::Display| {
+                ApiError::bad_request(format_args!("cannot read the body: {why}"))
+            };
             let text = str::from_utf8(&self.bytes).map_err(|error| unreadable(&error))?;
             match blocking(usize::MAX, || yaml::documents(text, limit)).map(<[String; 1]>::try_from) {
                 Ok(Ok([document])) => {
                     self.bytes = document.into_bytes();
                     return Ok(());
                 }
-                Ok(Err(all)) => return Err(unreadable(&format_args!("expected one YAML document, found {}", all.len()))),
+                Ok(Err(all)) => {
+                    return Err(unreadable(&format_args!("expected one YAML document, found {}", all.len())));
+                }
                 Err(YamlError::TooLarge(_)) => {}
                 Err(error) => return Err(unreadable(&error)),
             }
@@ -86,5 +105,8 @@ impl Received {
 }
 
 fn too_large() -> ApiError {
-    ApiError::too_large(format_args!("the body, with any YAML aliases expanded, is larger than the limit of {} MiB", REQUEST_BYTES >> 20))
+    ApiError::too_large(format_args!(
+        "the body, with any YAML aliases expanded, is larger than the limit of {} MiB",
+        REQUEST_BYTES >> 20
+    ))
 }

@@ -47,7 +47,8 @@ impl Discovery {
         let version = json!({"groupVersion": format!("{group}/{VERSION}"), "version": VERSION});
         let api_group = json!({"kind": "APIGroup", "apiVersion": "v1", "name": group, "versions": [version], "preferredVersion": version});
         let v3 = Document::new(&json!(document::v3(group)));
-        let v3_index = json!({"paths": {&api: {"serverRelativeURL": format!("/openapi/v3/{api}?hash={}", v3.hash)}}});
+        let v3_index =
+            json!({"paths": {&api: {"serverRelativeURL": format!("/openapi/v3/{api}?hash={}", v3.hash)}}});
         let documents = [
             ("/apis".into(), json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": [api_group]})),
             (format!("/apis/{group}"), api_group),
@@ -56,19 +57,23 @@ impl Discovery {
             ("/openapi/v2".into(), document::v2(group)),
             ("/openapi/v3".into(), v3_index),
         ];
-        let mut by_path: HashMap<_, _> = documents.into_iter().map(|(path, value)| (path, Document::new(&value))).collect();
+        let mut by_path: HashMap<_, _> =
+            documents.into_iter().map(|(path, value)| (path, Document::new(&value))).collect();
         by_path.insert(format!("/openapi/v3/{api}"), v3);
         Self { by_path, aggregated: Document::new(&aggregated(group)) }
     }
 
     pub fn answer(&self, path: &str, headers: &HeaderMap) -> Result<Option<Response>, ApiError> {
         let Some(plain) = self.by_path.get(path) else { return Ok(None) };
-        let (document, content_type) = negotiate(headers, |accepted| match (accepted.group, accepted.version, accepted.kind) {
-            _ if accepted.encoding != Encoding::Json => None,
-            ("apidiscovery.k8s.io", "v2", "APIGroupDiscoveryList") if path == "/apis" => Some((&self.aggregated, AGGREGATED)),
-            (_, _, "") => Some((plain, JSON)),
-            _ => None,
-        })?;
+        let (document, content_type) =
+            negotiate(headers, |accepted| match (accepted.group, accepted.version, accepted.kind) {
+                _ if accepted.encoding != Encoding::Json => None,
+                ("apidiscovery.k8s.io", "v2", "APIGroupDiscoveryList") if path == "/apis" => {
+                    Some((&self.aggregated, AGGREGATED))
+                }
+                (_, _, "") => Some((plain, JSON)),
+                _ => None,
+            })?;
         let tag = HeaderValue::try_from(format!("\"{}\"", document.hash)).map_err(ApiError::internal)?;
         let mut response = match headers.get(IF_NONE_MATCH) == Some(&tag) {
             true => response::whole(StatusCode::NOT_MODIFIED, content_type, ""),

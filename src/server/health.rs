@@ -8,7 +8,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use http::StatusCode;
 use parking_lot::Mutex;
 
-use super::{Query, Server, response::{self, Response}};
+use super::{
+    Query, Server,
+    response::{self, Response},
+};
 
 /// Named checks that `/readyz` reports beside the server's own.
 #[derive(Clone, Default)]

@@ -82,7 +82,10 @@ impl Server {
 
     async fn connection(self: Arc<Self>, socket: TcpStream, acceptor: TlsAcceptor) {
         let _ = socket.set_nodelay(true);
-        let stream = match timeout(HEADER_TIMEOUT, acceptor.accept(socket)).await.unwrap_or_else(|late| Err(late.into())) {
+        let stream = match timeout(HEADER_TIMEOUT, acceptor.accept(socket))
+            .await
+            .unwrap_or_else(|late| Err(late.into()))
+        {
             Ok(stream) => stream,
             Err(error) => return tracing::debug!(%error, "a TLS handshake failed"),
         };
@@ -100,7 +103,11 @@ impl Server {
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .max_frame_size(MAX_FRAME_BYTES);
         // Left to guess the protocol, hyper would wait for a silent client without a deadline.
-        let builder = if stream.get_ref().1.alpn_protocol() == Some(b"h2") { builder.http2_only() } else { builder.http1_only() };
+        let builder = if stream.get_ref().1.alpn_protocol() == Some(b"h2") {
+            builder.http2_only()
+        } else {
+            builder.http1_only()
+        };
         let service = service_fn(|request| {
             let (server, peer) = (self.clone(), peer.clone());
             Box::pin(async move { Ok::<_, Infallible>(server.handle(request, &peer).await) })

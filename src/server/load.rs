@@ -29,7 +29,8 @@ pub(super) struct Load {
 
 impl Load {
     pub fn new() -> Self {
-        let [reads, writes, watches, bytes] = [MAX_READS, MAX_WRITES, MAX_WATCHES, MAX_BODY_BYTES].map(|limit| Arc::new(Semaphore::new(limit)));
+        let [reads, writes, watches, bytes] =
+            [MAX_READS, MAX_WRITES, MAX_WATCHES, MAX_BODY_BYTES].map(|limit| Arc::new(Semaphore::new(limit)));
         Self { reads, writes, watches, bytes }
     }
 

@@ -14,7 +14,10 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{Route, response::{self, Response}};
+use super::{
+    Route,
+    response::{self, Response},
+};
 use crate::registry::ApiError;
 
 type Labels<const N: usize> = [(&'static str, String); N];
@@ -35,9 +38,17 @@ impl Metrics {
             stalled_watches: Counter::default(),
         };
         registry.register("requests", "Requests answered", metrics.requests.clone());
-        registry.register("request_duration_seconds", "Time until an answer started", metrics.duration.clone());
+        registry.register(
+            "request_duration_seconds",
+            "Time until an answer started",
+            metrics.duration.clone(),
+        );
         registry.register("watches", "Watches that are open", metrics.watches.clone());
-        registry.register("stalled_watches", "Watches cut off for not reading", metrics.stalled_watches.clone());
+        registry.register(
+            "stalled_watches",
+            "Watches cut off for not reading",
+            metrics.stalled_watches.clone(),
+        );
         metrics
     }
 

@@ -18,7 +18,10 @@ mod route;
 mod tls;
 mod watch;
 
-use std::{sync::Arc, time::{Duration, Instant}};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use http::StatusCode;
 use hyper::body::Incoming;
@@ -82,8 +85,10 @@ impl Server {
         let route = Route::parse(request.method(), request.uri().path(), &query, self.registry.group());
         let audit_id = request.headers().get("audit-id").cloned();
         let mut user = None;
-        let answer = tokio::time::timeout(REQUEST_TIMEOUT, self.answer(request, peer, &route, &query, &mut user));
-        let late = |_| Err(ApiError::timeout(format_args!("the request took longer than {REQUEST_TIMEOUT:?}")));
+        let answer =
+            tokio::time::timeout(REQUEST_TIMEOUT, self.answer(request, peer, &route, &query, &mut user));
+        let late =
+            |_| Err(ApiError::timeout(format_args!("the request took longer than {REQUEST_TIMEOUT:?}")));
         let response = answer.await.unwrap_or_else(late).unwrap_or_else(|error| response::failure(&error));
 
         let (code, took) = (response.status().as_u16(), started.elapsed());
@@ -120,11 +125,19 @@ impl Server {
         match (response, route.verb) {
             (Some(response), Verb::Get) => Ok(response),
             (Some(_), _) => Err(method_not_allowed()),
-            (None, _) => Err(ApiError::new(StatusCode::NOT_FOUND, "NotFound", "the server could not find the requested resource")),
+            (None, _) => Err(ApiError::new(
+                StatusCode::NOT_FOUND,
+                "NotFound",
+                "the server could not find the requested resource",
+            )),
         }
     }
 }
 
 fn method_not_allowed() -> ApiError {
-    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", "the server does not allow this method on the requested resource")
+    ApiError::new(
+        StatusCode::METHOD_NOT_ALLOWED,
+        "MethodNotAllowed",
+        "the server does not allow this method on the requested resource",
+    )
 }

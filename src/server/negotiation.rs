@@ -20,8 +20,15 @@ pub(super) struct Accepted<'a> {
 }
 
 /// Offers each acceptable answer to `choose`, best first, until it takes one.
-pub(super) fn negotiate<T>(headers: &HeaderMap, choose: impl Fn(&Accepted) -> Option<T>) -> Result<T, ApiError> {
-    let given = headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok()).filter(|value| !value.trim().is_empty());
+pub(super) fn negotiate<T>(
+    headers: &HeaderMap,
+    choose: impl Fn(&Accepted) -> Option<T>,
+) -> Result<T, ApiError> {
+    let given = headers
+        .get_all(ACCEPT)
+        .iter()
+        .filter_map(|value| value.to_str().ok())
+        .filter(|value| !value.trim().is_empty());
     let mut ranges: Vec<_> = given.flat_map(|value| value.split(',')).collect();
     if ranges.is_empty() {
         ranges.push("*/*");
@@ -29,7 +36,11 @@ pub(super) fn negotiate<T>(headers: &HeaderMap, choose: impl Fn(&Accepted) -> Op
     let mut accepted: Vec<_> = ranges.into_iter().filter_map(parse_range).collect();
     accepted.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
     accepted.iter().find_map(|(.., accepted)| choose(accepted)).ok_or_else(|| {
-        ApiError::new(StatusCode::NOT_ACCEPTABLE, "NotAcceptable", "only application/json and application/yaml are served here")
+        ApiError::new(
+            StatusCode::NOT_ACCEPTABLE,
+            "NotAcceptable",
+            "only application/json and application/yaml are served here",
+        )
     })
 }
 
@@ -42,9 +53,11 @@ fn parse_range(range: &str) -> Option<(f32, bool, Accepted<'_>)> {
         "application/yaml" => Encoding::Yaml,
         _ => return None,
     };
-    let parameter = |name| parts.clone().find_map(|part| part.strip_prefix(name)?.strip_prefix('=')).unwrap_or_default();
+    let parameter =
+        |name| parts.clone().find_map(|part| part.strip_prefix(name)?.strip_prefix('=')).unwrap_or_default();
     let quality = parameter("q").parse().unwrap_or(1.0);
-    let accepted = Accepted { encoding, group: parameter("g"), version: parameter("v"), kind: parameter("as") };
+    let accepted =
+        Accepted { encoding, group: parameter("g"), version: parameter("v"), kind: parameter("as") };
     (quality > 0.0).then_some((quality, media_type.ends_with('*'), accepted))
 }
 

@@ -4,14 +4,20 @@ use futures::stream;
 use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
 use objectset_openapi::{Cell, KindInfo};
-use objectset_storage::{blocking, json::{Json, Rope}};
+use objectset_storage::{
+    blocking,
+    json::{Json, Rope},
+};
 
 use super::{
     Query,
     negotiation::{Encoding, negotiate},
     response::{self, Response},
 };
-use crate::{registry::{ApiError, List}, yaml};
+use crate::{
+    registry::{ApiError, List},
+    yaml,
+};
 
 /// A long list is encoded this many objects at a time, as the client reads.
 const OBJECTS_PER_BATCH: usize = 32;
@@ -48,7 +54,12 @@ pub(super) enum Shape {
 }
 
 impl Presenter {
-    pub fn negotiate(kind: &'static KindInfo, shape: Shape, headers: &HeaderMap, query: &Query) -> Result<Self, ApiError> {
+    pub fn negotiate(
+        kind: &'static KindInfo,
+        shape: Shape,
+        headers: &HeaderMap,
+        query: &Query,
+    ) -> Result<Self, ApiError> {
         let row_object = match query.text("includeObject") {
             "" | "Metadata" => Some(RowObject::Metadata),
             "Object" => Some(RowObject::Whole),
@@ -64,20 +75,25 @@ impl Presenter {
             let view = match (accepted.kind, shape) {
                 ("", _) => View::Whole,
                 ("Table", _) => meta_version.and(Some(View::Table(row_object)))?,
-                ("PartialObjectMetadata", Shape::Object | Shape::Events) | ("PartialObjectMetadataList", Shape::List) => {
-                    meta_version.and(Some(View::Metadata))?
-                }
+                ("PartialObjectMetadata", Shape::Object | Shape::Events)
+                | ("PartialObjectMetadataList", Shape::List) => meta_version.and(Some(View::Metadata))?,
                 _ => return None,
             };
             // Kubernetes has no framing for a stream of YAML events.
             let streamable = shape != Shape::Events || accepted.encoding == Encoding::Json;
-            streamable.then_some(Self { kind, encoding: accepted.encoding, view, meta_version: meta_version.unwrap_or_default() })
+            streamable.then_some(Self {
+                kind,
+                encoding: accepted.encoding,
+                view,
+                meta_version: meta_version.unwrap_or_default(),
+            })
         })
     }
 
     pub fn respond(&self, code: StatusCode, value: &Json) -> Result<Response, ApiError> {
         if self.encoding == Encoding::Yaml {
-            let text = blocking(value.size(), || yaml::from_json(&value.to_string())).map_err(ApiError::internal)?;
+            let text =
+                blocking(value.size(), || yaml::from_json(&value.to_string())).map_err(ApiError::internal)?;
             return Ok(response::whole(code, "application/yaml", text));
         }
         let mut rope = Rope::default();
@@ -90,7 +106,8 @@ impl Presenter {
     pub fn object(&self, object: &Json, with_columns: bool) -> Json {
         match self.view {
             View::Table(_) => {
-                let metadata = Json::from_iter([("resourceVersion", object["metadata"]["resourceVersion"].clone())]);
+                let metadata =
+                    Json::from_iter([("resourceVersion", object["metadata"]["resourceVersion"].clone())]);
                 let mut table = self.envelope("", metadata, with_columns);
                 table.set(&["rows"], vec![self.item(object)]);
                 table
@@ -112,7 +129,8 @@ impl Presenter {
         let key = if let View::Table(_) = self.view { "rows" } else { "items" };
         let mut envelope = self.envelope(api_version, list.metadata, true);
         if self.encoding == Encoding::Yaml || list.objects.len() <= OBJECTS_PER_BATCH {
-            envelope.set(&[key], list.objects.iter().map(|object| self.item(object.json())).collect::<Vec<_>>());
+            envelope
+                .set(&[key], list.objects.iter().map(|object| self.item(object.json())).collect::<Vec<_>>());
             return self.respond(StatusCode::OK, &envelope);
         }
         let mut opening = envelope.to_string();
@@ -125,7 +143,9 @@ impl Presenter {
             }
             rope.into_pieces()
         });
-        Ok(response::streaming(stream::iter([opening.into()].into_iter().chain(batches).chain(["]}\n".into()]))))
+        Ok(response::streaming(stream::iter(
+            [opening.into()].into_iter().chain(batches).chain(["]}\n".into()]),
+        )))
     }
 
     fn envelope(&self, api_version: &str, metadata: Json, with_columns: bool) -> Json {
@@ -147,7 +167,8 @@ impl Presenter {
             View::Whole => object.clone(),
             View::Metadata => partial(),
             View::Table(included) => {
-                let included = included.map(|included| if included == RowObject::Whole { object.clone() } else { partial() });
+                let included = included
+                    .map(|included| if included == RowObject::Whole { object.clone() } else { partial() });
                 Json::from_iter([("cells", cells(self.kind, object).into()), ("object", included.into())])
             }
         }
@@ -161,10 +182,19 @@ fn typed(api_version: &str, kind: &str, metadata: Json) -> Json {
 fn column_definitions(kind: &KindInfo) -> Vec<Json> {
     let define = |name: &str, type_: &str, format: &str, description: &str| {
         let texts = [("name", name), ("type", type_), ("format", format), ("description", description)];
-        texts.into_iter().map(|(key, text)| (key, text.into())).chain([("priority", 0.into())]).collect::<Json>()
+        texts
+            .into_iter()
+            .map(|(key, text)| (key, text.into()))
+            .chain([("priority", 0.into())])
+            .collect::<Json>()
     };
     let own = kind.columns.iter().map(|column| {
-        define(column.name, if let Cell::Integer(_) = column.cell { "integer" } else { "string" }, "", column.description)
+        define(
+            column.name,
+            if let Cell::Integer(_) = column.cell { "integer" } else { "string" },
+            "",
+            column.description,
+        )
     });
     let age = define("Age", "string", "", "How long ago the object was created");
     [define("Name", "string", "name", "The object's name")].into_iter().chain(own).chain([age]).collect()
@@ -186,7 +216,8 @@ fn cells(kind: &KindInfo, object: &Json) -> Vec<Json> {
         Cell::ConditionReason(type_) => condition(type_, "reason"),
     });
     let created = at("metadata.creationTimestamp").text().parse::<Timestamp>();
-    let age = created.map_or("<unknown>".into(), |created| age(Timestamp::now().duration_since(created).as_secs()));
+    let age =
+        created.map_or("<unknown>".into(), |created| age(Timestamp::now().duration_since(created).as_secs()));
     [at("metadata.name").clone()].into_iter().chain(own).chain([age.into()]).collect()
 }
 
@@ -208,9 +239,15 @@ fn age(seconds: i64) -> String {
         (8 * YEAR, (YEAR, 'y'), Some((DAY, 'd'))),
     ];
     let seconds = seconds.max(0);
-    let (_, (size, unit), smaller) = steps.into_iter().find(|(until, ..)| seconds < *until).unwrap_or((0, (YEAR, 'y'), None));
-    let rest = smaller.map(|(smaller, unit)| (seconds % size / smaller, unit)).filter(|(count, _)| *count > 0);
-    format!("{}{unit}{}", seconds / size, rest.map(|(count, unit)| format!("{count}{unit}")).unwrap_or_default())
+    let (_, (size, unit), smaller) =
+        steps.into_iter().find(|(until, ..)| seconds < *until).unwrap_or((0, (YEAR, 'y'), None));
+    let rest =
+        smaller.map(|(smaller, unit)| (seconds % size / smaller, unit)).filter(|(count, _)| *count > 0);
+    format!(
+        "{}{unit}{}",
+        seconds / size,
+        rest.map(|(count, unit)| format!("{count}{unit}")).unwrap_or_default()
+    )
 }
 
 #[cfg(test)]
@@ -218,6 +255,9 @@ mod tests {
     #[test]
     fn ages_read_as_in_kubectl() {
         let ages = [-3, 119, 120, 125, 601, 3 * 3600 + 60, 47 * 3600, 50 * 3600, 400 * 86400, 3000 * 86400];
-        assert_eq!(ages.map(super::age), ["0s", "119s", "2m", "2m5s", "10m", "3h1m", "47h", "2d2h", "400d", "8y"]);
+        assert_eq!(
+            ages.map(super::age),
+            ["0s", "119s", "2m", "2m5s", "10m", "3h1m", "47h", "2d2h", "400d", "8y"]
+        );
     }
 }

@@ -37,7 +37,11 @@ impl Query {
     }
 
     pub fn integer(&self, name: &str) -> Result<Option<i64>, ApiError> {
-        let parse = |value: &str| value.parse().map_err(|_| ApiError::bad_request(format_args!("{name} must be an integer, not {}", quote(value))));
+        let parse = |value: &str| {
+            value.parse().map_err(|_| {
+                ApiError::bad_request(format_args!("{name} must be an integer, not {}", quote(value)))
+            })
+        };
         self.all(name).next().map(parse).transpose()
     }
 
@@ -54,7 +58,12 @@ impl Query {
     }
 
     /// `kind` is `CreateOptions`, `UpdateOptions` or `PatchOptions`.
-    pub fn write_options(&self, kind: &str, applies: bool, headers: &HeaderMap) -> Result<WriteOptions, ApiError> {
+    pub fn write_options(
+        &self,
+        kind: &str,
+        applies: bool,
+        headers: &HeaderMap,
+    ) -> Result<WriteOptions, ApiError> {
         let mut errors = Vec::new();
         let mut refuse = |field, fault, detail: &str| errors.push(FieldError::new(field, fault, detail));
         let (manager, force) = (self.text("fieldManager"), self.flag("force"));
@@ -65,7 +74,11 @@ impl Query {
             refuse("force", Fault::Forbidden, "may not be specified for non-apply patch");
         }
         if manager.len() > MAX_MANAGER_BYTES {
-            refuse("fieldManager", Fault::TooLong, &format!("may not be more than {MAX_MANAGER_BYTES} bytes"));
+            refuse(
+                "fieldManager",
+                Fault::TooLong,
+                &format!("may not be more than {MAX_MANAGER_BYTES} bytes"),
+            );
         }
         if manager.contains(char::is_control) {
             refuse("fieldManager", Fault::Invalid, "must be printable");
@@ -89,7 +102,11 @@ impl Query {
     }
 
     /// Options that came as a body, with the parameters filling in what the body leaves out.
-    pub fn delete_options(&self, body: DeleteOptions, of_one_object: bool) -> (DeleteOptions, Result<bool, ApiError>) {
+    pub fn delete_options(
+        &self,
+        body: DeleteOptions,
+        of_one_object: bool,
+    ) -> (DeleteOptions, Result<bool, ApiError>) {
         let text = |name| self.all(name).next().map(String::from);
         // For a collection, this parameter says which snapshot to list.
         let resource_version = text("resourceVersion").filter(|_| of_one_object);
@@ -97,7 +114,9 @@ impl Query {
         let options = DeleteOptions {
             propagation_policy: body.propagation_policy.or_else(|| text("propagationPolicy")),
             orphan_dependents: body.orphan_dependents.or(self.flag("orphanDependents")),
-            preconditions: body.preconditions.or((preconditions != Preconditions::default()).then_some(preconditions)),
+            preconditions: body
+                .preconditions
+                .or((preconditions != Preconditions::default()).then_some(preconditions)),
             ..body
         };
         let dry_run = dry_run(options.dry_run.iter().flatten().map(|each| &**each).chain(self.all("dryRun")));
@@ -108,12 +127,21 @@ impl Query {
 fn dry_run<'a>(mut values: impl Iterator<Item = &'a str>) -> Result<bool, FieldError> {
     values.try_fold(false, |_, value| match value {
         "All" => Ok(true),
-        other => Err(FieldError::new("dryRun", Fault::NotSupported, format_args!("{}: supported values: All", quote(other)))),
+        other => Err(FieldError::new(
+            "dryRun",
+            Fault::NotSupported,
+            format_args!("{}: supported values: All", quote(other)),
+        )),
     })
 }
 
 fn manager_from_user_agent(headers: &HeaderMap) -> String {
     let agent = String::from_utf8_lossy(headers.get(USER_AGENT).map_or(&[][..], |agent| agent.as_bytes()));
-    let name: String = agent.chars().take_while(|each| *each != '/').filter(|each| !each.is_control()).collect();
-    if name.is_empty() { "unknown".into() } else { name[..name.floor_char_boundary(MAX_MANAGER_BYTES)].into() }
+    let name: String =
+        agent.chars().take_while(|each| *each != '/').filter(|each| !each.is_control()).collect();
+    if name.is_empty() {
+        "unknown".into()
+    } else {
+        name[..name.floor_char_boundary(MAX_MANAGER_BYTES)].into()
+    }
 }

@@ -10,7 +10,10 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{DeleteOptions, Status, StatusDetails},
 };
 use objectset_openapi::document::{MEDIA_TYPES, PATCH_TYPES};
-use objectset_storage::{Part, json::{Json, JsonPatch}};
+use objectset_storage::{
+    Part,
+    json::{Json, JsonPatch},
+};
 
 use super::{
     Query, Request, Route, Server, Verb,
@@ -53,7 +56,10 @@ impl Server {
         let call = Call { server: self, user, route, target, query, headers: &head.headers, presenter };
         match (route.verb, target.name.as_deref(), target.part) {
             (Verb::Watch, _, Part::Main) => self.watch(target, query, presenter, share).await,
-            (Verb::List, ..) => presenter.list(self.registry.list(target.kind, &query.list_options()?).await?, self.registry.api_version()),
+            (Verb::List, ..) => presenter.list(
+                self.registry.list(target.kind, &query.list_options()?).await?,
+                self.registry.api_version(),
+            ),
             (Verb::Get, Some(name), _) => {
                 let object = self.registry.get(target.kind, name, query.text("resourceVersion")).await?;
                 call.respond(StatusCode::OK, object.json())
@@ -70,7 +76,12 @@ impl Call<'_> {
         self.presenter.respond(code, &self.presenter.object(object, true))
     }
 
-    fn write_request<'a>(&'a self, manager: &'a str, validation: FieldValidation, dry_run: bool) -> WriteRequest<'a> {
+    fn write_request<'a>(
+        &'a self,
+        manager: &'a str,
+        validation: FieldValidation,
+        dry_run: bool,
+    ) -> WriteRequest<'a> {
         let Target { kind, part, .. } = *self.target;
         WriteRequest { kind, part, user: self.user, manager, validation, dry_run, warnings: Vec::new() }
     }
@@ -85,7 +96,8 @@ impl Call<'_> {
 
     async fn write(&self, body: &mut Incoming) -> Result<Response, ApiError> {
         let (registry, verb, name) = (&self.server.registry, self.route.verb, self.route.name());
-        let media_type = media_type(self.headers, if verb == Verb::Patch { PATCH_TYPES } else { MEDIA_TYPES })?;
+        let media_type =
+            media_type(self.headers, if verb == Verb::Patch { PATCH_TYPES } else { MEDIA_TYPES })?;
         let applies = media_type == "application/apply-patch+yaml";
         let options = self.query.write_options(&format!("{verb:?}Options"), applies, self.headers)?;
         let mut request = self.write_request(&options.manager, options.validation, options.dry_run);
@@ -97,8 +109,13 @@ impl Call<'_> {
             Verb::Update => registry.replace(&mut request, name, &parse()?).await,
             _ => {
                 let patch = if applies {
-                    let may_create = self.server.authorizer.authorize(self.user, self.route, Verb::Create, self.query);
-                    Patch::Apply { configuration: parse()?, force: options.force, may_create: may_create.boxed().shared() }
+                    let may_create =
+                        self.server.authorizer.authorize(self.user, self.route, Verb::Create, self.query);
+                    Patch::Apply {
+                        configuration: parse()?,
+                        force: options.force,
+                        may_create: may_create.boxed().shared(),
+                    }
                 } else if media_type == "application/merge-patch+json" {
                     Patch::Merge(parse()?)
                 } else {
@@ -108,26 +125,39 @@ impl Call<'_> {
             }
         };
         let code = |created| if created { StatusCode::CREATED } else { StatusCode::OK };
-        Ok(with_warnings(written.and_then(|written| self.respond(code(written.created), &written.object)), &request))
+        Ok(with_warnings(
+            written.and_then(|written| self.respond(code(written.created), &written.object)),
+            &request,
+        ))
     }
 
     async fn delete(&self, body: &mut Incoming) -> Result<Response, ApiError> {
         let registry = &self.server.registry;
         let media_type = media_type(self.headers, MEDIA_TYPES);
         let received = self.receive(body, media_type.as_ref().unwrap_or(&"")).await?;
-        let given = if received.bytes.is_empty() { DeleteOptions::default() } else { media_type.and_then(|_| parse_delete_options(&received.bytes))? };
+        let given = if received.bytes.is_empty() {
+            DeleteOptions::default()
+        } else {
+            media_type.and_then(|_| parse_delete_options(&received.bytes))?
+        };
         let (options, dry_run) = self.query.delete_options(given, self.target.name.is_some());
         // Old clients that ask for dependents to go are told that deletion is only under way.
-        let held_code = if options.orphan_dependents == Some(false) { StatusCode::ACCEPTED } else { StatusCode::OK };
+        let held_code =
+            if options.orphan_dependents == Some(false) { StatusCode::ACCEPTED } else { StatusCode::OK };
         let options = options.try_into()?;
         let mut request = self.write_request("", FieldValidation::Ignore, dry_run?);
         let response = match &self.target.name {
-            Some(name) => registry.delete(&mut request, name, &options).await.and_then(|deleted| match deleted {
-                Deleted::Held(object) => self.respond(held_code, &object),
-                Deleted::Gone { uid } => self.presenter.respond(StatusCode::OK, &Json::encode(&self.success(uid))?),
-            }),
+            Some(name) => {
+                registry.delete(&mut request, name, &options).await.and_then(|deleted| match deleted {
+                    Deleted::Held(object) => self.respond(held_code, &object),
+                    Deleted::Gone { uid } => {
+                        self.presenter.respond(StatusCode::OK, &Json::encode(&self.success(uid))?)
+                    }
+                })
+            }
             None => {
-                let deleted = registry.delete_collection(&mut request, &self.query.list_options()?, &options).await;
+                let deleted =
+                    registry.delete_collection(&mut request, &self.query.list_options()?, &options).await;
                 deleted.and_then(|list| self.presenter.list(list, registry.api_version()))
             }
         };
@@ -149,7 +179,8 @@ impl Call<'_> {
 
 fn parse_delete_options(bytes: &[u8]) -> Result<DeleteOptions, ApiError> {
     let malformed = |error| ApiError::bad_request(format_args!("the body is not DeleteOptions: {error}"));
-    let options: DeleteOptions = serde_json::from_slice(bytes).map_err(|error| malformed(error.to_string()))?;
+    let options: DeleteOptions =
+        serde_json::from_slice(bytes).map_err(|error| malformed(error.to_string()))?;
     match options.kind.as_deref() {
         None | Some("" | "DeleteOptions") => Ok(options),
         Some(_) => Err(malformed("it has another kind".into())),

@@ -42,7 +42,11 @@ pub(super) fn in_pieces(code: StatusCode, pieces: Vec<Bytes>) -> Response {
 }
 
 pub(super) fn streaming(pieces: impl Stream<Item = Bytes> + Send + 'static) -> Response {
-    with_body(StatusCode::OK, JSON, StreamBody::new(pieces.map(|piece| Ok(Frame::data(piece)))).boxed_unsync())
+    with_body(
+        StatusCode::OK,
+        JSON,
+        StreamBody::new(pieces.map(|piece| Ok(Frame::data(piece)))).boxed_unsync(),
+    )
 }
 
 pub(super) fn failure(error: &ApiError) -> Response {
@@ -55,12 +59,17 @@ pub(super) fn failure(error: &ApiError) -> Response {
 
 pub(super) fn add_warnings(response: &mut Response, warnings: &[String]) {
     let mut bytes = 0;
-    for (index, warning) in warnings.iter().enumerate().filter(|(index, each)| !warnings[..*index].contains(each)) {
+    for (index, warning) in
+        warnings.iter().enumerate().filter(|(index, each)| !warnings[..*index].contains(each))
+    {
         bytes += warning.len();
         let full = bytes > MAX_WARNING_BYTES;
-        let text = if full { &format!("{} more warnings were left out", warnings.len() - index) } else { warning };
+        let text =
+            if full { &format!("{} more warnings were left out", warnings.len() - index) } else { warning };
         let text = text.replace(char::is_control, " ").replace('\\', "\\\\").replace('"', "\\\"");
-        response.headers_mut().extend(HeaderValue::from_bytes(format!("299 - \"{text}\"").as_bytes()).map(|value| (WARNING, value)));
+        response.headers_mut().extend(
+            HeaderValue::from_bytes(format!("299 - \"{text}\"").as_bytes()).map(|value| (WARNING, value)),
+        );
         if full {
             break;
         }

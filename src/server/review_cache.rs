@@ -5,7 +5,10 @@ use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 use lru::LruCache;
 use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
-use tokio::{sync::OnceCell, time::{Instant, timeout}};
+use tokio::{
+    sync::OnceCell,
+    time::{Instant, timeout},
+};
 
 use crate::registry::ApiError;
 
@@ -25,7 +28,11 @@ impl<T: Clone> ReviewCache<T> {
     }
 
     /// Callers with the same question at the same time share one review. A failure is not remembered.
-    pub async fn answer(&self, question: &[u8], review: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    pub async fn answer(
+        &self,
+        question: &[u8],
+        review: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, ApiError> {
         let cell = {
             let (mut slots, fresh) = (self.0.lock(), || (Instant::now(), Arc::default()));
             let slot = slots.get_or_insert_mut(digest(&SHA256, question).as_ref().into(), fresh);
@@ -34,8 +41,13 @@ impl<T: Clone> ReviewCache<T> {
             }
             slot.1.clone()
         };
-        let denied = |why: &dyn std::fmt::Display| ApiError::unavailable(format_args!("denied, since kube-apiserver could not review the request: {why}"));
-        let answer = timeout(REVIEW_TIMEOUT, cell.get_or_try_init(|| review)).await.map_err(|late| denied(&late))?;
+        let denied = |why: &dyn std::fmt::Display| {
+            ApiError::unavailable(format_args!(
+                "denied, since kube-apiserver could not review the request: {why}"
+            ))
+        };
+        let answer =
+            timeout(REVIEW_TIMEOUT, cell.get_or_try_init(|| review)).await.map_err(|late| denied(&late))?;
         answer.cloned().map_err(|error| denied(&error))
     }
 }

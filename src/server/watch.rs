@@ -10,7 +10,13 @@ use tokio::{
     time::{Instant, interval_at, sleep},
 };
 
-use super::{Query, Server, listener, load::Share, presentation::Presenter, response::{self, Response}, route::Target};
+use super::{
+    Query, Server, listener,
+    load::Share,
+    presentation::Presenter,
+    response::{self, Response},
+    route::Target,
+};
 use crate::registry::{ApiError, EventType, Subscription};
 
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
@@ -24,7 +30,13 @@ const PIECE_BYTES: usize = 256 << 10;
 const QUEUED_PIECES: usize = 4;
 
 impl Server {
-    pub(super) async fn watch(self: &Arc<Self>, target: &Target, query: &Query, presenter: Presenter, share: Share) -> Result<Response, ApiError> {
+    pub(super) async fn watch(
+        self: &Arc<Self>,
+        target: &Target,
+        query: &Query,
+        presenter: Presenter,
+        share: Share,
+    ) -> Result<Response, ApiError> {
         let mut options = query.list_options()?;
         if let Some(name) = &target.name {
             options.field_selector = format!("metadata.name={name}");

@@ -54,8 +54,13 @@ impl Managers {
             if entry["fieldsType"].text() != "FieldsV1" {
                 return None;
             }
-            let manager = Manager { name: entry["manager"].text().into(), applies, subresource: entry["subresource"].text().into() };
-            let (fields, time) = (FieldSet::decode(&entry["fieldsV1"])?, entry["time"].as_str().map(Into::into));
+            let manager = Manager {
+                name: entry["manager"].text().into(),
+                applies,
+                subresource: entry["subresource"].text().into(),
+            };
+            let (fields, time) =
+                (FieldSet::decode(&entry["fieldsV1"])?, entry["time"].as_str().map(Into::into));
             if entry["apiVersion"].as_str()? == api_version {
                 *managers.entry(&manager) = Entry { manager: manager.clone(), fields, time };
             }
@@ -104,7 +109,8 @@ impl Managers {
         self.0.retain(|entry| !entry.fields.is_empty());
         self.sort();
         while self.0.iter().filter(|entry| !entry.manager.applies).count() > MAX_UPDATERS
-            && let Some(at) = self.0.iter().position(|entry| !entry.manager.applies && entry.manager != bucket)
+            && let Some(at) =
+                self.0.iter().position(|entry| !entry.manager.applies && entry.manager != bucket)
         {
             let oldest = self.0.remove(at);
             let merged = self.entry(&bucket);

@@ -126,16 +126,24 @@ impl FieldManager<'_> {
         let present = |object: &Json| with_parents(fields_of(object, self.kind.schema));
         let without = |fields: &FieldSet| present(&remove(&merged, fields, self.kind.schema));
         let (all, previous) = (present(&merged), with_parents(previous.clone()));
-        let claimed = with_parents(managers.0.iter().fold(FieldSet::default(), |all, entry| all.union(&entry.fields)));
+        let claimed =
+            with_parents(managers.0.iter().fold(FieldSet::default(), |all, entry| all.union(&entry.fields)));
         let unclaimed = all.difference(&without(&previous).union(&claimed));
         // Whatever the manager never applied stays, unless it lies inside something that goes.
         let dropped = all.difference(&without(&unclaimed)).intersection(&previous);
         remove(&merged, &dropped, self.kind.schema)
     }
 
-    fn check_conflicts(&self, managers: &Managers, me: &Manager, written: &FieldSet, live: &Json) -> Result<(), ApiError> {
+    fn check_conflicts(
+        &self,
+        managers: &Managers,
+        me: &Manager,
+        written: &FieldSet,
+        live: &Json,
+    ) -> Result<(), ApiError> {
         let others = managers.0.iter().filter(|entry| entry.manager != *me);
-        let overlaps = others.map(|entry| (entry.manager.describe(self.api_version), entry.fields.intersection(written)));
+        let overlaps = others
+            .map(|entry| (entry.manager.describe(self.api_version), entry.fields.intersection(written)));
         let overlaps: Vec<_> = overlaps.filter(|(_, fields)| !fields.is_empty()).collect();
         if overlaps.is_empty() {
             return Ok(());
@@ -143,7 +151,9 @@ impl FieldManager<'_> {
         let inherited = self.inherited_from_client_side(live).unwrap_or_default();
         let mut conflicts: Vec<_> = overlaps
             .iter()
-            .flat_map(|(manager, fields)| fields.difference(&inherited).paths().into_iter().map(move |path| (manager, path)))
+            .flat_map(|(manager, fields)| {
+                fields.difference(&inherited).paths().into_iter().map(move |path| (manager, path))
+            })
             .collect();
         conflicts.sort_by_key(|(manager, _)| *manager);
         if conflicts.is_empty() { Ok(()) } else { Err(conflict_error(&conflicts)) }
@@ -180,12 +190,21 @@ fn conflict_error(conflicts: &[(&String, String)]) -> ApiError {
         [(manager, path)] => format!("Apply failed with 1 conflict: conflict with {manager}: {path}"),
         _ => {
             let groups = conflicts.chunk_by(|a, b| a.0 == b.0).map(|group| {
-                group.iter().fold(format!("conflicts with {}:", group[0].0), |text, (_, path)| text + "\n- " + path)
+                group
+                    .iter()
+                    .fold(format!("conflicts with {}:", group[0].0), |text, (_, path)| text + "\n- " + path)
             });
-            format!("Apply failed with {} conflicts: {}", conflicts.len(), groups.collect::<Vec<_>>().join("\n"))
+            format!(
+                "Apply failed with {} conflicts: {}",
+                conflicts.len(),
+                groups.collect::<Vec<_>>().join("\n")
+            )
         }
     };
-    conflicts.iter().fold(ApiError::new(StatusCode::CONFLICT, "Conflict", message), |error, (manager, path)| {
-        error.with_cause("FieldManagerConflict", Some(path), &format!("conflict with {manager}"))
-    })
+    conflicts.iter().fold(
+        ApiError::new(StatusCode::CONFLICT, "Conflict", message),
+        |error, (manager, path)| {
+            error.with_cause("FieldManagerConflict", Some(path), &format!("conflict with {manager}"))
+        },
+    )
 }

@@ -83,7 +83,11 @@ impl FieldSet {
 
     /// `None` if the value is not in the `FieldsV1` form.
     pub fn decode(fields: &Json) -> Option<Self> {
-        let tree: serde_json::Value = if fields.is_null() { return Some(Self::default()) } else { serde_json::from_slice(&fields.to_vec()).ok()? };
+        let tree: serde_json::Value = if fields.is_null() {
+            return Some(Self::default());
+        } else {
+            serde_json::from_slice(&fields.to_vec()).ok()?
+        };
         Some(Self { member: false, ..Self::from_tree(&tree)? })
     }
 
@@ -103,7 +107,9 @@ impl FieldSet {
 
     pub fn encode(&self) -> Json {
         let own = (self.member && self.has_children()).then(|| (".".to_owned(), Json::empty_object()));
-        own.into_iter().chain(self.children.iter().map(|(step, child)| (step.clone(), child.encode()))).collect()
+        own.into_iter()
+            .chain(self.children.iter().map(|(step, child)| (step.clone(), child.encode())))
+            .collect()
     }
 }
 
@@ -112,7 +118,9 @@ fn display_step(step: &str) -> String {
         ("f", name) => format!(".{name}"),
         ("v", value) => format!("[={value}]"),
         ("k", keys) => {
-            let keys = Json::parse(keys).and_then(|keys| keys.open(None, &mut Budget::default())).unwrap_or_default();
+            let keys = Json::parse(keys)
+                .and_then(|keys| keys.open(None, &mut Budget::default()))
+                .unwrap_or_default();
             let keys: Vec<_> = keys.members().iter().map(|(key, value)| format!("{key}={value}")).collect();
             format!("[{}]", keys.join(","))
         }

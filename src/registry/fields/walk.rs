@@ -33,13 +33,20 @@ fn children<'a>(value: Option<&'a Json>, schema: &'a Schema) -> Vec<Child<'a>> {
     if let Some(item_schema) = &schema.items {
         let step = |item: &Json| match &schema.list_map_keys[..] {
             [] => format!("v:{item}"),
-            keys => format!("k:{}", keys.iter().map(|key| (key.clone(), item[key].clone())).collect::<Json>()),
+            keys => {
+                format!("k:{}", keys.iter().map(|key| (key.clone(), item[key].clone())).collect::<Json>())
+            }
         };
         let item = |value| Child { step: step(value), value, schema: item_schema, declared: false };
         return value.items().iter().map(item).collect();
     }
     let member = |(key, value): &'a (Key, Json)| {
-        Some(Child { step: format!("f:{key}"), value, schema: schema.member(key)?, declared: schema.properties.contains_key(&**key) })
+        Some(Child {
+            step: format!("f:{key}"),
+            value,
+            schema: schema.member(key)?,
+            declared: schema.properties.contains_key(&**key),
+        })
     };
     value.members().iter().filter_map(member).collect()
 }
@@ -67,7 +74,9 @@ pub(super) fn fields_of(value: &Json, schema: &Schema) -> FieldSet {
 pub(super) fn with_parents(mut fields: FieldSet, schema: &Schema) -> FieldSet {
     for (step, child) in fields.children_mut() {
         let key = step.strip_prefix("f:");
-        let Some(child_schema) = key.map_or(schema.items.as_deref(), |key| schema.member(key)) else { continue };
+        let Some(child_schema) = key.map_or(schema.items.as_deref(), |key| schema.member(key)) else {
+            continue;
+        };
         child.member |= key.is_some_and(|key| schema.properties.contains_key(key));
         *child = with_parents(std::mem::take(child), child_schema);
     }
@@ -112,12 +121,14 @@ pub(super) fn merge(live: Option<&Json>, applied: &Json, schema: &Schema) -> Jso
     let (ours, theirs) = (children(live, schema), children(Some(applied), schema));
     let applied_steps: HashSet<_> = theirs.iter().map(|child| &*child.step).collect();
     // A wrong type or a repeated key passes through, for validation to report.
-    let faulty = applied_steps.len() < theirs.len() || !applied.is_null() && applied.type_name() != schema.type_.name();
+    let faulty = applied_steps.len() < theirs.len()
+        || !applied.is_null() && applied.type_name() != schema.type_.name();
     if ours.is_empty() || faulty || live == Some(applied) {
         return applied.clone();
     }
     let live_values: HashMap<_, _> = ours.iter().map(|child| (&*child.step, child.value)).collect();
-    let mut shared: VecDeque<_> = theirs.iter().map(|child| &*child.step).filter(|step| live_values.contains_key(step)).collect();
+    let mut shared: VecDeque<_> =
+        theirs.iter().map(|child| &*child.step).filter(|step| live_values.contains_key(step)).collect();
     let (mut ours, mut merged) = (ours.iter().peekable(), Vec::new());
     for next in theirs.iter().map(Some).chain([None]) {
         // Pass live items up to the next one that both have. Those out of order come in their turn.
@@ -142,6 +153,8 @@ pub(super) fn remove(value: &Json, fields: &FieldSet, schema: &Schema) -> Json {
         return value.clone();
     }
     let kept = children.iter().filter(|child| !fields.child(&child.step).member);
-    let kept: Vec<_> = kept.map(|child| (&*child.step, remove(child.value, fields.child(&child.step), child.schema))).collect();
+    let kept: Vec<_> = kept
+        .map(|child| (&*child.step, remove(child.value, fields.child(&child.step), child.schema)))
+        .collect();
     if kept.is_empty() { Json::Null } else { assemble(kept, schema) }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use objectset_storage::{Object, Part, Submission, Write, json::Json};
 use serde_json::{Value, json};
 
-use super::{Writer, ApiError};
+use super::{ApiError, Writer};
 use crate::admission::{Operation, Request};
 
 impl Writer<'_, '_> {
@@ -39,10 +39,15 @@ impl Writer<'_, '_> {
         submission: Submission,
         old: Option<&Arc<Object>>,
     ) -> Result<Submission, ApiError> {
-        let mutated = self.call_mutating(operation, &self.options(operation), Some(submission.json()), old).await?;
+        let mutated =
+            self.call_mutating(operation, &self.options(operation), Some(submission.json()), old).await?;
         let Some(mutated) = mutated else { return Ok(submission) };
-        let normal = Json::parse(&mutated).map_err(Into::into).and_then(|json| Submission::new(self.subject.kind, &json, submission.json()));
-        let (mutated, _) = normal.map_err(|error| ApiError::internal(format_args!("a mutating webhook broke the object: {error}")))?;
+        let normal = Json::parse(&mutated)
+            .map_err(Into::into)
+            .and_then(|json| Submission::new(self.subject.kind, &json, submission.json()));
+        let (mutated, _) = normal.map_err(|error| {
+            ApiError::internal(format_args!("a mutating webhook broke the object: {error}"))
+        })?;
         self.check_type(mutated.json())?;
         // The key that is read and written was chosen by this name.
         if !self.subject.name.is_empty() {
@@ -51,7 +56,12 @@ impl Writer<'_, '_> {
         Ok(mutated)
     }
 
-    pub(super) async fn validate(&mut self, operation: Operation, write: Write, old: Option<&Arc<Object>>) -> Result<Write, ApiError> {
+    pub(super) async fn validate(
+        &mut self,
+        operation: Operation,
+        write: Write,
+        old: Option<&Arc<Object>>,
+    ) -> Result<Write, ApiError> {
         self.request.warnings.extend_from_slice(write.warnings());
         self.call_validating(operation, &self.options(operation), Some(write.object()), old).await?;
         Ok(write)

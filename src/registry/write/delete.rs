@@ -25,7 +25,10 @@ impl TryFrom<meta::DeleteOptions> for DeleteOptions {
 
     fn try_from(given: meta::DeleteOptions) -> Result<Self, ApiError> {
         let invalid = |fault, detail: &str| {
-            Err(ApiError::invalid_options("DeleteOptions", &[FieldError::new("propagationPolicy", fault, detail)]))
+            Err(ApiError::invalid_options(
+                "DeleteOptions",
+                &[FieldError::new("propagationPolicy", fault, detail)],
+            ))
         };
         let propagation = match (given.propagation_policy.as_deref(), given.orphan_dependents) {
             (None, None) => None,
@@ -43,13 +46,20 @@ impl TryFrom<meta::DeleteOptions> for DeleteOptions {
 }
 
 pub enum Deleted {
-    Gone { uid: String },
+    Gone {
+        uid: String,
+    },
     /// Finalizers hold the object.
     Held(Json),
 }
 
 impl Registry {
-    pub async fn delete(&self, request: &mut WriteRequest<'_>, name: &str, options: &DeleteOptions) -> Result<Deleted, ApiError> {
+    pub async fn delete(
+        &self,
+        request: &mut WriteRequest<'_>,
+        name: &str,
+        options: &DeleteOptions,
+    ) -> Result<Deleted, ApiError> {
         let written = self.writer(request, name).run(Intent::Delete(options)).await?;
         let uid = written.object["metadata"]["uid"].text().into();
         Ok(if written.removed { Deleted::Gone { uid } } else { Deleted::Held(written.object) })
@@ -74,9 +84,19 @@ impl Registry {
 }
 
 impl Writer<'_, '_> {
-    pub(super) async fn plan_deletion(&mut self, current: &Arc<Object>, options: &DeleteOptions) -> Result<Write, ApiError> {
-        let meta::Preconditions { uid, resource_version } = options.given.preconditions.clone().unwrap_or_default();
-        let write = Write::delete(current, &Preconditions { uid, resource_version }, options.propagation, Timestamp::now());
+    pub(super) async fn plan_deletion(
+        &mut self,
+        current: &Arc<Object>,
+        options: &DeleteOptions,
+    ) -> Result<Write, ApiError> {
+        let meta::Preconditions { uid, resource_version } =
+            options.given.preconditions.clone().unwrap_or_default();
+        let write = Write::delete(
+            current,
+            &Preconditions { uid, resource_version },
+            options.propagation,
+            Timestamp::now(),
+        );
         let write = self.checked(write)?;
         self.admit_deletion(current, &json!(options.given)).await?;
         Ok(write)

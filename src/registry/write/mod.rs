@@ -12,7 +12,9 @@ use jiff::Timestamp;
 use k8s_openapi::api::authentication::v1::UserInfo;
 use objectset_openapi::KindInfo;
 use objectset_storage::{
-    Effect, Error, Freshness, Object, Part, Preconditions, Submission, Write, blocking, field::quote, json::{Budget, Json},
+    Effect, Error, Freshness, Object, Part, Preconditions, Submission, Write, blocking,
+    field::quote,
+    json::{Budget, Json},
 };
 use rand::seq::IndexedRandom;
 use tokio::time::Instant;
@@ -65,10 +67,10 @@ impl Body {
 }
 
 /// What a verb wants done, whichever version of the object it meets.
-enum Intent<'a> {
+enum Intent<'a, 'p> {
     Create(&'a Submission),
     Replace(&'a Body),
-    Patch(&'a Patch<'a>),
+    Patch(&'a Patch<'p>),
     Delete(&'a DeleteOptions),
 }
 
@@ -96,13 +98,16 @@ impl Registry {
         let mut submission = writer.decode(body, &Json::Null)?;
         let metadata = submission.json()["metadata"].clone();
         if !metadata["resourceVersion"].is_null() {
-            return Err(ApiError::bad_request("metadata.resourceVersion should not be set on objects to be created"));
+            return Err(ApiError::bad_request(
+                "metadata.resourceVersion should not be set on objects to be created",
+            ));
         }
         for field in ["deletionTimestamp", "deletionGracePeriodSeconds"] {
             writer.set_metadata(&mut submission, field, Json::Null)?;
         }
         writer.record_update(&mut submission, &Json::Null)?;
-        let submission = self.writer(request, metadata["name"].text()).mutate(Operation::Create, submission, None).await?;
+        let submission =
+            self.writer(request, metadata["name"].text()).mutate(Operation::Create, submission, None).await?;
 
         let metadata = submission.json()["metadata"].clone();
         let (None, Some(prefix)) = (metadata["name"].as_str(), metadata["generateName"].as_str()) else {
@@ -121,11 +126,21 @@ impl Registry {
         }
     }
 
-    pub async fn replace(&self, request: &mut WriteRequest<'_>, name: &str, body: &Body) -> Result<Written, ApiError> {
+    pub async fn replace(
+        &self,
+        request: &mut WriteRequest<'_>,
+        name: &str,
+        body: &Body,
+    ) -> Result<Written, ApiError> {
         self.writer(request, name).run(Intent::Replace(body)).await
     }
 
-    pub async fn patch(&self, request: &mut WriteRequest<'_>, name: &str, patch: &Patch<'_>) -> Result<Written, ApiError> {
+    pub async fn patch(
+        &self,
+        request: &mut WriteRequest<'_>,
+        name: &str,
+        patch: &Patch<'_>,
+    ) -> Result<Written, ApiError> {
         self.writer(request, name).run(Intent::Patch(patch)).await
     }
 }
@@ -133,7 +148,7 @@ impl Registry {
 impl Writer<'_, '_> {
     /// Starts from the cache, so that a write costs one trip to etcd: the commit itself shows whether
     /// the cache was current. An outcome with no commit is confirmed by a read instead.
-    async fn run(&mut self, intent: Intent<'_>) -> Result<Written, ApiError> {
+    async fn run(&mut self, intent: Intent<'_, '_>) -> Result<Written, ApiError> {
         let deadline = Instant::now() + CONTENTION_TIMEOUT;
         let earlier_warnings = self.request.warnings.len();
         let mut current = self.read(Freshness::Any).await?;
@@ -141,17 +156,21 @@ impl Writer<'_, '_> {
         while Instant::now() < deadline {
             self.request.warnings.truncate(earlier_warnings);
             let plan = self.plan(&intent, current.as_ref()).await;
-            let commits = !self.request.dry_run && plan.as_ref().is_ok_and(|write| write.effect() != Effect::Nothing);
+            let commits =
+                !self.request.dry_run && plan.as_ref().is_ok_and(|write| write.effect() != Effect::Nothing);
             if !commits && !confirmed {
                 let latest = self.read(Freshness::Latest).await?;
                 confirmed = true;
-                if latest.as_ref().map(|object| object.revision()) != current.as_ref().map(|object| object.revision()) {
+                if latest.as_ref().map(|object| object.revision())
+                    != current.as_ref().map(|object| object.revision())
+                {
                     current = latest;
                     continue;
                 }
             }
             let write = plan?;
-            let stored = if commits { self.registry.store.commit(&write).await } else { Ok(write.object().clone()) };
+            let stored =
+                if commits { self.registry.store.commit(&write).await } else { Ok(write.object().clone()) };
             if let Err(Error::Overtaken) = stored {
                 (current, confirmed) = (self.read(Freshness::Latest).await?, true);
                 continue;
@@ -170,15 +189,21 @@ impl Writer<'_, '_> {
         outcome.map_err(|error| self.subject.error(error))
     }
 
-    async fn plan(&mut self, intent: &Intent<'_>, current: Option<&Arc<Object>>) -> Result<Write, ApiError> {
+    async fn plan(
+        &mut self,
+        intent: &Intent<'_, '_>,
+        current: Option<&Arc<Object>>,
+    ) -> Result<Write, ApiError> {
         match (intent, current) {
             (Intent::Create(submission), _) => {
                 let write = self.plan_creation((*submission).clone()).await?;
-                let deleting = |object: &Arc<Object>| !object.json()["metadata"]["deletionTimestamp"].is_null();
+                let deleting =
+                    |object: &Arc<Object>| !object.json()["metadata"]["deletionTimestamp"].is_null();
                 current.map_or(Ok(write), |object| Err(self.subject.already_exists(deleting(object))))
             }
             (Intent::Replace(body), _) => {
-                let mut submission = self.decode(body, current.map_or(&Json::Null, |object| object.json()))?;
+                let mut submission =
+                    self.decode(body, current.map_or(&Json::Null, |object| object.json()))?;
                 self.check_name(&submission)?;
                 let current = current.ok_or_else(|| self.subject.not_found())?;
                 let uid = submission.json()["metadata"]["uid"].as_str().map(Into::into);
@@ -198,7 +223,11 @@ impl Writer<'_, '_> {
         self.validate(Operation::Create, self.checked(write)?, None).await
     }
 
-    async fn plan_update(&mut self, current: &Arc<Object>, submission: Submission) -> Result<Write, ApiError> {
+    async fn plan_update(
+        &mut self,
+        current: &Arc<Object>,
+        submission: Submission,
+    ) -> Result<Write, ApiError> {
         let submission = self.mutate(Operation::Update, submission, Some(current)).await?;
         let write = Write::update(current, submission, self.request.part);
         self.validate(Operation::Update, self.checked(write)?, Some(current)).await
@@ -216,10 +245,16 @@ impl Writer<'_, '_> {
     fn check_type(&self, object: &Json) -> Result<(), ApiError> {
         let (given, expected) = (object["apiVersion"].text(), self.registry.api_version());
         if object["kind"].text().is_empty() {
-            return Err(ApiError::bad_request(format_args!("kind is missing: it must be {}", self.subject.kind.kind)));
+            return Err(ApiError::bad_request(format_args!(
+                "kind is missing: it must be {}",
+                self.subject.kind.kind
+            )));
         }
         if given != expected {
-            return Err(ApiError::bad_request(format_args!("apiVersion is {}, and must be {expected}", quote(given))));
+            return Err(ApiError::bad_request(format_args!(
+                "apiVersion is {}, and must be {expected}",
+                quote(given)
+            )));
         }
         Ok(())
     }
@@ -230,7 +265,9 @@ impl Writer<'_, '_> {
             return Ok(());
         }
         let (given, expected) = (quote(given), quote(self.subject.name));
-        Err(ApiError::bad_request(format_args!("metadata.name is {given}, but the name in the URL is {expected}")))
+        Err(ApiError::bad_request(format_args!(
+            "metadata.name is {given}, but the name in the URL is {expected}"
+        )))
     }
 
     fn report_fields(&mut self, duplicate: &[String], unknown: &[String]) -> Result<(), ApiError> {
@@ -240,7 +277,10 @@ impl Writer<'_, '_> {
         let findings: Vec<_> = duplicate.chain(unknown).take(MAX_REPORTED).collect();
         match self.request.validation {
             FieldValidation::Strict if !findings.is_empty() => {
-                return Err(ApiError::bad_request(format_args!("strict decoding error: {}", findings.join(", "))));
+                return Err(ApiError::bad_request(format_args!(
+                    "strict decoding error: {}",
+                    findings.join(", ")
+                )));
             }
             FieldValidation::Warn => self.request.warnings.extend(findings),
             FieldValidation::Strict | FieldValidation::Ignore => {}
@@ -267,11 +307,18 @@ impl Writer<'_, '_> {
         if unique.len() == owners.len() {
             return Ok(());
         }
-        self.request.warnings.push(".metadata.ownerReferences contains duplicate entries, which were dropped".into());
+        self.request
+            .warnings
+            .push(".metadata.ownerReferences contains duplicate entries, which were dropped".into());
         self.set_metadata(submission, "ownerReferences", unique.into())
     }
 
-    fn set_metadata(&self, submission: &mut Submission, field: &'static str, value: Json) -> Result<(), ApiError> {
+    fn set_metadata(
+        &self,
+        submission: &mut Submission,
+        field: &'static str,
+        value: Json,
+    ) -> Result<(), ApiError> {
         self.checked(submission.set_metadata(field, value))
     }
 }

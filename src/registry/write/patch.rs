@@ -19,12 +19,18 @@ pub enum Patch<'a> {
 }
 
 impl Writer<'_, '_> {
-    pub(super) async fn plan_patch(&mut self, patch: &Patch<'_>, current: Option<&Arc<Object>>) -> Result<Write, ApiError> {
+    pub(super) async fn plan_patch(
+        &mut self,
+        patch: &Patch<'_>,
+        current: Option<&Arc<Object>>,
+    ) -> Result<Write, ApiError> {
         let (current, submission) = match (patch, current) {
             (Patch::Apply { configuration, force, may_create }, None) if self.request.part == Part::Main => {
                 let submission = self.apply(configuration, *force, &Json::Null)?;
                 if let Some(uid) = submission.json()["metadata"]["uid"].as_str() {
-                    return Err(self.subject.conflict(format_args!("uid mismatch: no object has the uid {}", quote(uid))));
+                    return Err(self
+                        .subject
+                        .conflict(format_args!("uid mismatch: no object has the uid {}", quote(uid))));
                 }
                 may_create.clone().await?;
                 let submission = self.mutate(Operation::Create, submission, None).await?;
@@ -43,14 +49,28 @@ impl Writer<'_, '_> {
             }
             (Patch::Json(patch), Some(current)) => {
                 let patched = patch.apply(current.json().clone())?;
-                (current, self.accept_patched(&patched, current.json(), &patch.duplicate_fields, &patch.unknown_fields)?)
+                (
+                    current,
+                    self.accept_patched(
+                        &patched,
+                        current.json(),
+                        &patch.duplicate_fields,
+                        &patch.unknown_fields,
+                    )?,
+                )
             }
         };
         self.plan_update(current, submission).await
     }
 
     /// `duplicate` and `unknown` are the faulty fields of the patch itself.
-    fn accept_patched(&mut self, patched: &Json, stored: &Json, duplicate: &[String], unknown: &[String]) -> Result<Submission, ApiError> {
+    fn accept_patched(
+        &mut self,
+        patched: &Json,
+        stored: &Json,
+        duplicate: &[String],
+        unknown: &[String],
+    ) -> Result<Submission, ApiError> {
         let (mut submission, pruned) = self.normalize_patched(patched, stored)?;
         self.report_fields(duplicate, &[unknown, &pruned].concat())?;
         self.record_update(&mut submission, stored)?;
@@ -58,11 +78,16 @@ impl Writer<'_, '_> {
     }
 
     /// The request was readable, so a result that is not is invalid and no bad request.
-    fn normalize_patched(&self, patched: &Json, stored: &Json) -> Result<(Submission, Vec<String>), ApiError> {
-        let (submission, pruned) = self.checked(Submission::new(self.subject.kind, patched, stored).map_err(|error| match error {
-            Error::Malformed(error) => Error::Invalid(vec![error]),
-            other => other,
-        }))?;
+    fn normalize_patched(
+        &self,
+        patched: &Json,
+        stored: &Json,
+    ) -> Result<(Submission, Vec<String>), ApiError> {
+        let (submission, pruned) =
+            self.checked(Submission::new(self.subject.kind, patched, stored).map_err(|error| match error {
+                Error::Malformed(error) => Error::Invalid(vec![error]),
+                other => other,
+            }))?;
         self.check_type(submission.json())?;
         self.check_name(&submission)?;
         Ok((submission, pruned))

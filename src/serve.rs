@@ -1,0 +1,193 @@
+//! `objectset-apiserver serve`: the flags, and the one place where the parts are wired together.
+
+use std::{
+    io::IsTerminal,
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use objectset_openapi::{DEFAULT_GROUP, keys::DEFAULT_SECRET_NAMESPACE};
+use objectset_storage::{Store, TrustFirstStore, names};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+use crate::{
+    admission::{self, Admission},
+    certificates,
+    registry::Registry,
+    server::{Readiness, Server},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    store: StoreArgs,
+    /// How often etcd's history is compacted. 0s leaves that to someone else.
+    #[arg(long, default_value = "5m", value_parser = duration)]
+    etcd_compaction_interval: Duration,
+    /// The address to listen on.
+    #[arg(long, default_value = "0.0.0.0")]
+    bind_address: IpAddr,
+    /// The port to serve HTTPS on.
+    #[arg(long, default_value_t = 8443)]
+    secure_port: u16,
+    /// The serving certificate, followed by any intermediates.
+    #[arg(long, requires = "tls_private_key_file")]
+    tls_cert_file: PathBuf,
+    /// The key of the serving certificate.
+    #[arg(long, requires = "tls_cert_file")]
+    tls_private_key_file: PathBuf,
+    /// Where a reference to a Secret looks when it names no namespace.
+    #[arg(long, default_value = DEFAULT_SECRET_NAMESPACE, value_parser = checked(names::dns_label))]
+    secret_namespace: String,
+    /// Serve the API, and roll nothing out.
+    #[arg(long)]
+    no_controller: bool,
+    /// Admission stages to leave out.
+    #[arg(long, value_delimiter = ',')]
+    disable_admission_plugins: Vec<admission::Plugin>,
+    /// How long to go on serving after SIGTERM, while traffic moves to other replicas.
+    #[arg(long, default_value = "0s", value_parser = duration)]
+    shutdown_delay_duration: Duration,
+    /// The form of the log. RUST_LOG sets its level.
+    #[arg(long, default_value = "text")]
+    logging_format: LogFormat,
+}
+
+/// The flags that lead to the cluster and the store.
+#[derive(clap::Args)]
+pub struct StoreArgs {
+    /// The kubeconfig of the cluster. Without it, the pod's service account is used.
+    #[arg(long)]
+    kubeconfig: Option<PathBuf>,
+    /// The API group to serve the kinds under.
+    #[arg(long, default_value = DEFAULT_GROUP, value_parser = checked(names::dns_subdomain))]
+    api_group: String,
+    /// The URLs of etcd's members.
+    #[arg(long, required = true, value_delimiter = ',')]
+    etcd_servers: Vec<String>,
+    /// The prefix of all keys in etcd.
+    #[arg(long, default_value = objectset_storage::Config::DEFAULT_PREFIX)]
+    etcd_prefix: String,
+    /// The CA that signed etcd's certificates.
+    #[arg(long)]
+    etcd_cafile: Option<PathBuf>,
+    /// The client certificate for etcd.
+    #[arg(long, requires_all = ["etcd_cafile", "etcd_keyfile"])]
+    etcd_certfile: Option<PathBuf>,
+    /// The key of the client certificate for etcd.
+    #[arg(long, requires = "etcd_certfile")]
+    etcd_keyfile: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    start_logging(args.logging_format);
+    let address = SocketAddr::new(args.bind_address, args.secure_port);
+    let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+    let client = args.store.client().await?;
+    let certificate = certificates::serving_from_files(args.tls_cert_file, args.tls_private_key_file).await?;
+
+    let mut metrics = prometheus_client::registry::Registry::with_prefix("objectset");
+    let mut config = args.store.config().await?;
+    config.compaction_interval = Some(args.etcd_compaction_interval).filter(|interval| !interval.is_zero());
+    let store =
+        Store::open(config, TrustFirstStore, &mut metrics).await.context("cannot use --etcd-servers")?;
+    let admission = Admission::start(client.clone(), &args.disable_admission_plugins);
+    let registry = Registry::new(store, admission, &args.store.api_group);
+
+    let (readiness, closing) = (Readiness::default(), CancellationToken::new());
+    let server = Server::new(registry, client, readiness.clone(), metrics, closing.clone());
+    let mut signals = Signals::new()?;
+    tracing::info!(%address, group = args.store.api_group, "serving");
+    let serving = tokio::spawn(server.run(listener, certificate));
+
+    signals.next().await;
+    tracing::info!("shutting down; a second signal aborts");
+    readiness.set("shutdown", Err("the server is shutting down".into()));
+    let drain = async {
+        tokio::time::sleep(args.shutdown_delay_duration).await;
+        closing.cancel();
+        serving.await
+    };
+    tokio::select! {
+        drained = drain => Ok(drained?),
+        () = signals.next() => bail!("aborted by a second signal"),
+    }
+}
+
+impl StoreArgs {
+    async fn client(&self) -> Result<kube::Client> {
+        let config = match &self.kubeconfig {
+            Some(path) => {
+                let load = async {
+                    kube::Config::from_custom_kubeconfig(
+                        Kubeconfig::read_from(path)?,
+                        &KubeConfigOptions::default(),
+                    )
+                    .await
+                };
+                load.await.with_context(|| format!("cannot use {}", path.display()))?
+            }
+            None => kube::Config::incluster().context("not in a pod, and no --kubeconfig was given")?,
+        };
+        Ok(config.try_into()?)
+    }
+
+    async fn config(&self) -> Result<objectset_storage::Config> {
+        let mut config = objectset_storage::Config::new(self.etcd_servers.clone());
+        (config.prefix, config.group) = (self.etcd_prefix.clone(), self.api_group.clone());
+        if let Some(ca) = self.etcd_cafile.clone() {
+            let identity = self.etcd_certfile.clone().zip(self.etcd_keyfile.clone());
+            config.tls = certificates::etcd_from_files(ca, identity).await?;
+        }
+        Ok(config)
+    }
+}
+
+struct Signals([tokio::signal::unix::Signal; 2]);
+
+impl Signals {
+    fn new() -> Result<Self> {
+        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    async fn next(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+fn start_logging(format: LogFormat) {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info".into());
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    match format {
+        LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
+}
+
+fn duration(text: &str) -> Result<Duration> {
+    Ok(text.parse::<jiff::SignedDuration>()?.try_into()?)
+}
+
+fn checked(
+    check: fn(&str) -> Result<(), &'static str>,
+) -> impl Fn(&str) -> Result<String, &'static str> + Clone {
+    move |text| check(text).map(|()| text.into())
+}
