@@ -1,0 +1,11 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+- namespace.yaml
+- rbac.yaml
+- deployment.yaml
+- service.yaml
+images:
+- name: objectset-apiserver
+  newName: localhost/objectset-apiserver
+  newTag: 0.1.0

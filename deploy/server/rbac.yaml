@@ -1,0 +1,38 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: objectset-apiserver
+  namespace: objectset-system
+---
+# The controllers install whatever a revision holds, RBAC included, so no smaller role would do.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: objectset-apiserver
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: cluster-admin
+subjects:
+- kind: ServiceAccount
+  name: objectset-apiserver
+  namespace: objectset-system
+---
+# Bound to nobody, and not part of "view": a revision may hold Secrets inline.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: objectset-viewer
+rules:
+- apiGroups: [olm.operatorframework.io]
+  resources: [clusterobjectdeployments, clusterobjectsets]
+  verbs: [get, list, watch]
+---
+# Bind this to Prometheus.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: objectset-metrics-reader
+rules:
+- nonResourceURLs: [/metrics]
+  verbs: [get]
