@@ -10,5 +10,5 @@ pub mod registry;
 pub mod sandbox;
 pub mod serve;
 pub mod server;
-pub mod shadowed;
+mod shadowed;
 pub mod yaml;

@@ -10,6 +10,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Run the API server and the controllers.
     Serve(Box<serve::Args>),
+    /// Accept an empty or restored etcd, without losing what is installed.
+    Recover(Box<serve::RecoverArgs>),
     /// Run a local control plane with the server in it.
     Dev(sandbox::dev::Args),
 }
@@ -18,6 +20,7 @@ enum Command {
 async fn main() -> anyhow::Result<()> {
     match Command::parse() {
         Command::Serve(args) => serve::run(*args).await,
+        Command::Recover(args) => serve::recover(*args).await,
         Command::Dev(args) => sandbox::dev::run(args).await,
     }
 }

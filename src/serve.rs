@@ -1,19 +1,22 @@
-//! `objectset-apiserver serve`: the flags, and the one place where the parts are wired together.
+//! `objectset-apiserver serve` and `recover`: the flags, and the one place where the parts are wired together.
 
 use std::{
     io::IsTerminal,
     net::{IpAddr, SocketAddr},
     path::PathBuf,
+    sync::Arc,
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use objectset_openapi::{DEFAULT_GROUP, keys::DEFAULT_SECRET_NAMESPACE};
-use objectset_storage::{Store, TrustFirstStore, names};
+use objectset_storage::{Store, names};
+use rustls::sign::CertifiedKey;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
+    sync::watch,
 };
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
@@ -21,8 +24,10 @@ use tracing_subscriber::EnvFilter;
 use crate::{
     admission::{self, Admission},
     certificates,
+    guard::{Mark, Recovery, StoreGuard},
     registry::Registry,
     server::{Readiness, Server},
+    shadowed,
 };
 
 #[derive(clap::Args)]
@@ -38,12 +43,16 @@ pub struct Args {
     /// The port to serve HTTPS on.
     #[arg(long, default_value_t = 8443)]
     secure_port: u16,
-    /// The serving certificate, followed by any intermediates.
+    /// The serving certificate, followed by any intermediates. Without it the server issues its own,
+    /// and keeps the APIService's caBundle current.
     #[arg(long, requires = "tls_private_key_file")]
-    tls_cert_file: PathBuf,
+    tls_cert_file: Option<PathBuf>,
     /// The key of the serving certificate.
     #[arg(long, requires = "tls_cert_file")]
-    tls_private_key_file: PathBuf,
+    tls_private_key_file: Option<PathBuf>,
+    /// The Service, in the server's own namespace, that a self-issued certificate is for.
+    #[arg(long, default_value = "objectset-apiserver", value_parser = checked(names::dns_label))]
+    service_name: String,
     /// Where a reference to a Secret looks when it names no namespace.
     #[arg(long, default_value = DEFAULT_SECRET_NAMESPACE, value_parser = checked(names::dns_label))]
     secret_namespace: String,
@@ -61,6 +70,14 @@ pub struct Args {
     logging_format: LogFormat,
 }
 
+#[derive(clap::Args)]
+pub struct RecoverArgs {
+    #[command(flatten)]
+    store: StoreArgs,
+    #[command(flatten)]
+    recovery: Recovery,
+}
+
 /// The flags that lead to the cluster and the store.
 #[derive(clap::Args)]
 pub struct StoreArgs {
@@ -68,23 +85,29 @@ pub struct StoreArgs {
     #[arg(long)]
     kubeconfig: Option<PathBuf>,
     /// The API group to serve the kinds under.
-    #[arg(long, default_value = DEFAULT_GROUP, value_parser = checked(names::dns_subdomain))]
+    #[arg(long, env = "OBJECTSET_API_GROUP", default_value = DEFAULT_GROUP, value_parser = checked(names::dns_subdomain))]
     api_group: String,
     /// The URLs of etcd's members.
-    #[arg(long, required = true, value_delimiter = ',')]
+    #[arg(long, env = "OBJECTSET_ETCD_SERVERS", required = true, value_delimiter = ',')]
     etcd_servers: Vec<String>,
     /// The prefix of all keys in etcd.
-    #[arg(long, default_value = objectset_storage::Config::DEFAULT_PREFIX)]
+    #[arg(long, env = "OBJECTSET_ETCD_PREFIX", default_value = objectset_storage::Config::DEFAULT_PREFIX)]
     etcd_prefix: String,
     /// The CA that signed etcd's certificates.
-    #[arg(long)]
+    #[arg(long, env = "OBJECTSET_ETCD_CAFILE")]
     etcd_cafile: Option<PathBuf>,
     /// The client certificate for etcd.
-    #[arg(long, requires_all = ["etcd_cafile", "etcd_keyfile"])]
+    #[arg(long, env = "OBJECTSET_ETCD_CERTFILE", requires_all = ["etcd_cafile", "etcd_keyfile"])]
     etcd_certfile: Option<PathBuf>,
     /// The key of the client certificate for etcd.
-    #[arg(long, requires = "etcd_certfile")]
+    #[arg(long, env = "OBJECTSET_ETCD_KEYFILE", requires = "etcd_certfile")]
     etcd_keyfile: Option<PathBuf>,
+    /// Issue the certificates of etcd and of its client. etcd's go into the Secret objectset-etcd-tls.
+    #[arg(long, env = "OBJECTSET_ISSUE_ETCD_CERTIFICATES", conflicts_with = "etcd_cafile")]
+    issue_etcd_certificates: bool,
+    /// How long self-issued certificates last. They are renewed after two thirds of it.
+    #[arg(long, default_value = "8760h", value_parser = lifetime)]
+    certificate_lifetime: Duration,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -98,17 +121,22 @@ pub async fn run(args: Args) -> Result<()> {
     let address = SocketAddr::new(args.bind_address, args.secure_port);
     let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
     let client = args.store.client().await?;
-    let certificate = certificates::serving_from_files(args.tls_cert_file, args.tls_private_key_file).await?;
+    let certificate = args.serving_certificate(&client).await?;
 
     let mut metrics = prometheus_client::registry::Registry::with_prefix("objectset");
-    let mut config = args.store.config().await?;
+    let mut config = args.store.config(&client).await?;
     config.compaction_interval = Some(args.etcd_compaction_interval).filter(|interval| !interval.is_zero());
-    let store =
-        Store::open(config, TrustFirstStore, &mut metrics).await.context("cannot use --etcd-servers")?;
+    let guard = StoreGuard::new(client.clone(), &args.store.api_group, &mut metrics);
+    let store = Store::open(config, guard, &mut metrics).await.context("cannot use --etcd-servers")?;
+    Mark::start(client.clone(), &args.store.api_group, store.clone());
     let admission = Admission::start(client.clone(), &args.disable_admission_plugins);
     let registry = Registry::new(store, admission, &args.store.api_group);
 
     let (readiness, closing) = (Readiness::default(), CancellationToken::new());
+    let checks = readiness.clone();
+    shadowed::check(client.clone(), &args.store.api_group, &mut metrics, move |found| {
+        checks.set("crds", found)
+    });
     let server = Server::new(registry, client, readiness.clone(), metrics, closing.clone());
     let mut signals = Signals::new()?;
     tracing::info!(%address, group = args.store.api_group, "serving");
@@ -125,6 +153,21 @@ pub async fn run(args: Args) -> Result<()> {
     tokio::select! {
         drained = drain => Ok(drained?),
         () = signals.next() => bail!("aborted by a second signal"),
+    }
+}
+
+pub async fn recover(args: RecoverArgs) -> Result<()> {
+    let client = args.store.client().await?;
+    args.recovery.run(&client, args.store.config(&client).await?, &mut std::io::stdout()).await
+}
+
+impl Args {
+    async fn serving_certificate(&self, client: &kube::Client) -> Result<watch::Receiver<Arc<CertifiedKey>>> {
+        if let Some((certificate, key)) = self.tls_cert_file.clone().zip(self.tls_private_key_file.clone()) {
+            return certificates::serving_from_files(certificate, key).await;
+        }
+        let StoreArgs { api_group: group, certificate_lifetime: lifetime, .. } = &self.store;
+        certificates::Serving { group, service: &self.service_name, lifetime: *lifetime }.issue(client).await
     }
 }
 
@@ -146,12 +189,15 @@ impl StoreArgs {
         Ok(config.try_into()?)
     }
 
-    async fn config(&self) -> Result<objectset_storage::Config> {
+    async fn config(&self, client: &kube::Client) -> Result<objectset_storage::Config> {
         let mut config = objectset_storage::Config::new(self.etcd_servers.clone());
         (config.prefix, config.group) = (self.etcd_prefix.clone(), self.api_group.clone());
         if let Some(ca) = self.etcd_cafile.clone() {
             let identity = self.etcd_certfile.clone().zip(self.etcd_keyfile.clone());
             config.tls = certificates::etcd_from_files(ca, identity).await?;
+        } else if self.issue_etcd_certificates {
+            config.tls =
+                certificates::issue_for_etcd(client, &self.etcd_servers, self.certificate_lifetime).await?;
         }
         Ok(config)
     }
@@ -184,6 +230,12 @@ fn start_logging(format: LogFormat) {
 
 fn duration(text: &str) -> Result<Duration> {
     Ok(text.parse::<jiff::SignedDuration>()?.try_into()?)
+}
+
+fn lifetime(text: &str) -> Result<Duration> {
+    let lifetime = duration(text)?;
+    ensure!((10..=876_000 * 3600).contains(&lifetime.as_secs()), "it must lie between 10s and 876000h");
+    Ok(lifetime)
 }
 
 fn checked(

@@ -6,62 +6,54 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::{Api, Client, ResourceExt, core::PartialObjectMeta};
 use objectset_openapi::VERSION;
 use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
-use tokio::sync::watch;
 
 use crate::mirror::{Mirror, mirror};
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-/// Fails from the start until no such CRD is left. One that appears later is only reported:
-/// by then the cluster depends on our discovery.
-#[derive(Clone)]
-pub struct CrdCheck(watch::Receiver<Result<(), String>>);
-
-impl CrdCheck {
-    pub fn start(client: Client, group: &str, registry: &mut Registry) -> Self {
-        let gauge = Gauge::default();
-        registry.register("shadowed_crds", "CRDs that serve the API group and version", gauge.clone());
-        // Metadata is enough to pick the candidates, since a CRD is named <plural>.<group>.
-        let ours = group.to_owned();
-        let candidates =
-            mirror(Api::all(client.clone()), move |crd: PartialObjectMeta<CustomResourceDefinition>| {
-                crd.name_any().split_once('.').is_some_and(|(_, group)| group == ours).then_some(())
-            });
-        let (sender, receiver) = watch::channel(Err("the cluster's CRDs have not been listed yet".into()));
-        tokio::spawn(report(Api::all(client), candidates, group.to_owned(), gauge, sender));
-        Self(receiver)
-    }
-
-    pub fn readiness(&self) -> Result<(), String> {
-        self.0.borrow().clone()
-    }
+/// Tells `readiness` of a failure from the start until no such CRD is left. One that appears later is
+/// only logged and counted: by then the cluster depends on our discovery.
+pub(crate) fn check(
+    client: Client,
+    group: &str,
+    registry: &mut Registry,
+    readiness: impl Fn(Result<(), String>) + Send + 'static,
+) {
+    let gauge = Gauge::<i64>::default();
+    registry.register("shadowed_crds", "CRDs that serve the API group and version", gauge.clone());
+    readiness(Err("the cluster's CRDs have not been listed yet".into()));
+    let (group, mut candidates) = (group.to_owned(), candidates(&client, group.to_owned()));
+    tokio::spawn(async move {
+        let (api, mut starting) = (Api::all(client), true);
+        while candidates.changed().await.is_ok() {
+            let names: Vec<_> = candidates.borrow().iter().flatten().map(|(name, _)| name.clone()).collect();
+            let shadowed = match serving_our_version(&api, &names).await {
+                Ok(shadowed) => shadowed,
+                Err(error) => {
+                    tracing::warn!(%error, "cannot read a CRD; retrying");
+                    tokio::time::sleep(RETRY_DELAY).await;
+                    candidates.mark_changed();
+                    continue;
+                }
+            };
+            gauge.set(shadowed.len() as i64);
+            let verdict = if shadowed.is_empty() { Ok(()) } else { Err(complaint(&group, &shadowed)) };
+            if let Err(complaint) = &verdict {
+                tracing::error!("{complaint}");
+            }
+            if starting {
+                starting = verdict.is_err();
+                readiness(verdict);
+            }
+        }
+    });
 }
 
-async fn report(
-    api: Api<CustomResourceDefinition>,
-    mut candidates: Mirror<()>,
-    group: String,
-    gauge: Gauge,
-    readiness: watch::Sender<Result<(), String>>,
-) {
-    while candidates.changed().await.is_ok() {
-        let names: Vec<_> = candidates.borrow().iter().flatten().map(|(name, _)| name.clone()).collect();
-        let shadowed = loop {
-            match serving_our_version(&api, &names).await {
-                Ok(shadowed) => break shadowed,
-                Err(error) => tracing::warn!(%error, "cannot read a CRD; retrying"),
-            }
-            tokio::time::sleep(RETRY_DELAY).await;
-        };
-        gauge.set(shadowed.len() as i64);
-        let verdict = if shadowed.is_empty() { Ok(()) } else { Err(complaint(&group, &shadowed)) };
-        if let Err(complaint) = &verdict {
-            tracing::error!("{complaint}");
-        }
-        if readiness.borrow().is_err() {
-            readiness.send_replace(verdict).ok();
-        }
-    }
+/// Metadata is enough to pick them, since a CRD is named `<plural>.<group>`.
+fn candidates(client: &Client, ours: String) -> Mirror<()> {
+    mirror(Api::all(client.clone()), move |crd: PartialObjectMeta<CustomResourceDefinition>| {
+        crd.name_any().split_once('.').is_some_and(|(_, group)| group == ours).then_some(())
+    })
 }
 
 async fn serving_our_version(

@@ -108,7 +108,7 @@ impl Source for Issued {
         self.deadlines = vec![schedule.switch, schedule.retire_others, authority.validity().renewal()];
 
         let mut bundle = String::new();
-        if let Some(registration) = registration.filter(|it| !it.labels().contains_key(AUTOMANAGED)) {
+        if let Some(registration) = registration.filter(|it| self.leads_here(it)) {
             bundle = self.publish(registration, &authority, self.checked < schedule.retire_others).await?;
         }
         let keep = |signer: &Authority| {
@@ -136,6 +136,14 @@ impl Source for Issued {
 }
 
 impl Issued {
+    /// An APIService of somebody else's is left alone.
+    fn leads_here(&self, registration: &APIService) -> bool {
+        let service = registration.spec.as_ref().and_then(|spec| spec.service.as_ref());
+        let host =
+            service.and_then(|it| Some(format!("{}.{}.svc", it.name.as_ref()?, it.namespace.as_ref()?)));
+        host.as_ref() == Some(&self.host) && !registration.labels().contains_key(AUTOMANAGED)
+    }
+
     /// Makes kube-apiserver trust `authority`, and gives the whole bundle.
     async fn publish(
         &self,

@@ -18,7 +18,7 @@ patches:
           - name: server
             env:
             - {name: OBJECTSET_ETCD_SERVERS, value: "https://etcd.example.com:2379"}
-            - {name: OBJECTSET_ISSUE_ETCD_CERTIFICATES, value: "false"}
+            - {name: OBJECTSET_ISSUE_ETCD_CERTIFICATES, $patch: delete}
             - {name: OBJECTSET_ETCD_CAFILE, value: /etc/etcd/tls/ca.crt}
             - {name: OBJECTSET_ETCD_CERTFILE, value: /etc/etcd/tls/tls.crt}
             - {name: OBJECTSET_ETCD_KEYFILE, value: /etc/etcd/tls/tls.key}
