@@ -69,3 +69,12 @@ pub fn condition_probe(group: &str, kind: &str, condition: &str) -> Value {
         "assertions": [{"type": "ConditionEqual", "conditionEqual": {"type": condition, "status": "True"}}],
     })
 }
+
+pub fn volume_claim(namespace: &str, name: &str) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "PersistentVolumeClaim",
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}},
+    })
+}

@@ -6,7 +6,7 @@ use std::{
     sync::LazyLock,
 };
 
-use objectset_apiserver::sandbox::{Access, Options, Program, Sandbox};
+use objectset_apiserver::sandbox::{Access, ControlPlane, Etcd, Options, Program, Sandbox};
 use serde::Serialize;
 use serde_json::Value;
 use tokio::{runtime::Runtime, sync::OnceCell};
@@ -50,11 +50,27 @@ impl Cluster {
         Self::try_start(options).await.unwrap_or_else(|error| panic!("{error}"))
     }
 
+    /// etcd and kube-apiserver alone, for a test that installs the server itself.
+    pub async fn bare() -> Self {
+        let start = |dir: PathBuf| async move {
+            let (control_plane, etcd) = (ControlPlane::start_api(&dir).await?, Etcd { members: Vec::new() });
+            Ok(Sandbox { replicas: Vec::new(), etcd, control_plane, api_group: options().api_group })
+        };
+        Self::around(start).await.unwrap_or_else(|error| panic!("{error}"))
+    }
+
     async fn try_start(options: Options) -> Result<Self, String> {
+        Self::around(|dir| async move { Sandbox::start(&dir, &options).await }).await
+    }
+
+    async fn around<F>(start: impl FnOnce(PathBuf) -> F) -> Result<Self, String>
+    where
+        F: Future<Output = anyhow::Result<Sandbox>> + Send + 'static,
+    {
         let dir = Scratch::default();
-        let (path, kubeconfig) = (dir.to_path_buf(), dir.join("kubeconfig"));
-        let sandbox = RUNTIME.spawn(async move { Sandbox::start(&path, &options).await }).await.unwrap();
+        let sandbox = RUNTIME.spawn(start(dir.to_path_buf())).await.unwrap();
         let sandbox = sandbox.map_err(|error| format!("the sandbox did not start: {error:#}"))?;
+        let kubeconfig = dir.join("kubeconfig");
         sandbox.control_plane.admin.write_kubeconfig(&kubeconfig).unwrap();
         Ok(Self { sandbox, kubeconfig, dir })
     }

@@ -91,8 +91,12 @@ impl Request {
 
     /// Returns as soon as the headers arrive, as a watch needs.
     pub async fn lines(self) -> Lines {
-        let (head, body) = self.open().await.unwrap().into_parts();
-        Lines { code: head.status.as_u16(), headers: head.headers, body, buffer: Vec::new() }
+        self.try_lines().await.unwrap()
+    }
+
+    pub async fn try_lines(self) -> Result<Lines, String> {
+        let (head, body) = self.open().await?.into_parts();
+        Ok(Lines { code: head.status.as_u16(), headers: head.headers, body, buffer: Vec::new() })
     }
 }
 
