@@ -2,10 +2,12 @@
 //! `ClusterObjectDeployment`. `docs/architecture.md` shows how the modules fit together.
 
 pub mod admission;
+mod bundle;
 pub mod cel;
 pub mod certificates;
 pub mod guard;
 mod mirror;
+pub mod plugin;
 pub mod registry;
 pub mod sandbox;
 pub mod serve;

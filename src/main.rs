@@ -1,5 +1,7 @@
+use std::process::ExitCode;
+
 use clap::Parser;
-use objectset_apiserver::{sandbox, serve};
+use objectset_apiserver::{plugin, sandbox, serve};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -16,8 +18,12 @@ enum Command {
     Dev(sandbox::dev::Args),
 }
 
+fn main() -> anyhow::Result<ExitCode> {
+    if plugin::is_invoked() { Ok(plugin::main()) } else { run().map(|()| ExitCode::SUCCESS) }
+}
+
 #[tokio::main]
-async fn main() -> anyhow::Result<()> {
+async fn run() -> anyhow::Result<()> {
     match Command::parse() {
         Command::Serve(args) => serve::run(*args).await,
         Command::Recover(args) => serve::recover(*args).await,

@@ -1,0 +1,110 @@
+//! Files to manifests, read as kubectl reads them.
+
+use anyhow::{Context, Result, ensure};
+use objectset_openapi::{RawJson, limits};
+use serde_json::{Value, value::RawValue};
+
+use super::{Manifest, crd};
+use crate::yaml;
+
+const HELM_HOOK: &str = "helm.sh/hook";
+const INSTALL_HOOKS: [&str; 5] =
+    ["pre-install", "post-install", "pre-upgrade", "post-upgrade", "crd-install"];
+
+#[derive(Default)]
+pub(crate) struct Input {
+    pub files: Vec<File>,
+    pub bundle: Option<BundleFiles>,
+}
+
+/// The files of an OLM registry+v1 bundle.
+pub(crate) struct BundleFiles {
+    pub folder: String,
+    pub manifests: Vec<File>,
+    pub annotations: File,
+    pub properties: Option<File>,
+    pub dependencies: Option<File>,
+}
+
+pub(crate) struct File {
+    pub name: String,
+    pub bytes: Vec<u8>,
+}
+
+impl File {
+    /// Each document that is not empty, with its place in the file.
+    pub(super) fn documents(&self, warnings: &mut Vec<String>) -> Result<Vec<(String, Value)>> {
+        let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&self.bytes);
+        ensure!(!malformed, "{}: the text is not valid {}", self.name, encoding.name());
+        let documents = split(&text).with_context(|| self.name.clone())?;
+        let parse = |(index, (line, json)): (usize, (usize, String))| {
+            let origin = format!("{}, document {} (line {line})", self.name, index + 1);
+            let read = || {
+                let (json, duplicates) = RawJson::from_raw(serde_json::from_str(&json)?, 0)?;
+                anyhow::Ok((json.decode()?, duplicates))
+            };
+            let (value, duplicates) = read().with_context(|| origin.clone())?;
+            warnings.extend(
+                duplicates.iter().map(|path| format!("{origin}: {path} is set twice; the last counts")),
+            );
+            Ok((origin, value))
+        };
+        documents.into_iter().enumerate().map(parse).collect()
+    }
+}
+
+/// JSON values may follow each other with no separator. Everything else is YAML.
+fn split(text: &str) -> Result<Vec<(usize, String)>> {
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
+    let (mut documents, mut line, mut counted) = (Vec::new(), 1, 0);
+    while let Some(value) = stream.next() {
+        let Some(json) = value.ok().map(RawValue::get).filter(|json| json.starts_with('{')) else {
+            return Ok(yaml::numbered_documents(text, 8 * limits::REQUEST_BYTES)?);
+        };
+        let start = stream.byte_offset() - json.len();
+        line += text[counted..start].matches('\n').count();
+        counted = start;
+        documents.push((line, json.to_owned()));
+    }
+    Ok(documents)
+}
+
+/// The objects to install: lists are opened, old CRDs converted, and Helm's other hooks left out.
+pub(super) fn manifests(files: &[File], warnings: &mut Vec<String>) -> Result<Vec<Manifest>> {
+    let mut objects = Vec::new();
+    for file in files {
+        for (origin, value) in file.documents(warnings)? {
+            flatten(value, origin, &mut objects)?;
+        }
+    }
+    objects.retain(|object| {
+        let hooks = object.annotation(HELM_HOOK);
+        let skipped =
+            hooks.filter(|hooks| !hooks.split(',').any(|hook| INSTALL_HOOKS.contains(&hook.trim())));
+        warnings.extend(skipped.map(|hooks| format!("skipped {}: it is a Helm {hooks} hook", object.id())));
+        skipped.is_none()
+    });
+    for object in &mut objects {
+        crd::convert(object, warnings).with_context(|| object.origin.clone())?;
+    }
+    Ok(objects)
+}
+
+fn flatten(mut value: Value, origin: String, objects: &mut Vec<Manifest>) -> Result<()> {
+    let item_kind = value["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(str::to_owned);
+    let (Some(item_kind), Some(items)) = (item_kind, value.get_mut("items").map(Value::take)) else {
+        objects.push(Manifest::new(value, origin)?);
+        return Ok(());
+    };
+    let items: Option<Vec<Value>> =
+        serde_json::from_value(items).ok().with_context(|| format!("{origin}: items is not a list"))?;
+    for (index, mut item) in items.into_iter().flatten().enumerate() {
+        // The items of a typed list may leave their type to it.
+        if item.is_object() && item["kind"].is_null() && item["apiVersion"].is_null() {
+            item["kind"] = item_kind.as_str().into();
+            item["apiVersion"] = value["apiVersion"].clone();
+        }
+        flatten(item, format!("{origin}, item {}", index + 1), objects)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,170 @@
+//! From manifests or an OLM bundle to a deployment and its Secrets. Nothing here does I/O.
+
+mod crd;
+mod diff;
+mod input;
+mod kinds;
+mod manifest;
+mod olm;
+mod pack;
+mod phases;
+mod probes;
+mod safety;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, bail, ensure};
+pub(crate) use diff::diff;
+pub(crate) use input::{BundleFiles, File, Input};
+use k8s_openapi::api::core::v1::Secret;
+pub(crate) use kinds::{CRD, KindName, Scope, Scopes};
+pub(crate) use manifest::Manifest;
+use objectset_openapi::{
+    ClusterObjectDeployment, CollisionProtection, DeploymentSpec, Template, TemplateMetadata, TemplateSpec,
+    VERSION, keys,
+};
+pub(crate) use olm::{Certificates, Placement};
+pub(crate) use pack::{Pack, unpack};
+pub(crate) use safety::{PRECIOUS, dropped_objects, stranding_changes};
+
+/// What the user chose, beside the files.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub name: String,
+    pub api_group: String,
+    /// An explicit `-n`.
+    pub namespace: Option<String>,
+    /// Where plain manifests go without `-n`.
+    pub default_namespace: String,
+    pub watch_namespace: Option<String>,
+    pub certificates: Certificates,
+    pub pack: Pack,
+    pub secret_namespace: String,
+    pub collision_protection: CollisionProtection,
+    pub progress_deadline_minutes: Option<i32>,
+    pub history_limit: Option<i32>,
+}
+
+/// The objects of the input. Some may still lack a namespace.
+pub(crate) struct Content {
+    objects: Vec<Manifest>,
+    annotations: BTreeMap<String, String>,
+    namespace: String,
+    /// How an OLM bundle got its namespace.
+    pub placement: Option<Placement>,
+    pub warnings: Vec<String>,
+}
+
+pub(crate) struct Rendered {
+    pub deployment: ClusterObjectDeployment,
+    pub secrets: Vec<Secret>,
+    /// Every object, packed or not.
+    pub objects: Vec<Manifest>,
+}
+
+impl Content {
+    /// `earlier` is the placement that the first `apply` fixed.
+    pub(crate) fn read(input: &Input, settings: &Settings, earlier: Option<&Placement>) -> Result<Self> {
+        let mut content = Self {
+            objects: Vec::new(),
+            annotations: BTreeMap::new(),
+            namespace: settings.namespace.as_ref().unwrap_or(&settings.default_namespace).clone(),
+            placement: None,
+            warnings: Vec::new(),
+        };
+        if let Some(files) = &input.bundle {
+            olm::render(files, settings, earlier, &mut content)?;
+        }
+        content.objects.extend(input::manifests(&input.files, &mut content.warnings)?);
+        ensure!(!content.objects.is_empty(), "the input holds no objects");
+        kinds::refuse_removed_versions(&content.objects)?;
+        Ok(content)
+    }
+
+    /// Whether [`Content::render`] needs scopes that only a cluster knows.
+    pub(crate) fn needs_discovery(&self) -> bool {
+        let defined = self.defined_kinds();
+        self.objects
+            .iter()
+            .any(|object| object.namespace().is_none() && known_scope(object, &defined).is_none())
+    }
+
+    fn defined_kinds(&self) -> Scopes {
+        self.objects.iter().filter_map(crd::defined_kind).collect()
+    }
+
+    pub(crate) fn render(mut self, settings: &Settings, discovered: &Scopes) -> Result<Rendered> {
+        let defined = self.defined_kinds();
+        for object in self.objects.iter_mut().filter(|object| object.namespace().is_none()) {
+            let scope =
+                known_scope(object, &defined).or_else(|| discovered.get(&object.kind_name()).copied());
+            let scope = scope.with_context(|| {
+                format!(
+                    "{}: cannot tell whether {} is namespaced. Include its CRD, use a cluster that serves it, or \
+                     set metadata.namespace",
+                    object.origin,
+                    object.kind_name()
+                )
+            })?;
+            if scope == Scope::Namespaced {
+                object.set_namespace(&self.namespace);
+            }
+        }
+        refuse_duplicates(&self.objects)?;
+
+        let managed = self.placement.as_ref().and_then(Placement::managed);
+        let (phases, secrets) = pack::pack(&phases::sort(&self.objects, &defined), managed, settings)?;
+        let kinds: BTreeSet<_> = self.objects.iter().map(Manifest::kind_name).collect();
+        let template = Template {
+            metadata: TemplateMetadata {
+                labels: [(keys::OWNER_NAME.into(), settings.name.clone())].into(),
+                annotations: self.placement.iter().map(Placement::annotation).collect(),
+            },
+            spec: TemplateSpec {
+                collision_protection: settings.collision_protection,
+                progress_deadline_minutes: settings.progress_deadline_minutes,
+                phases,
+                progression_probes: probes::defaults(&kinds),
+            },
+        };
+        let spec = DeploymentSpec { revision_history_limit: settings.history_limit, template };
+        let deployment = deployment(&settings.api_group, &settings.name, self.annotations, spec);
+        Ok(Rendered { deployment, secrets, objects: self.objects })
+    }
+}
+
+pub(crate) fn deployment(
+    api_group: &str,
+    name: &str,
+    annotations: BTreeMap<String, String>,
+    spec: DeploymentSpec,
+) -> ClusterObjectDeployment {
+    let mut deployment = ClusterObjectDeployment::new(name, spec);
+    deployment.api_version = format!("{api_group}/{VERSION}");
+    deployment.metadata.annotations = (!annotations.is_empty()).then_some(annotations);
+    deployment
+}
+
+fn known_scope(object: &Manifest, defined: &Scopes) -> Option<Scope> {
+    let kind = object.kind_name();
+    defined.get(&kind).copied().or_else(|| kind.well_known_scope())
+}
+
+fn refuse_duplicates(objects: &[Manifest]) -> Result<()> {
+    let mut seen = BTreeMap::new();
+    for object in objects {
+        if let Some(first) = seen.insert(object.id(), &object.origin) {
+            bail!("{} is declared twice: in {first} and in {}", object.id(), object.origin);
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn is_dns_label(name: &str) -> bool {
+    (1..=63).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
+        && !name.starts_with('-')
+        && !name.ends_with('-')
+}

@@ -1,0 +1,83 @@
+//! The ServiceAccounts, roles and bindings of an operator.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use num_bigint::BigUint;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha224};
+
+use super::{
+    Install,
+    csv::{Permission, Rule},
+    suffixed,
+};
+
+const GROUP: &str = "rbac.authorization.k8s.io";
+
+fn account(permission: &Permission) -> &str {
+    Some(permission.service_account_name.as_str()).filter(|name| !name.is_empty()).unwrap_or("default")
+}
+
+pub(super) fn service_accounts(install: &Install, wanted: impl Fn(&str) -> bool) -> Vec<Value> {
+    let spec = &install.csv.spec.install.spec;
+    let names: BTreeSet<_> = spec.permissions.iter().chain(&spec.cluster_permissions).map(account).collect();
+    let names = names.into_iter().filter(|&name| name != "default" && wanted(name));
+    names.map(|name| install.object("v1", "ServiceAccount", name)).collect()
+}
+
+pub(super) fn roles(install: &Install) -> Result<Vec<Value>> {
+    let spec = &install.csv.spec.install.spec;
+    let mut grants: Vec<_> =
+        spec.cluster_permissions.iter().map(|permission| (permission.clone(), None)).collect();
+    for mut permission in spec.permissions.iter().cloned() {
+        if let Some(watched) = install.watched {
+            // The operator needs its own namespace too, if only to elect a leader.
+            grants
+                .extend([watched, install.namespace].map(|namespace| (permission.clone(), Some(namespace))));
+        } else {
+            permission.rules.push(read_namespaces());
+            grants.push((permission, None));
+        }
+    }
+    let mut objects = Vec::new();
+    for (permission, namespace) in grants {
+        let pair = role_and_binding(install, &permission, namespace)?;
+        if !objects.contains(&pair[0]) {
+            objects.extend(pair);
+        }
+    }
+    Ok(objects)
+}
+
+fn read_namespaces() -> Rule {
+    Rule {
+        verbs: ["get", "list", "watch"].map(String::from).into(),
+        api_groups: vec![String::new()],
+        resources: vec!["namespaces".into()],
+        ..Rule::default()
+    }
+}
+
+fn role_and_binding(
+    install: &Install,
+    permission: &Permission,
+    namespace: Option<&str>,
+) -> Result<[Value; 2]> {
+    // OLM's own naming, so that a deployment can adopt the roles of an operator that OLM installed.
+    let hash = Sha224::digest(serde_json::to_string(permission)? + "\n");
+    let base = format!("{}-{}", install.csv.name, account(permission));
+    let name = suffixed(&base, &BigUint::from_bytes_be(&hash).to_str_radix(36));
+    let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
+    let (api_version, metadata) = (format!("{GROUP}/v1"), json!({"name": name, "namespace": namespace}));
+    Ok([
+        json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": permission.rules}),
+        json!({
+            "apiVersion": api_version,
+            "kind": format!("{kind}Binding"),
+            "metadata": metadata,
+            "roleRef": {"apiGroup": GROUP, "kind": kind, "name": name},
+            "subjects": [{"kind": "ServiceAccount", "name": account(permission), "namespace": install.namespace}],
+        }),
+    ])
+}

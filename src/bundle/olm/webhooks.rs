@@ -1,0 +1,114 @@
+//! An operator's webhook configurations, conversion settings and the Services behind them.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use super::{
+    Install, certificates,
+    csv::{Deployment, Webhook, WebhookType},
+    suffixed,
+};
+use crate::bundle::{CRD, Manifest, manifest::mapping_at};
+
+const SHARED_FIELDS: [&str; 7] = [
+    "admissionReviewVersions",
+    "failurePolicy",
+    "matchPolicy",
+    "objectSelector",
+    "rules",
+    "sideEffects",
+    "timeoutSeconds",
+];
+
+pub(super) fn service_name(deployment: &str) -> String {
+    suffixed(&deployment.replace('.', "-"), "service")
+}
+
+/// Returns the new objects, and points the `shipped` CRDs at their conversion webhooks.
+pub(super) fn render(install: &Install, shipped: &mut [Manifest]) -> Result<Vec<Value>> {
+    let deployments = &install.csv.spec.install.spec.deployments;
+    let mut objects = Vec::new();
+    for webhook in &install.csv.spec.webhookdefinitions {
+        let (name, deployment) = (&webhook.generate_name, &webhook.deployment_name);
+        let is_served = deployments.iter().any(|each| each.name == *deployment);
+        ensure!(is_served, "the webhook {name} names the deployment {deployment}, which the bundle lacks");
+        match webhook.r#type {
+            WebhookType::Validating => {
+                objects.push(configuration(install, webhook, "ValidatingWebhookConfiguration"))
+            }
+            WebhookType::Mutating => {
+                objects.push(configuration(install, webhook, "MutatingWebhookConfiguration"))
+            }
+            WebhookType::Conversion => convert_through(install, webhook, shipped)?,
+        }
+    }
+    for deployment in deployments.iter().filter(|each| install.csv.webhooks_of(&each.name).next().is_some()) {
+        let mut service = service(install, deployment);
+        objects.extend(certificates::request(install, &mut service, &service_name(&deployment.name)));
+        objects.push(service);
+    }
+    Ok(objects)
+}
+
+fn client_config(install: &Install, webhook: &Webhook) -> Value {
+    let name = service_name(&webhook.deployment_name);
+    let mut service = json!({"namespace": install.namespace, "name": name, "port": webhook.port()});
+    if let Some(path) = &webhook.webhook_path {
+        service["path"] = path.as_str().into();
+    }
+    json!({"service": service})
+}
+
+fn configuration(install: &Install, webhook: &Webhook, kind: &str) -> Value {
+    let name = webhook.generate_name.trim_end_matches('-');
+    let mut entry = json!({"name": name, "clientConfig": client_config(install, webhook)});
+    let own_field = (webhook.r#type == WebhookType::Mutating).then_some("reinvocationPolicy");
+    for field in SHARED_FIELDS.into_iter().chain(own_field) {
+        if let Some(value) = webhook.rest.get(field) {
+            entry[field] = value.clone();
+        }
+    }
+    if let Some(watched) = install.watched {
+        let only_watched =
+            json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": [watched]});
+        entry["namespaceSelector"] = json!({"matchExpressions": [only_watched]});
+    }
+    let mut configuration = install.object("admissionregistration.k8s.io/v1", kind, name);
+    configuration["webhooks"] = json!([entry]);
+    certificates::trust(install, &mut configuration, &service_name(&webhook.deployment_name));
+    configuration
+}
+
+fn convert_through(install: &Install, webhook: &Webhook, shipped: &mut [Manifest]) -> Result<()> {
+    for name in &webhook.conversion_crds {
+        ensure!(
+            install.watched.is_none(),
+            "the conversion webhook of {name} needs the AllNamespaces install mode"
+        );
+        let crd = shipped.iter_mut().find(|object| object.is(CRD) && object.name() == name);
+        let crd = crd
+            .with_context(|| format!("a conversion webhook names the CRD {name}, which the bundle lacks"))?;
+        let settings = json!({
+            "clientConfig": client_config(install, webhook),
+            "conversionReviewVersions": webhook.rest.get("admissionReviewVersions"),
+        });
+        let conversion = json!({"strategy": "Webhook", "webhook": settings});
+        mapping_at(&mut crd.value, &["spec"])?.insert("conversion".into(), conversion);
+        certificates::trust(install, &mut crd.value, &service_name(&webhook.deployment_name));
+    }
+    Ok(())
+}
+
+fn service(install: &Install, deployment: &Deployment) -> Value {
+    let port = |webhook: &Webhook| {
+        let (port, target) = (webhook.port(), webhook.target_port.clone());
+        (port, json!({"name": port.to_string(), "port": port, "targetPort": target.unwrap_or(port.into())}))
+    };
+    let ports: BTreeMap<_, _> = install.csv.webhooks_of(&deployment.name).map(port).collect();
+    let selector = deployment.spec.get("selector").map(|selector| &selector["matchLabels"]);
+    let mut service = install.object("v1", "Service", &service_name(&deployment.name));
+    service["spec"] = json!({"selector": selector, "ports": Value::from_iter(ports.into_values())});
+    service
+}

@@ -1,0 +1,137 @@
+//! Moves manifests out of the deployment into content-addressed Secrets, and reads them back.
+
+use std::{
+    collections::BTreeMap,
+    io::{Read, Write},
+};
+
+use anyhow::{Context, Result, ensure};
+use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};
+use k8s_openapi::{ByteString, api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use objectset_openapi::{CollisionProtection, Phase, PhaseObject, RawJson, SecretReference, keys};
+use ring::digest::{self, SHA256};
+
+use super::{
+    Manifest, Settings,
+    kinds::{NAMESPACE, SECRET},
+};
+
+const SECRET_BYTES: usize = 900 << 10;
+const GZIP_FROM_BYTES: usize = 64 << 10;
+/// The most that the controller unzips.
+const MANIFEST_BYTES: usize = 10 << 20;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Pack {
+    /// Secret objects, so that their values stay out of the deployment
+    Secrets,
+    /// Every object
+    All,
+    /// Nothing
+    None,
+}
+
+/// One Secret's data, by the position of each object in its phase.
+type Parcel = Vec<(usize, String, Vec<u8>)>;
+
+/// Each phase has Secrets of its own, so a change in one phase leaves those of the others as they are.
+pub(super) fn pack(
+    sorted: &[(String, Vec<&Manifest>)],
+    managed_namespace: Option<&str>,
+    settings: &Settings,
+) -> Result<(Vec<Phase>, Vec<Secret>)> {
+    let (mut phases, mut secrets) = (Vec::new(), Vec::new());
+    for (name, manifests) in sorted {
+        let (mut objects, mut parcels) = (Vec::new(), Vec::new());
+        for (position, manifest) in manifests.iter().enumerate() {
+            let json = RawJson::encode(&manifest.value).with_context(|| manifest.origin.clone())?;
+            let packed =
+                settings.pack == Pack::All || (settings.pack == Pack::Secrets && manifest.is(SECRET));
+            if packed {
+                add(&mut parcels, position, manifest, &json).with_context(|| manifest.origin.clone())?;
+            }
+            let is_managed = manifest.is(NAMESPACE) && managed_namespace == Some(manifest.name());
+            objects.push(PhaseObject {
+                collision_protection: is_managed.then_some(CollisionProtection::Prevent),
+                object: (!packed).then_some(json),
+                reference: None,
+            });
+        }
+        secrets.extend(parcels.into_iter().map(|parcel| seal(parcel, &mut objects, settings)));
+        phases.push(Phase { name: name.clone(), collision_protection: None, objects });
+    }
+    Ok((phases, secrets))
+}
+
+fn add(parcels: &mut Vec<Parcel>, position: usize, manifest: &Manifest, json: &RawJson) -> Result<()> {
+    let (key, mut bytes) = (key(manifest), json.as_ref().to_vec());
+    ensure!(bytes.len() <= MANIFEST_BYTES, "{} is larger than 10 MiB, so it cannot be packed", manifest.id());
+    if bytes.len() >= GZIP_FROM_BYTES {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+        encoder.write_all(&bytes)?;
+        bytes = encoder.finish()?;
+    }
+    let size = key.len() + bytes.len();
+    ensure!(
+        size <= SECRET_BYTES,
+        "{} is larger than 900 KiB when gzipped, so it cannot be packed",
+        manifest.id()
+    );
+    let used = |parcel: &Parcel| parcel.iter().map(|(_, key, bytes)| key.len() + bytes.len()).sum::<usize>();
+    match parcels.last_mut().filter(|parcel| used(parcel) + size <= SECRET_BYTES) {
+        Some(parcel) => parcel.push((position, key, bytes)),
+        None => parcels.push(vec![(position, key, bytes)]),
+    }
+    Ok(())
+}
+
+/// Says which object a reference stands for. The hash keeps apart names that differ only in what a key cannot hold.
+fn key(manifest: &Manifest) -> String {
+    let id = manifest.id();
+    let readable = id.to_string().to_lowercase().replace(|each: char| !each.is_ascii_alphanumeric(), "-");
+    let hash = digest::digest(&SHA256, format!("{} {id}", id.kind).as_bytes());
+    format!("{readable:.200}.{}", hex::encode(&hash.as_ref()[..6]))
+}
+
+/// Makes the Secret, and points its objects at it.
+fn seal(parcel: Parcel, objects: &mut [PhaseObject], settings: &Settings) -> Secret {
+    let mut hash = digest::Context::new(&SHA256);
+    for (_, key, bytes) in &parcel {
+        hash.update(format!("{key} {} ", bytes.len()).as_bytes());
+        hash.update(bytes);
+    }
+    let name = format!("{}-{}", settings.name, hex::encode(&hash.finish().as_ref()[..10]));
+    let namespace = Some(settings.secret_namespace.clone());
+    let mut data = BTreeMap::new();
+    for (position, key, bytes) in parcel {
+        let reference =
+            SecretReference { name: name.clone(), namespace: namespace.clone(), key: key.clone() };
+        objects[position].reference = Some(reference);
+        data.insert(key, ByteString(bytes));
+    }
+    let labels = Some([(keys::OWNER_NAME.into(), settings.name.clone())].into());
+    Secret {
+        metadata: ObjectMeta { name: Some(name), namespace, labels, ..Default::default() },
+        type_: Some(keys::OBJECT_DATA.into()),
+        immutable: Some(true),
+        data: Some(data),
+        string_data: None,
+    }
+}
+
+pub(crate) fn unpack(secret: &Secret, reference: &SecretReference) -> Result<Manifest> {
+    let origin = format!("key {} of Secret {}", reference.key, reference.name);
+    let read = || {
+        let ByteString(bytes) =
+            secret.data.as_ref().and_then(|data| data.get(&reference.key)).context("it is missing")?;
+        if !bytes.starts_with(&GZIP_MAGIC) {
+            return Ok(serde_json::from_slice(bytes)?);
+        }
+        let mut json = Vec::new();
+        MultiGzDecoder::new(&bytes[..]).take(MANIFEST_BYTES as u64 + 1).read_to_end(&mut json)?;
+        ensure!(json.len() <= MANIFEST_BYTES, "it unzips to more than 10 MiB");
+        Ok(serde_json::from_slice(&json)?)
+    };
+    Manifest::new(read().with_context(|| origin.clone())?, origin)
+}

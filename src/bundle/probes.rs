@@ -1,0 +1,104 @@
+//! The default probes. Volume claims get none: one may wait for its first consumer, in a later phase.
+
+use std::collections::BTreeSet;
+
+use objectset_openapi::{
+    Assertion, AssertionType, CelRule, ConditionEqual, ConditionStatus, FieldValue, GroupKind, Probe,
+    ProbeSelector, SelectorType,
+};
+
+use super::KindName;
+
+enum Check {
+    Condition(&'static str),
+    Field(&'static str, &'static str),
+    /// A CEL rule and its message. Controllers leave out counts that are zero, hence `orValue(0)`.
+    Rule(&'static str, &'static str),
+}
+
+const REPORTED: Check = Check::Rule(
+    "self.?status.?observedGeneration.orValue(0) >= self.metadata.generation",
+    "its controller has not reported on this generation",
+);
+
+const DEPLOYMENT: &[Check] = &[
+    REPORTED,
+    Check::Rule(
+        "self.?status.?updatedReplicas.orValue(0) == self.spec.replicas && \
+         self.?status.?replicas.orValue(0) == self.spec.replicas",
+        "not every replica is up to date",
+    ),
+    Check::Rule(
+        "self.?status.?availableReplicas.orValue(0) >= self.spec.replicas",
+        "not every replica is available",
+    ),
+];
+
+const STATEFUL_SET: &[Check] = &[
+    REPORTED,
+    Check::Rule(
+        "self.spec.updateStrategy.type == 'OnDelete' || self.?status.?updatedReplicas.orValue(0) >= \
+         self.spec.replicas - self.spec.updateStrategy.?rollingUpdate.?partition.orValue(0)",
+        "not every replica is up to date",
+    ),
+    Check::Rule(
+        "self.?status.?availableReplicas.orValue(0) >= self.spec.replicas",
+        "not every replica is available",
+    ),
+];
+
+const DAEMON_SET: &[Check] = &[
+    REPORTED,
+    Check::Rule(
+        "self.spec.updateStrategy.type == 'OnDelete' || self.?status.?updatedNumberScheduled.orValue(0) >= \
+         self.?status.?desiredNumberScheduled.orValue(0)",
+        "not every pod is up to date",
+    ),
+    Check::Rule(
+        "self.?status.?numberAvailable.orValue(0) >= self.?status.?desiredNumberScheduled.orValue(0)",
+        "not every pod is available",
+    ),
+];
+
+const PROBES: &[(&str, &str, &[Check])] = &[
+    ("", "Namespace", &[Check::Field("status.phase", "Active")]),
+    ("apiextensions.k8s.io", "CustomResourceDefinition", &[Check::Condition("Established")]),
+    ("apps", "DaemonSet", DAEMON_SET),
+    ("apps", "Deployment", DEPLOYMENT),
+    ("apps", "StatefulSet", STATEFUL_SET),
+    ("batch", "Job", &[Check::Condition("Complete")]),
+    ("cert-manager.io", "Certificate", &[Check::Condition("Ready")]),
+    ("cert-manager.io", "Issuer", &[Check::Condition("Ready")]),
+];
+
+pub(super) fn defaults(kinds: &BTreeSet<KindName>) -> Vec<Probe> {
+    let needed = PROBES.iter().filter(|(group, kind, _)| kinds.contains(&KindName::new(group, kind)));
+    let probe = |&(group, kind, checks): &(&str, &str, &[Check])| Probe {
+        selector: ProbeSelector {
+            type_: SelectorType::GroupKind,
+            group_kind: Some(GroupKind { group: group.into(), kind: kind.into() }),
+            label: None,
+        },
+        assertions: checks.iter().map(assertion).collect(),
+    };
+    needed.map(probe).collect()
+}
+
+fn assertion(check: &Check) -> Assertion {
+    let of_type =
+        |type_| Assertion { type_, condition_equal: None, fields_equal: None, field_value: None, cel: None };
+    match *check {
+        Check::Condition(name) => Assertion {
+            condition_equal: Some(ConditionEqual { type_: name.into(), status: ConditionStatus::True }),
+            ..of_type(AssertionType::ConditionEqual)
+        },
+        Check::Field(path, value) => Assertion {
+            field_value: Some(FieldValue { field_path: path.into(), value: value.into() }),
+            ..of_type(AssertionType::FieldValue)
+        },
+        Check::Rule(rule, message) => Assertion {
+            cel: Some(CelRule { rule: rule.into(), message: message.into() }),
+            ..of_type(AssertionType::Cel)
+        },
+    }
+}

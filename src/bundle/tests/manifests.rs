@@ -1,0 +1,203 @@
+use objectset_openapi::Kind;
+use rand::{Rng, SeedableRng, distr::Alphanumeric, rngs::StdRng};
+
+use super::*;
+
+const CONFIG: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\ndata:\n  text: |\n    é\n";
+
+fn yaml(bytes: impl Into<Vec<u8>>) -> Input {
+    Input { files: vec![file("app.yaml", bytes)], bundle: None }
+}
+
+fn phase_names(rendered: &Rendered) -> String {
+    rendered.deployment.phases().iter().map(|phase| phase.name.as_str()).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let clean = render(&yaml(CONFIG));
+    let json = clean.objects[0].value.to_string();
+    let saved: [Vec<u8>; 6] = [
+        format!("\u{feff}{}", CONFIG.replace('\n', "\r\n")).into(),
+        format!("\u{feff}{CONFIG}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        format!("# note\n---\n---\n{CONFIG}...\n---\n# nothing\n").into(),
+        format!("\u{feff}{json}").into(),
+        format!("{json}\n---\n").into(),
+        format!("kind: List\napiVersion: v1\nitems: [{json}]").into(),
+    ];
+    for bytes in saved {
+        assert_eq!(render(&yaml(bytes)).deployment, clean.deployment);
+    }
+}
+
+#[test]
+fn an_error_names_the_file_the_document_and_the_cause() {
+    for (second, message) in [
+        ("replicas: 1", "app.yaml, document 2 (line 9): not a Kubernetes manifest: it has no apiVersion"),
+        ("just words", "it is not a mapping"),
+        ("a: [", "app.yaml: line "),
+        ("{apiVersion: v1, kind: List, items: [{apiVersion: v1, kind: Pod}]}", "(line 9), item 1: not a"),
+        (
+            "{apiVersion: v1, kind: Pod, metadata: {name: a, labels: {v: 1.0}}}",
+            "metadata.labels.v is not a string",
+        ),
+        (
+            CONFIG,
+            "ConfigMap default/a is declared twice: in app.yaml, document 1 (line 1) and in app.yaml, document 2",
+        ),
+    ] {
+        assert_says(&refusal(&yaml(format!("{CONFIG}---\n{second}"))), message);
+    }
+    assert_says(&refusal(&yaml(*b"a: \xe9")), "app.yaml: the text is not valid UTF-8");
+    assert_says(&refusal(&yaml("# nothing")), "holds no objects");
+}
+
+#[test]
+fn an_export_loses_what_the_server_set() {
+    let mut exported = object("v1", "Namespace", "a");
+    exported["metadata"] =
+        json!({"name": "a", "uid": "1", "resourceVersion": "2", "annotations": {keys::LAST_APPLIED: "{}"}});
+    assert_eq!(render(&stream(&[exported])).objects[0].value, object("v1", "Namespace", "a"));
+}
+
+#[test]
+fn objects_sort_into_phases_whatever_their_order() {
+    let mut objects = vec![
+        object("example.com/v1", "Widget", "a"),
+        object("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy", "a"),
+        object("networking.k8s.io/v1", "Ingress", "a"),
+        object("autoscaling/v2", "HorizontalPodAutoscaler", "a"),
+        object("batch/v1", "Job", "a"),
+        object("apps/v1", "Deployment", "b"),
+        object("v1", "Service", "a"),
+        object("rbac.authorization.k8s.io/v1", "RoleBinding", "a"),
+        object("rbac.authorization.k8s.io/v1", "Role", "a"),
+        widget_crd(json!({"type": "object"})),
+        object("v1", "PersistentVolumeClaim", "a"),
+        object("v1", "ConfigMap", "a"),
+        object("v1", "ServiceAccount", "a"),
+        object("v1", "LimitRange", "a"),
+        object("v1", "Namespace", "a"),
+    ];
+    let rendered = render(&stream(&objects));
+    assert_eq!(
+        phase_names(&rendered),
+        "namespaces policies identity configuration storage crds roles bindings infrastructure deploy scaling \
+         publish admission resources"
+    );
+    let probes = rendered.deployment.spec.template.spec.progression_probes.iter();
+    let probed: Vec<_> = probes.map(|probe| &probe.selector.group_kind.as_ref().unwrap().kind).collect();
+    assert_eq!(probed, ["Namespace", "CustomResourceDefinition", "Deployment", "Job"]);
+    objects.reverse();
+    assert_eq!(render(&stream(&objects)).deployment, rendered.deployment);
+}
+
+#[test]
+fn a_full_phase_continues_in_another() {
+    let objects: Vec<_> = (0..1_001).map(|index| object("v1", "ConfigMap", &format!("c{index}"))).collect();
+    assert_eq!(phase_names(&render(&stream(&objects))), "configuration configuration-2");
+}
+
+#[test]
+fn scope_comes_from_own_crds_or_discovery_and_is_never_guessed() {
+    let (widget, mut crd) = (object("example.com/v1", "Widget", "a"), widget_crd(json!({})));
+    let alone = stream(std::slice::from_ref(&widget));
+    assert_says(&refusal(&alone), "cannot tell whether Widget.example.com is namespaced");
+
+    let discovered = Scopes::from([(KindName::new("example.com", "Widget"), Scope::Namespaced)]);
+    let settings = Settings { namespace: Some("given".into()), ..settings() };
+    let namespace = |input: &Input| {
+        let rendered = Content::read(input, &settings, None).unwrap().render(&settings, &discovered).unwrap();
+        find(&rendered, "Widget")["metadata"]["namespace"].clone()
+    };
+    assert_eq!(namespace(&alone), "given");
+    crd["spec"]["scope"] = "Cluster".into();
+    assert_eq!(namespace(&stream(&[widget, crd])), Value::Null);
+}
+
+#[test]
+fn removed_versions_are_all_named_with_their_replacements() {
+    let old = [object("extensions/v1beta1", "Ingress", "a"), object("batch/v1beta1", "CronJob", "b")];
+    let message = refusal(&stream(&old));
+    assert_says(&message, "Ingress a is extensions/v1beta1; use networking.k8s.io/v1");
+    assert_says(&message, "CronJob b is batch/v1beta1; use batch/v1");
+}
+
+#[test]
+fn only_helm_hooks_that_run_at_install_stay() {
+    let hooks = ["test", "pre-delete", "post-rollback", "pre-delete, post-install"].map(|hook| {
+        let mut job = object("batch/v1", "Job", hook);
+        job["metadata"]["annotations"] = json!({"helm.sh/hook": hook});
+        job
+    });
+    let (rendered, warnings) = try_render(&stream(&hooks), &settings(), None).unwrap();
+    assert_eq!(rendered.objects.iter().map(Manifest::name).collect::<Vec<_>>(), ["pre-delete, post-install"]);
+    assert_eq!(warnings.matches("skipped Job").count(), 3);
+}
+
+fn random_config(name: &str, bytes: usize) -> Value {
+    let text: String =
+        StdRng::seed_from_u64(1).sample_iter(Alphanumeric).take(bytes).map(char::from).collect();
+    let mut config = object("v1", "ConfigMap", name);
+    config["data"] = json!({"text": text});
+    config
+}
+
+#[test]
+fn packed_objects_read_back_equal_from_secrets_of_bounded_size() {
+    let objects = [random_config("a", 700_000), random_config("b", 700_000), random_config("c:d", 9)];
+    let (rendered, _) =
+        try_render(&stream(&objects), &Settings { pack: Pack::All, ..settings() }, None).unwrap();
+    assert_eq!(rendered.secrets.len(), 2);
+    for (entry, original) in rendered.deployment.phases()[0].objects.iter().zip(&rendered.objects) {
+        let reference = entry.reference.as_ref().unwrap();
+        let secret = rendered
+            .secrets
+            .iter()
+            .find(|each| each.metadata.name.as_ref() == Some(&reference.name))
+            .unwrap();
+        assert!(secret.data.iter().flatten().map(|(_, bytes)| bytes.0.len()).sum::<usize>() <= 900 << 10);
+        assert_eq!((entry.object.as_ref(), reference.namespace.as_deref()), (None, Some("objectset-data")));
+        assert_eq!(unpack(secret, reference).unwrap().value, original.value);
+    }
+    let too_large = try_render(
+        &stream(&[random_config("a", 1_400_000)]),
+        &Settings { pack: Pack::All, ..settings() },
+        None,
+    );
+    assert_says(&too_large.err().unwrap(), "ConfigMap default/a is larger than 900 KiB");
+}
+
+fn secret(password: &str) -> Value {
+    let mut secret = object("v1", "Secret", "login");
+    secret["stringData"] = json!({"password": password, "user": "marker-user"});
+    secret
+}
+
+#[test]
+fn secret_values_leave_the_deployment_for_a_secret_named_by_its_content() {
+    let [first, same, other] =
+        ["marker-1", "marker-1", "marker-2"].map(|password| render(&stream(&[secret(password)])));
+    assert!(!serde_json::to_string(&first.deployment).unwrap().contains("marker"));
+    assert_eq!(first.secrets, same.secrets);
+    assert_ne!(first.secrets[0].metadata.name, other.secrets[0].metadata.name);
+    let packed = json!(first.secrets[0]);
+    assert_eq!((&packed["type"], &packed["immutable"]), (&json!(keys::OBJECT_DATA), &json!(true)));
+    assert_eq!(packed["metadata"]["labels"], json!({keys::OWNER_NAME: "app"}));
+}
+
+#[test]
+fn a_diff_names_each_change_and_masks_secret_values() {
+    let [kept, old, new] = ["kept", "old", "new"].map(|name| object("v1", "Namespace", name));
+    let [before, after] = [[kept.clone(), old, secret("marker-1")], [kept, new, secret("marker-2")]];
+    let text = diff(&before.map(manifest), &after.map(manifest)).unwrap().concat();
+    for line in [
+        "added Namespace new",
+        "removed Namespace old",
+        "changed Secret login",
+        "+  password: \"*** (after)\"",
+    ] {
+        assert_says(&text, line);
+    }
+    assert!(!text.contains("marker") && !text.contains("kept"), "{text}");
+}

@@ -1,0 +1,170 @@
+use objectset_openapi::Kind;
+
+use super::*;
+
+const SUGGESTED: &str = "operatorframework.io/suggested-namespace";
+const TEMPLATE: &str = "operatorframework.io/suggested-namespace-template";
+
+fn csv(annotations: Value) -> Value {
+    let permissions =
+        json!([{"serviceAccountName": "op", "rules": [{"verbs": ["get"], "resources": ["pods"]}]}]);
+    let pod = json!({
+        "containers": [{"volumeMounts": [{"name": "old", "mountPath": "/tmp/k8s-webhook-server/serving-certs"}]}],
+        "volumes": [{"name": "old"}],
+    });
+    let modes = ["AllNamespaces", "SingleNamespace"].map(|mode| json!({"type": mode, "supported": true}));
+    json!({
+        "apiVersion": "operators.coreos.com/v1alpha1",
+        "kind": "ClusterServiceVersion",
+        "metadata": {"name": "demo.v1", "annotations": annotations},
+        "spec": {
+            "version": "1.0.0",
+            "installModes": modes,
+            "install": {"spec": {
+                "permissions": permissions,
+                "deployments": [{"name": "op", "spec": {"template": {"spec": pod}}}],
+            }},
+            "webhookdefinitions": [
+                {"type": "ValidatingAdmissionWebhook", "generateName": "v.example.com", "deploymentName": "op"},
+            ],
+        },
+    })
+}
+
+fn bundle(csv: &Value) -> Input {
+    let bundle = BundleFiles {
+        folder: "demo".into(),
+        manifests: vec![file("demo/csv.json", csv.to_string())],
+        annotations: file(
+            "annotations.yaml",
+            "annotations: {operators.operatorframework.io.bundle.package.v1: demo}",
+        ),
+        properties: Some(file("properties.yaml", "properties: [{type: b, value: 2}]")),
+        dependencies: None,
+    };
+    Input { files: Vec::new(), bundle: Some(bundle) }
+}
+
+fn render_with(settings: Settings) -> Result<Rendered, String> {
+    try_render(&bundle(&csv(json!({}))), &settings, None).map(|(rendered, _)| rendered)
+}
+
+#[test]
+fn the_namespace_comes_from_the_template_then_the_suggestion_then_the_package() {
+    for (annotations, expected) in [
+        (json!({TEMPLATE: r#"{"metadata": {"name": "first"}}"#, SUGGESTED: "second"}), "first"),
+        (json!({TEMPLATE: r#"{"metadata": {}}"#, SUGGESTED: "second"}), "second"),
+        (json!({SUGGESTED: "second"}), "second"),
+        (json!({}), "demo-system"),
+    ] {
+        let rendered = render(&bundle(&csv(annotations)));
+        assert_eq!(find(&rendered, "Namespace")["metadata"]["name"], expected);
+        assert_eq!(find(&rendered, "Deployment")["metadata"]["namespace"], expected);
+    }
+}
+
+#[test]
+fn a_malformed_template_or_an_invalid_name_is_an_error() {
+    assert_says(&refusal(&bundle(&csv(json!({TEMPLATE: "{"})))), "suggested-namespace-template is malformed");
+    assert_says(&refusal(&bundle(&csv(json!({SUGGESTED: "A_b"})))), "\"A_b\" is not a valid namespace name");
+}
+
+#[test]
+fn a_managed_namespace_is_never_adopted_and_a_given_one_never_managed() {
+    let managed =
+        render_with(Settings { collision_protection: CollisionProtection::None, ..settings() }).unwrap();
+    assert_eq!(
+        managed.deployment.phases()[0].objects[0].collision_protection,
+        Some(CollisionProtection::Prevent)
+    );
+    let given = render_with(Settings { namespace: Some("mine".into()), ..settings() }).unwrap();
+    assert!(!given.objects.iter().any(|object| object.is(kinds::NAMESPACE)));
+    assert_eq!(find(&given, "ServiceAccount")["metadata"]["namespace"], "mine");
+}
+
+#[test]
+fn the_first_apply_fixes_the_mode_and_the_name() {
+    let input = bundle(&csv(json!({SUGGESTED: "new"})));
+    let again = |earlier: Placement, given: Option<&str>| {
+        try_render(&input, &Settings { namespace: given.map(Into::into), ..settings() }, Some(&earlier))
+    };
+    let (rendered, warnings) = again(Placement::Managed("old".into()), None).unwrap();
+    assert_eq!(Placement::of(&rendered.deployment.spec.template), Some(Placement::Managed("old".into())));
+    assert_says(&warnings, "now suggests the namespace new; the operator stays in old");
+    assert!(again(Placement::Given("old".into()), Some("old")).is_ok());
+    assert_says(&again(Placement::Managed("old".into()), Some("old")).err().unwrap(), "apply it without -n");
+    for given in [None, Some("other")] {
+        assert_says(&again(Placement::Given("old".into()), given).err().unwrap(), "apply it with -n old");
+    }
+}
+
+#[test]
+fn watching_one_namespace_narrows_roles_and_webhooks() {
+    let rendered = render_with(Settings { watch_namespace: Some("apps".into()), ..settings() }).unwrap();
+    let roles = rendered.objects.iter().filter(|object| object.kind_name().kind.ends_with("Role"));
+    assert_eq!(roles.map(Manifest::namespace).collect::<Vec<_>>(), [Some("apps"), Some("demo-system")]);
+    let pod = &find(&rendered, "Deployment")["spec"]["template"];
+    assert_eq!(pod["metadata"]["annotations"]["olm.targetNamespaces"], "apps");
+    let webhook = &find(&rendered, "ValidatingWebhookConfiguration")["webhooks"][0];
+    assert_eq!(webhook["namespaceSelector"]["matchExpressions"][0]["values"], json!(["apps"]));
+
+    let own = render_with(Settings { watch_namespace: Some("demo-system".into()), ..settings() });
+    assert_says(&own.err().unwrap(), "[AllNamespaces, SingleNamespace], and not OwnNamespace");
+}
+
+#[test]
+fn each_provider_gets_a_certificate_to_the_pod_and_its_authority_to_the_webhook() {
+    let injected = |rendered: &Rendered| {
+        find(rendered, "ValidatingWebhookConfiguration")["metadata"]["annotations"].clone()
+    };
+    let volumes = |rendered: &Rendered| {
+        let volumes = manifest::items(&find(rendered, "Deployment")["spec"]["template"]["spec"]["volumes"]);
+        Value::from_iter(volumes.iter().map(|volume| volume["secret"]["secretName"].clone()))
+    };
+    let [cert_manager, openshift, none] =
+        [Certificates::CertManager, Certificates::Openshift, Certificates::None]
+            .map(|certificates| render_with(Settings { certificates, ..settings() }).unwrap());
+
+    let certificate = &find(&cert_manager, "Certificate")["spec"];
+    assert_eq!(certificate["issuerRef"]["name"], find(&cert_manager, "Issuer")["metadata"]["name"]);
+    assert_eq!(certificate["dnsNames"][1], "op-service.demo-system.svc");
+    assert_eq!(volumes(&cert_manager), json!([certificate["secretName"], certificate["secretName"]]));
+    assert_eq!(
+        injected(&cert_manager),
+        json!({"cert-manager.io/inject-ca-from": "demo-system/op-service-cert"})
+    );
+
+    let requested = &find(&openshift, "Service")["metadata"]["annotations"];
+    assert_eq!(requested["service.beta.openshift.io/serving-cert-secret-name"], volumes(&openshift)[0]);
+    assert_eq!(injected(&openshift), json!({"service.beta.openshift.io/inject-cabundle": "true"}));
+    assert_eq!((injected(&none), volumes(&none)), (Value::Null, json!([null])));
+}
+
+#[test]
+fn the_bundle_is_described_in_the_deployments_annotations() {
+    let rendered = render(&bundle(&csv(json!({keys::PROPERTIES: r#"[{"type": "a", "value": 1}]"#}))));
+    let expected = json!({
+        keys::PACKAGE_NAME: "demo",
+        keys::BUNDLE_NAME: "demo.v1",
+        keys::BUNDLE_VERSION: "1.0.0",
+        keys::PROPERTIES: r#"[{"type":"a","value":1},{"type":"b","value":2}]"#,
+    });
+    assert_eq!(json!(rendered.deployment.metadata.annotations), expected);
+}
+
+#[test]
+fn owned_api_services_are_refused_by_name() {
+    let mut csv = csv(json!({}));
+    csv["spec"]["apiservicedefinitions"] =
+        json!({"owned": [{"group": "metrics.example.com", "version": "v1"}]});
+    assert_says(&refusal(&bundle(&csv)), "owned API services cannot be rendered: v1.metrics.example.com");
+}
+
+#[test]
+fn a_misshapen_bundle_is_rendered_or_refused_by_name() {
+    for csv in misshapen(&csv(json!({SUGGESTED: "a"}))) {
+        if let Err(error) = try_render(&bundle(&csv), &settings(), None) {
+            assert_says(&error, "demo");
+        }
+    }
+}

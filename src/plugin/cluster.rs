@@ -1,0 +1,272 @@
+//! The plugin's requests to the cluster.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, HashSet, btree_map::Entry},
+    env,
+    net::IpAddr,
+};
+
+use anyhow::{Context, Result, anyhow, bail};
+use http::{Method, Request, Uri, header};
+use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+    core::Status,
+};
+use objectset_openapi::{ClusterObjectDeployment, ClusterObjectSet, Kind, Phase, VERSION};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::{args::Target, output};
+use crate::bundle::{self, KindName, Manifest, Scope, Scopes};
+
+pub(super) const FIELD_MANAGER: &str = "kubectl-cod";
+const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+
+pub(super) struct Cluster {
+    pub client: Client,
+    pub api_group: String,
+    secret_namespace: String,
+    /// A dry run and the write after it earn the same warnings.
+    warned: RefCell<HashSet<String>>,
+}
+
+#[derive(Deserialize)]
+struct List<T> {
+    items: Option<Vec<T>>,
+}
+
+/// The server's refusal of a request.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct Refusal {
+    code: u16,
+    message: String,
+}
+
+pub(super) fn has_code(error: &anyhow::Error, code: u16) -> bool {
+    error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code == code)
+}
+
+/// A name as one segment of a URL path.
+pub(super) fn segment(name: &str) -> String {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+    utf8_percent_encode(name, RESERVED).to_string()
+}
+
+pub(super) fn secrets_path(namespace: &str) -> String {
+    format!("/api/v1/namespaces/{}/secrets", segment(namespace))
+}
+
+fn kubeconfig(target: &Target) -> Result<Kubeconfig, kube::config::KubeconfigError> {
+    target.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from)
+}
+
+/// The namespace of the kubeconfig's context. Finding it takes no cluster.
+pub(super) fn default_namespace(target: &Target) -> String {
+    let configured = kubeconfig(target).ok().and_then(|config| {
+        let name = target.context.clone().or(config.current_context)?;
+        config.contexts.into_iter().find(|context| context.name == name)?.context?.namespace
+    });
+    configured.filter(|name| !name.is_empty()).unwrap_or_else(|| "default".into())
+}
+
+pub(super) async fn client(target: &Target) -> Result<Client> {
+    let options = KubeConfigOptions { context: target.context.clone(), ..Default::default() };
+    let config = match kubeconfig(target) {
+        Ok(kubeconfig) => Config::from_custom_kubeconfig(kubeconfig, &options).await,
+        Err(error) if target.kubeconfig.is_none() && target.context.is_none() => {
+            Config::incluster().or(Err(error))
+        }
+        Err(error) => Err(error),
+    };
+    let mut config = config.map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))?;
+    // kube retries a 503 for minutes. A person would rather hear of it.
+    config.default_retry = false;
+    // As in kubectl, the environment's proxy is not for clusters on this machine.
+    if is_loopback(&config.cluster_url) {
+        let ambient = ["HTTPS_PROXY", "https_proxy"].map(|name| env::var(name).ok()?.parse::<Uri>().ok());
+        config.proxy_url.take_if(|proxy| ambient.iter().flatten().any(|each| each == proxy));
+    }
+    Ok(config.try_into()?)
+}
+
+fn is_loopback(url: &Uri) -> bool {
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+/// The scope of every kind that the cluster serves.
+pub(super) async fn discover(client: &Client) -> Result<Scopes> {
+    let groups = client.list_api_groups_aggregated().await;
+    let groups = groups.map_err(|error| anyhow!("cannot reach the cluster: {}", root_cause(error)))?;
+    let mut scopes = Scopes::new();
+    for group in groups.items {
+        let name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
+        for resource in group.versions.into_iter().flat_map(|version| version.resources) {
+            let scope =
+                if resource.scope.as_deref() == Some("Cluster") { Scope::Cluster } else { Scope::Namespaced };
+            let kind = resource.response_kind.and_then(|kind| kind.kind);
+            scopes.extend(kind.map(|kind| (KindName::new(&name, &kind), scope)));
+        }
+    }
+    Ok(scopes)
+}
+
+/// kube's errors repeat their sources, so the chain would say everything thrice.
+fn root_cause(error: kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => status.message,
+        error => anyhow!(error).root_cause().to_string(),
+    }
+}
+
+async fn find_group(client: &Client) -> Result<String> {
+    let kind = ClusterObjectDeployment::INFO.kind;
+    let serving = discover(client).await?.into_keys().filter(|name| name.kind == kind).map(|name| name.group);
+    match &serving.collect::<Vec<_>>()[..] {
+        [] => bail!("the cluster does not serve {kind}; is objectset-apiserver installed and running?"),
+        [group] => Ok(group.clone()),
+        groups => bail!("several groups serve {kind} ({}); choose one with --api-group", groups.join(", ")),
+    }
+}
+
+impl Cluster {
+    pub(super) async fn connect(target: &Target) -> Result<Self> {
+        let client = client(target).await?;
+        let api_group = match &target.api_group {
+            Some(group) => group.clone(),
+            None => find_group(&client).await?,
+        };
+        Ok(Self {
+            client,
+            api_group,
+            secret_namespace: target.secret_namespace.clone(),
+            warned: RefCell::default(),
+        })
+    }
+
+    pub(super) fn collection<K: Kind>(&self) -> String {
+        format!("/apis/{}/{VERSION}/{}", segment(&self.api_group), K::INFO.plural)
+    }
+
+    pub(super) fn path<K: Kind>(&self, name: &str) -> String {
+        format!("{}/{name}", self.collection::<K>())
+    }
+
+    async fn send<T: DeserializeOwned>(&self, request: http::request::Builder, body: Vec<u8>) -> Result<T> {
+        let failed = |error| anyhow!("cannot reach the cluster: {}", root_cause(error));
+        let (head, body) = self.client.send(request.body(body.into())?).await.map_err(failed)?.into_parts();
+        let body = body.collect_bytes().await.map_err(failed)?;
+        if !head.status.is_success() {
+            let status = serde_json::from_slice::<Status>(&body).map(|status| status.message);
+            let message = status
+                .unwrap_or_else(|_| format!("{}: {}", head.status, String::from_utf8_lossy(&body).trim()));
+            bail!(Refusal { code: head.status.as_u16(), message });
+        }
+        for warning in head.headers.get_all(header::WARNING) {
+            let warning = String::from_utf8_lossy(warning.as_bytes());
+            let quoted = warning.trim_start_matches("299 - ");
+            if self.warned.borrow_mut().insert(quoted.into()) {
+                output::warn(&serde_json::from_str::<String>(quoted).unwrap_or_else(|_| quoted.into()));
+            }
+        }
+        Ok(serde_json::from_slice(&body)?)
+    }
+
+    pub(super) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
+        match self.send(Request::get(path), Vec::new()).await {
+            Err(error) if has_code(&error, 404) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    pub(super) async fn list_metadata(&self, path: &str) -> Result<Vec<ObjectMeta>> {
+        #[derive(Deserialize)]
+        struct Item {
+            metadata: ObjectMeta,
+        }
+        let list: List<Item> =
+            self.send(Request::get(path).header(header::ACCEPT, METADATA_LIST), Vec::new()).await?;
+        Ok(list.items.into_iter().flatten().map(|item| item.metadata).collect())
+    }
+
+    async fn write<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        uri: String,
+        format: &str,
+        body: &impl Serialize,
+    ) -> Result<T> {
+        let request = Request::builder().method(method).uri(uri).header(header::CONTENT_TYPE, format);
+        self.send(request, serde_json::to_vec(body)?).await
+    }
+
+    pub(super) async fn create<T: Serialize + DeserializeOwned>(&self, path: &str, object: &T) -> Result<T> {
+        self.write(Method::POST, format!("{path}?fieldManager={FIELD_MANAGER}"), "application/json", object)
+            .await
+    }
+
+    pub(super) async fn patch<K: Kind>(&self, name: &str, patch: &serde_json::Value) -> Result<K> {
+        let uri = format!("{}?fieldManager={FIELD_MANAGER}", self.path::<K>(name));
+        self.write(Method::PATCH, uri, "application/merge-patch+json", patch).await
+    }
+
+    pub(super) async fn apply(
+        &self,
+        deployment: &ClusterObjectDeployment,
+        dry_run: bool,
+    ) -> Result<ClusterObjectDeployment> {
+        let path = self.path::<ClusterObjectDeployment>(deployment.name());
+        let dry_run = if dry_run { "&dryRun=All" } else { "" };
+        let uri = format!("{path}?fieldManager={FIELD_MANAGER}&force=true&fieldValidation=Strict{dry_run}");
+        self.write(Method::PATCH, uri, "application/apply-patch+yaml", deployment).await
+    }
+
+    pub(super) async fn find_deployment(&self, name: &str) -> Result<Option<ClusterObjectDeployment>> {
+        self.get(&self.path::<ClusterObjectDeployment>(name)).await
+    }
+
+    pub(super) async fn deployment(&self, name: &str) -> Result<ClusterObjectDeployment> {
+        self.find_deployment(name).await?.with_context(|| format!("there is no deployment named {name}"))
+    }
+
+    /// The group's revisions, oldest first.
+    pub(super) async fn revisions(&self, name: &str, only_active: bool) -> Result<Vec<ClusterObjectSet>> {
+        let state = if only_active { ",spec.lifecycleState%3DActive" } else { "" };
+        let uri =
+            format!("{}?fieldSelector=spec.group%3D{name}{state}", self.collection::<ClusterObjectSet>());
+        let list: List<ClusterObjectSet> = self.send(Request::get(uri), Vec::new()).await?;
+        let mut revisions = list.items.unwrap_or_default();
+        revisions.sort_by_key(|set| set.spec.revision);
+        Ok(revisions)
+    }
+
+    /// The objects of some phases, packed ones included.
+    pub(super) async fn objects(&self, phases: &[Phase]) -> Result<Vec<Manifest>> {
+        let (mut objects, mut secrets) = (Vec::new(), BTreeMap::<_, Secret>::new());
+        for (phase, entry) in
+            phases.iter().flat_map(|phase| phase.objects.iter().map(move |entry| (phase, entry)))
+        {
+            if let Some(object) = &entry.object {
+                objects.push(Manifest::new(object.decode()?, format!("phase {}", phase.name))?);
+            }
+            let Some(reference) = &entry.reference else { continue };
+            let (namespace, name) =
+                (reference.namespace.as_ref().unwrap_or(&self.secret_namespace), &reference.name);
+            let secret = match secrets.entry((namespace, name)) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(slot) => {
+                    let secret = self.get(&format!("{}/{}", secrets_path(namespace), segment(name))).await?;
+                    slot.insert(
+                        secret.with_context(|| format!("the packed Secret {namespace}/{name} is missing"))?,
+                    )
+                }
+            };
+            objects.push(bundle::unpack(secret, reference)?);
+        }
+        Ok(objects)
+    }
+}

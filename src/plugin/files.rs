@@ -1,0 +1,69 @@
+//! Reads what `-f` names.
+
+use std::{
+    fs,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use walkdir::WalkDir;
+
+use crate::bundle::{BundleFiles, File, Input};
+
+const FILE_BYTES: u64 = 256 << 20;
+
+pub(super) fn read(paths: &[PathBuf]) -> Result<Input> {
+    let mut input = Input::default();
+    for path in paths {
+        if path == Path::new("-") {
+            input.files.push(load("standard input".into(), Ok(io::stdin()))?);
+        } else if path.join("manifests").is_dir() && path.join("metadata/annotations.yaml").is_file() {
+            ensure!(input.bundle.is_none(), "{}: a deployment holds one OLM bundle at most", path.display());
+            input.bundle = Some(bundle(path)?);
+        } else if path.is_dir() {
+            input.files.extend(folder(path)?);
+        } else {
+            input.files.push(file(path)?);
+        }
+    }
+    Ok(input)
+}
+
+fn bundle(path: &Path) -> Result<BundleFiles> {
+    let optional =
+        |name| Some(path.join(name)).filter(|path| path.exists()).map(|path| file(&path)).transpose();
+    Ok(BundleFiles {
+        folder: path.display().to_string(),
+        manifests: folder(&path.join("manifests"))?,
+        annotations: file(&path.join("metadata/annotations.yaml"))?,
+        properties: optional("metadata/properties.yaml")?,
+        dependencies: optional("metadata/dependencies.yaml")?,
+    })
+}
+
+fn folder(path: &Path) -> Result<Vec<File>> {
+    let mut files = Vec::new();
+    for entry in WalkDir::new(path).follow_links(true).sort_by_file_name() {
+        let entry = entry.map_err(|error| anyhow::anyhow!("{error}"))?;
+        let extension = entry.path().extension().unwrap_or_default();
+        if entry.file_type().is_file() && ["yaml", "yml", "json"].iter().any(|known| extension == *known) {
+            files.push(file(entry.path())?);
+        }
+    }
+    // A wrong path must not read as a wish to remove objects.
+    ensure!(!files.is_empty(), "{} holds no .yaml, .yml or .json files", path.display());
+    Ok(files)
+}
+
+fn file(path: &Path) -> Result<File> {
+    load(path.display().to_string(), fs::File::open(path))
+}
+
+fn load(name: String, source: io::Result<impl Read>) -> Result<File> {
+    let mut bytes = Vec::new();
+    let read = source.and_then(|source| source.take(FILE_BYTES + 1).read_to_end(&mut bytes));
+    let size = read.with_context(|| format!("cannot read {name}"))?;
+    ensure!(size as u64 <= FILE_BYTES, "{name} is larger than {} MiB", FILE_BYTES >> 20);
+    Ok(File { name, bytes })
+}

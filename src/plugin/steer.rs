@@ -1,0 +1,88 @@
+//! `undo`, `pause` and `resume`.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use objectset_openapi::{
+    ClusterObjectDeployment, ClusterObjectSet, DeploymentSpec, Template, TemplateMetadata, TemplateSpec, keys,
+};
+use serde_json::{Value, json};
+
+use super::{apply::roll_out, args::Rollout, cluster::Cluster, output, report::is_paused};
+use crate::bundle::{self, Rendered};
+
+pub(super) async fn undo(
+    cluster: &Cluster,
+    name: &str,
+    to_revision: Option<i64>,
+    rollout: &Rollout,
+) -> Result<()> {
+    let current = cluster.deployment(name).await?;
+    let revisions = cluster.revisions(name, false).await?;
+    let target = match to_revision {
+        Some(number) => revisions.iter().find(|set| set.spec.revision == number).with_context(|| {
+            format!("{name} has no revision {number}; `kubectl cod history {name}` lists those that it has")
+        }),
+        None => previous(&current, &revisions)
+            .with_context(|| format!("{name} has no earlier completed revision")),
+    }?;
+    let (template, annotations) = template_of(target);
+    let spec = DeploymentSpec { template, revision_history_limit: current.spec.revision_history_limit };
+    let rendered = Rendered {
+        deployment: bundle::deployment(&cluster.api_group, name, annotations, spec),
+        secrets: Vec::new(),
+        objects: cluster.objects(&target.spec.phases).await?,
+    };
+    output::print(&format!("Returning {name} to the content of revision {}", target.spec.revision))?;
+    roll_out(cluster, Some(&current), &rendered, rollout).await
+}
+
+/// The newest completed revision that differs from the template.
+fn previous<'a>(
+    current: &ClusterObjectDeployment,
+    revisions: &'a [ClusterObjectSet],
+) -> Option<&'a ClusterObjectSet> {
+    // A webhook may have changed the latest revision, so it is known by its number too.
+    let is_settled =
+        current.status.observed_generation == current.metadata.generation && !is_paused(&current.metadata);
+    let latest = current.status.revision.filter(|_| is_settled);
+    let completed = revisions.iter().filter(|set| set.status.completed_at.is_some());
+    completed
+        .rev()
+        .find(|set| Some(set.spec.revision) != latest && template_of(set).0 != current.spec.template)
+}
+
+/// The template that made a revision, and the bundle annotations that its deployment had.
+fn template_of(set: &ClusterObjectSet) -> (Template, BTreeMap<String, String>) {
+    let mut labels = set.metadata.labels.clone().unwrap_or_default();
+    labels.remove(keys::TEMPLATE_HASH);
+    let all = set.metadata.annotations.clone().unwrap_or_default().into_iter();
+    let (of_bundle, annotations) = all
+        .filter(|(key, _)| key != keys::PAUSED && key != keys::LAST_APPLIED)
+        .partition(|(key, _)| keys::BUNDLE_ANNOTATIONS.contains(&key.as_str()));
+    let spec = TemplateSpec {
+        collision_protection: set.spec.collision_protection,
+        progress_deadline_minutes: set.spec.progress_deadline_minutes,
+        phases: set.spec.phases.clone(),
+        progression_probes: set.spec.progression_probes.clone(),
+    };
+    (Template { metadata: TemplateMetadata { labels, annotations }, spec }, of_bundle)
+}
+
+fn pause_patch(value: Option<&str>) -> Value {
+    json!({"metadata": {"annotations": {keys::PAUSED: value}}})
+}
+
+pub(super) async fn pause(cluster: &Cluster, name: &str) -> Result<()> {
+    cluster.patch::<ClusterObjectDeployment>(name, &pause_patch(Some("true"))).await?;
+    Ok(output::print(&format!("{name} paused"))?)
+}
+
+/// The annotation pauses the whole group from any of its revisions too.
+pub(super) async fn resume(cluster: &Cluster, name: &str) -> Result<()> {
+    for set in cluster.revisions(name, false).await?.iter().filter(|set| is_paused(&set.metadata)) {
+        cluster.patch::<ClusterObjectSet>(set.name(), &pause_patch(None)).await?;
+    }
+    cluster.patch::<ClusterObjectDeployment>(name, &pause_patch(None)).await?;
+    Ok(output::print(&format!("{name} resumed"))?)
+}
