@@ -166,5 +166,7 @@ fn claim(dir: &Path) -> Result<(PathBuf, File)> {
     fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
     let lock = File::open(dir)?;
     lock.try_lock().ok().with_context(|| format!("another sandbox is running in {}", dir.display()))?;
+    // A kubeconfig is the sign that the API answers, and a killed sandbox leaves its own behind.
+    let _ = fs::remove_file(dir.join("kubeconfig"));
     Ok((dir.canonicalize()?, lock))
 }

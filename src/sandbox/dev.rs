@@ -14,7 +14,7 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 
-use super::{Options, Program, Sandbox, programs::cache_dir};
+use super::{Options, Program, Sandbox, process::die_with_parent, programs::cache_dir};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -58,7 +58,6 @@ pub async fn run(args: Args) -> Result<()> {
         () = signalled() => Ok(()),
     };
     eprintln!("Stopping");
-    // The kubeconfig is the sign that the API answers.
     let _ = fs::remove_file(sandbox.control_plane.dir.join("kubeconfig"));
     tokio::select! {
         () = sandbox.stop() => {}
@@ -93,26 +92,26 @@ async fn attend(sandbox: &Sandbox, args: &Args) -> Result<()> {
 }
 
 async fn roll_out(dir: &Path, file: &Path, wait: bool) -> Result<()> {
-    let kubectl = |args: &[&str]| {
-        let mut command = Command::new(dir.join("bin/kubectl"));
+    let command = |program: &str, args: &[&str]| {
+        let mut command = Command::new(dir.join("bin").join(program));
         command.env("KUBECONFIG", dir.join("kubeconfig")).env("KUBECACHEDIR", dir.join("data/kubectl"));
         command.args(args).kill_on_drop(true);
+        die_with_parent(command.as_std_mut());
         command
     };
-    let mut apply = kubectl(&["apply", "--output=name", "--filename"]);
+    let mut apply = command("kubectl", &["apply", "--output=name", "--filename"]);
     let applied = apply.arg(file).stdout(Stdio::piped()).spawn()?.wait_with_output().await?;
     ensure!(applied.status.success(), "cannot apply {}", file.display());
-    let applied = String::from_utf8_lossy(&applied.stdout);
-    applied.lines().for_each(|name| println!("{name} applied"));
-    let ours: Vec<_> = applied.lines().filter(|name| name.starts_with("clusterobject")).collect();
-    if ours.is_empty() {
-        return Ok(());
+    for object in String::from_utf8_lossy(&applied.stdout).lines() {
+        println!("{object} applied");
+        let name = object.rsplit('/').next().unwrap_or_default();
+        let mut waiting = match object.split('.').next().filter(|_| wait) {
+            Some("clusterobjectdeployment") => command("kubectl-cod", &["status", name, "--watch"]),
+            Some("clusterobjectset") => command("kubectl", &["wait", object, "--for=condition=Ready"]),
+            _ => continue,
+        };
+        ensure!(waiting.arg("--timeout=2m").status().await?.success(), "{name} is not rolled out");
     }
-    let mut waiting = kubectl(&["wait", "--for=condition=Ready", "--timeout=2m"]);
-    let ready = !wait || waiting.args(&ours).stdout(Stdio::null()).status().await?.success();
-    println!();
-    kubectl(&["get", "clusterobjectdeployments,clusterobjectsets"]).status().await?;
-    ensure!(ready, "the rollout is not finished; `kubectl describe {}` says why", ours.join(" "));
     Ok(())
 }
 

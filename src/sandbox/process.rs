@@ -187,7 +187,7 @@ fn spawn(mut command: Command) -> Result<Child> {
 
 #[cfg(target_os = "linux")]
 #[expect(unsafe_code, reason = "only the child can ask for a parent-death signal")]
-fn die_with_parent(command: &mut Command) {
+pub(super) fn die_with_parent(command: &mut Command) {
     use rustix::process::{getpid, getppid, set_parent_process_death_signal};
     let parent = getpid();
     let ask = move || {
@@ -199,4 +199,4 @@ fn die_with_parent(command: &mut Command) {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn die_with_parent(_: &mut Command) {}
+pub(super) fn die_with_parent(_: &mut Command) {}
