@@ -8,15 +8,19 @@ use hyper::body::{Body, Incoming};
 use objectset_openapi::limits::REQUEST_BYTES;
 use objectset_storage::{blocking, field::quote};
 use serde::de::IgnoredAny;
+use tokio::time::{Instant, timeout_at};
 
-use super::load::{FREE_BODY_BYTES, Load, Share};
+use super::{
+    REQUEST_TIMEOUT,
+    load::{FREE_BODY_BYTES, Load, Share},
+};
 use crate::{
     registry::ApiError,
     yaml::{self, YamlError},
 };
 
-/// A sender that is silent for this long loses its request.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a sender may be silent, and how far it may lag behind the pace that its body needs.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 /// A body, and the share of the server's memory that it holds.
 pub(super) struct Received {
@@ -44,14 +48,12 @@ impl Received {
         let announced = body.size_hint().lower().try_into().unwrap_or(usize::MAX);
         received.reserve(announced, load)?;
         received.bytes.reserve_exact(announced);
-        let silent = |_| {
-            ApiError::new(
-                StatusCode::REQUEST_TIMEOUT,
-                "Timeout",
-                format_args!("the body stalled for {IDLE_TIMEOUT:?}"),
-            )
-        };
-        while let Some(frame) = tokio::time::timeout(IDLE_TIMEOUT, body.frame()).await.map_err(silent)? {
+        let started = Instant::now();
+        while let Some(frame) =
+            timeout_at(deadline(started, received.bytes.len(), announced), body.frame()).await.map_err(
+                |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "Timeout", "the body arrived too slowly"),
+            )?
+        {
             let frame = frame
                 .map_err(|error| ApiError::bad_request(format_args!("cannot receive the body: {error}")))?;
             if let Some(data) = frame.data_ref() {
@@ -102,6 +104,12 @@ impl Received {
         }
         Err(too_large())
     }
+}
+
+/// When the next bytes are due. A trickle that cannot end before the request does would only hold its share.
+fn deadline(started: Instant, received: usize, announced: usize) -> Instant {
+    let progress = received as f64 / announced.max(FREE_BODY_BYTES) as f64;
+    (started + (REQUEST_TIMEOUT - PATIENCE).mul_f64(progress)).min(Instant::now()) + PATIENCE
 }
 
 fn too_large() -> ApiError {
