@@ -35,6 +35,8 @@ impl Expression {
     }
 
     fn failure(&self, cause: impl std::fmt::Display) -> String {
-        format!("expression '{}' resulted in error: {cause}", self.source)
+        // The interpreter would only name some unknown function.
+        let hint = if self.source.contains("authorizer.") { " (this server has no authorizer)" } else { "" };
+        format!("expression '{}' resulted in error: {cause}{hint}", self.source)
     }
 }
