@@ -8,7 +8,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// ClusterObjectSet and ClusterObjectDeployment as native Kubernetes APIs.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, args_override_self = true)]
 enum Command {
     /// Run the API server and the controllers.
     Serve(Box<serve::Args>),
