@@ -5,23 +5,30 @@ mod interpreter;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, thread};
+use std::{
+    collections::HashMap,
+    num::NonZero,
+    panic::AssertUnwindSafe,
+    sync::{Arc, LazyLock},
+};
 
 use kube_cel::cel::{
     IdedExpr, Value,
-    common::ast::{EntryExpr, Expr},
     objects::{Key, OptionalValue},
-    parser::Parser,
 };
+use lru::LruCache;
+use objectset_storage::parse_cel;
+use parking_lot::Mutex;
 use serde_json::Value as Json;
 
 use interpreter::Interpreter;
 
-const MAX_SOURCE_BYTES: usize = 16 << 10;
-const MAX_DEPTH: usize = 100;
-/// The parser recurses once per operator. Only the pages that it touches cost memory.
-const PARSER_STACK_BYTES: usize = 256 << 20;
 const MAX_ERROR_BYTES: usize = 512;
+const REMEMBERED_PROGRAMS: NonZero<usize> = NonZero::new(256).unwrap();
+
+/// Many revisions have the same few rules.
+static COMPILED: LazyLock<Mutex<LruCache<String, Program>>> =
+    LazyLock::new(|| Mutex::new(LruCache::new(REMEMBERED_PROGRAMS)));
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum CelError {
@@ -36,13 +43,9 @@ pub enum CelError {
 
 impl CelError {
     fn evaluate(cause: impl ToString) -> Self {
-        Self::Evaluate(shortened(cause))
+        let text = cause.to_string();
+        Self::Evaluate(text[..text.floor_char_boundary(MAX_ERROR_BYTES)].into())
     }
-}
-
-fn shortened(text: impl ToString) -> String {
-    let text = text.to_string();
-    text[..text.floor_char_boundary(MAX_ERROR_BYTES)].to_owned()
 }
 
 /// A compiled expression. Cheap to clone.
@@ -51,15 +54,12 @@ pub struct Program(Arc<IdedExpr>);
 
 impl Program {
     pub fn compile(source: &str) -> Result<Self, CelError> {
-        if source.len() > MAX_SOURCE_BYTES {
-            return Err(CelError::Compile(format!("it is longer than {MAX_SOURCE_BYTES} bytes")));
+        if let Some(program) = COMPILED.lock().get(source) {
+            return Ok(program.clone());
         }
-        let parsed = thread::scope(|scope| {
-            let parser = thread::Builder::new().stack_size(PARSER_STACK_BYTES);
-            let parser = parser.spawn_scoped(scope, || parse(source)).map_err(shortened)?;
-            parser.join().unwrap_or_else(|_| Err("syntax error".into()))
-        });
-        parsed.map(|expression| Self(Arc::new(expression))).map_err(CelError::Compile)
+        let program = Self(Arc::new(parse_cel(source).map_err(CelError::Compile)?));
+        COMPILED.lock().put(source.into(), program.clone());
+        Ok(program)
     }
 
     pub fn evaluate(&self, variables: &Variables) -> Result<Json, CelError> {
@@ -67,31 +67,6 @@ impl Program {
         // Some library functions panic on arguments that are out of range.
         let value = std::panic::catch_unwind(run);
         to_json(&value.unwrap_or_else(|_| Err(CelError::evaluate("a function failed on its arguments")))?)
-    }
-}
-
-fn parse(source: &str) -> Result<IdedExpr, String> {
-    let expression = Parser::new().enable_optional_syntax(true).parse(source).map_err(shortened)?;
-    if !fits(&expression, MAX_DEPTH) {
-        return Err(format!("it is nested more than {MAX_DEPTH} levels deep"));
-    }
-    Ok(expression)
-}
-
-fn fits(expression: &IdedExpr, depth: usize) -> bool {
-    let inner = |child: &IdedExpr| depth > 0 && fits(child, depth - 1);
-    let entry = |entry: &EntryExpr| match entry {
-        EntryExpr::MapEntry(entry) => inner(&entry.key) && inner(&entry.value),
-        EntryExpr::StructField(field) => inner(&field.value),
-    };
-    match &expression.expr {
-        Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).all(inner),
-        Expr::Comprehension(each) => [&each.iter_range, &each.loop_step].into_iter().all(inner),
-        Expr::List(list) => list.elements.iter().all(inner),
-        Expr::Map(map) => map.entries.iter().all(|each| entry(&each.expr)),
-        Expr::Struct(fields) => fields.entries.iter().all(|each| entry(&each.expr)),
-        Expr::Select(select) => inner(&select.operand),
-        Expr::Ident(_) | Expr::Literal(_) | Expr::Unspecified => true,
     }
 }
 

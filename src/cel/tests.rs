@@ -62,5 +62,5 @@ fn deep_nesting_does_not_compile() {
     for rule in ["(".repeat(500) + "1" + &")".repeat(500), "1+".repeat(8000) + "1", "a.".repeat(8000) + "a"] {
         assert!(matches!(evaluate(&rule), Err(CelError::Compile(_))));
     }
-    assert_eq!(evaluate(&("1+".repeat(MAX_DEPTH) + "1")), Ok(json!(MAX_DEPTH + 1)));
+    assert_eq!(evaluate(&("1+".repeat(100) + "1")), Ok(json!(101)));
 }

@@ -6,6 +6,7 @@
 //! etcd watch feeds.
 
 mod cache;
+mod cel;
 mod commit;
 mod error;
 mod etcd;
@@ -29,6 +30,7 @@ mod write;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 pub use cache::Event;
+pub use cel::parse_cel;
 pub use error::{Error, Result};
 pub use etcd::ClientTls;
 pub use guard::{Guard, Inspector, Stamp, TrustFirstStore};

@@ -2,17 +2,12 @@
 
 use std::collections::{HashMap, hash_map::Entry};
 
-use kube_cel::cel::parser::Parser;
-
 use super::{Findings, metadata, metadata_schema};
 use crate::{
     field::{Errors, Fault, Path, quote},
     json::{Budget, Json},
-    names,
+    names, parse_cel,
 };
-
-/// The CEL parser recurses, with large frames.
-const CEL_PARSER_STACK_BYTES: usize = 64 << 20;
 
 /// `new` and `old` are the objects that hold `phases` and `progressionProbes`.
 pub(super) fn check(new: &Json, old: &Json, path: &Path, findings: &mut Findings) {
@@ -109,7 +104,7 @@ fn check_probe(probe: &Json, path: &Path, errors: &mut Errors) {
         // A rule over the schema's limit has been reported, and is not worth a parse.
         if let Some(rule) =
             assertion["cel"]["rule"].as_str().filter(|rule| (1..=1024).contains(&rule.chars().count()))
-            && let Err(problem) = compile(rule)
+            && let Err(problem) = parse_cel(rule)
         {
             errors.invalid(
                 &path.field("cel").field("rule"),
@@ -118,20 +113,6 @@ fn check_probe(probe: &Json, path: &Path, errors: &mut Errors) {
             );
         }
     }
-}
-
-fn compile(rule: &str) -> Result<(), String> {
-    let parse = || {
-        let parsed = Parser::new().enable_optional_syntax(true).parse(rule);
-        parsed
-            .map(drop)
-            .map_err(|errors| errors.errors.first().map(|first| quote(&first.msg)).unwrap_or_default())
-    };
-    std::thread::scope(|scope| {
-        let thread =
-            std::thread::Builder::new().stack_size(CEL_PARSER_STACK_BYTES).spawn_scoped(scope, parse);
-        thread.map_err(|error| error.to_string())?.join().unwrap_or_else(|_| Err("a syntax error".into()))
-    })
 }
 
 fn check_label_selector(selector: &Json, path: &Path, errors: &mut Errors) {
