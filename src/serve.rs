@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use futures::future::OptionFuture;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use objectset_openapi::{DEFAULT_GROUP, keys::DEFAULT_SECRET_NAMESPACE};
 use objectset_storage::{Store, names};
@@ -24,8 +25,9 @@ use tracing_subscriber::EnvFilter;
 use crate::{
     admission::{self, Admission},
     certificates,
+    controller::{self, Election},
     guard::{Mark, Recovery, StoreGuard},
-    registry::Registry,
+    registry::{Local, Registry},
     server::{Readiness, Server},
     shadowed,
 };
@@ -59,6 +61,12 @@ pub struct Args {
     /// Serve the API, and roll nothing out.
     #[arg(long)]
     no_controller: bool,
+    /// How long the other replicas wait for a silent leader before one of them takes over.
+    #[arg(long, default_value = "15s", value_parser = lease_duration)]
+    leader_elect_lease_duration: Duration,
+    /// The namespace of the leader's Lease [default: the server's own]
+    #[arg(long, value_parser = checked(names::dns_label))]
+    leader_elect_resource_namespace: Option<String>,
     /// Admission stages to leave out.
     #[arg(long, value_delimiter = ',')]
     disable_admission_plugins: Vec<admission::Plugin>,
@@ -128,9 +136,23 @@ pub async fn run(args: Args) -> Result<()> {
     config.compaction_interval = Some(args.etcd_compaction_interval).filter(|interval| !interval.is_zero());
     let guard = StoreGuard::new(client.clone(), &args.store.api_group, &mut metrics);
     let store = Store::open(config, guard, &mut metrics).await.context("cannot use --etcd-servers")?;
-    Mark::start(client.clone(), &args.store.api_group, store.clone());
+    let mark = Mark::start(client.clone(), &args.store.api_group, store.clone());
     let admission = Admission::start(client.clone(), &args.disable_admission_plugins);
     let registry = Registry::new(store, admission, &args.store.api_group);
+
+    let resigning = CancellationToken::new();
+    let controllers = match args.no_controller {
+        true => None,
+        false => Some(controller::Config {
+            store: Local::new(registry.clone()),
+            cluster: args.store.client_without_retries().await?,
+            secret_namespace: args.secret_namespace.clone(),
+            election: args.election(&client, address),
+            mark,
+            metrics: controller::Metrics::new(&mut metrics),
+        }),
+    };
+    let controlling = controllers.map(|config| tokio::spawn(controller::run(config, resigning.clone())));
 
     let (readiness, closing) = (Readiness::default(), CancellationToken::new());
     let checks = readiness.clone();
@@ -147,6 +169,8 @@ pub async fn run(args: Args) -> Result<()> {
     readiness.set("shutdown", Err("the server is shutting down".into()));
     let drain = async {
         tokio::time::sleep(args.shutdown_delay_duration).await;
+        resigning.cancel();
+        OptionFuture::from(controlling).await.transpose()?;
         closing.cancel();
         serving.await
     };
@@ -162,6 +186,11 @@ pub async fn recover(args: RecoverArgs) -> Result<()> {
 }
 
 impl Args {
+    fn election(&self, client: &kube::Client, address: SocketAddr) -> Election {
+        let namespace = self.leader_elect_resource_namespace.as_deref().unwrap_or(client.default_namespace());
+        Election::new(namespace, &self.store.api_group, address, self.leader_elect_lease_duration)
+    }
+
     async fn serving_certificate(&self, client: &kube::Client) -> Result<watch::Receiver<Arc<CertifiedKey>>> {
         if let Some((certificate, key)) = self.tls_cert_file.clone().zip(self.tls_private_key_file.clone()) {
             return certificates::serving_from_files(certificate, key).await;
@@ -173,7 +202,18 @@ impl Args {
 
 impl StoreArgs {
     async fn client(&self) -> Result<kube::Client> {
-        let config = match &self.kubeconfig {
+        Ok(self.cluster().await?.try_into()?)
+    }
+
+    /// The controllers retry by themselves, from a fresh look, and report what fails meanwhile.
+    async fn client_without_retries(&self) -> Result<kube::Client> {
+        let mut config = self.cluster().await?;
+        config.default_retry = false;
+        Ok(config.try_into()?)
+    }
+
+    async fn cluster(&self) -> Result<kube::Config> {
+        Ok(match &self.kubeconfig {
             Some(path) => {
                 let load = async {
                     kube::Config::from_custom_kubeconfig(
@@ -185,8 +225,7 @@ impl StoreArgs {
                 load.await.with_context(|| format!("cannot use {}", path.display()))?
             }
             None => kube::Config::incluster().context("not in a pod, and no --kubeconfig was given")?,
-        };
-        Ok(config.try_into()?)
+        })
     }
 
     async fn config(&self, client: &kube::Client) -> Result<objectset_storage::Config> {
@@ -236,6 +275,12 @@ fn lifetime(text: &str) -> Result<Duration> {
     let lifetime = duration(text)?;
     ensure!((10..=876_000 * 3600).contains(&lifetime.as_secs()), "it must lie between 10s and 876000h");
     Ok(lifetime)
+}
+
+fn lease_duration(text: &str) -> Result<Duration> {
+    let duration = duration(text)?;
+    ensure!((1..=3600).contains(&duration.as_secs()), "it must lie between 1s and 1h");
+    Ok(duration)
 }
 
 fn checked(

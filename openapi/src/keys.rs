@@ -8,6 +8,8 @@ pub const TEMPLATE_HASH: &str = "olm.operatorframework.io/template-hash";
 pub const REVISION: &str = "olm.operatorframework.io/revision";
 /// Annotation on a deployment or a set: `"true"` stops every write to the group's objects.
 pub const PAUSED: &str = "olm.operatorframework.io/paused";
+/// Annotation on a set: the Jobs that it saw complete, which it does not create again.
+pub const COMPLETED_JOBS: &str = "olm.operatorframework.io/completed-jobs";
 /// Annotation on an object: `"true"` makes a teardown orphan it.
 pub const KEEP: &str = "olm.operatorframework.io/keep";
 /// Helm's form of [`KEEP`], with the value `"keep"`.

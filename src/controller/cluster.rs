@@ -1,0 +1,273 @@
+//! Requests to kube-apiserver. Bodies stay text, so that numbers stay exact and no Secret is logged.
+
+use std::{error::Error, iter, sync::Arc};
+
+use bytes::Bytes;
+use http::{
+    Method, StatusCode,
+    header::{ACCEPT, CONTENT_TYPE},
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList, OwnerReference};
+use kube::{Client, core::Status};
+use objectset_openapi::keys;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::rollout::{
+    Apply, Failure, Identity, ObjectAction, ObjectType, Outcome, Reply, Request, Resource, SecretContent,
+    SecretId, Sighting, Version,
+};
+
+const JSON: &str = "application/json";
+const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
+
+#[derive(Clone)]
+pub struct Cluster(pub Client);
+
+/// The URL path of an object, and whether answers about it may quote a Secret's values.
+struct Address {
+    path: String,
+    secret: bool,
+}
+
+impl Address {
+    fn of(resource: &Resource, id: &Identity) -> Self {
+        let namespace = if resource.namespaced {
+            format!("/namespaces/{}", escape(&id.namespace))
+        } else {
+            String::new()
+        };
+        let root = api_path(&resource.type_.group, &resource.type_.version);
+        Self {
+            path: format!("{root}{namespace}/{}/{}", escape(&resource.plural), escape(&id.name)),
+            secret: id.is_secret(),
+        }
+    }
+
+    fn of_secret(id: &SecretId) -> Self {
+        Self {
+            path: format!("/api/v1/namespaces/{}/secrets/{}", escape(&id.namespace), escape(&id.name)),
+            secret: true,
+        }
+    }
+
+    fn request(&self, method: Method, query: &str) -> http::request::Builder {
+        http::Request::builder().method(method).uri(format!("{}{query}", self.path))
+    }
+}
+
+/// What the server said: a body, or 404.
+enum Answer {
+    Found(Bytes),
+    NotFound(Box<Status>),
+}
+
+impl Answer {
+    fn decode<T: DeserializeOwned>(self) -> Result<Option<T>, Failure> {
+        match self {
+            Self::Found(body) => serde_json::from_slice(&body).map(Some).map_err(unreadable),
+            Self::NotFound(_) => Ok(None),
+        }
+    }
+
+    fn into_reply(self, resource: &Resource) -> Outcome {
+        let Self::Found(body) = self else { return Ok(Reply::Missing) };
+        let sighting = Sighting::parse(&resource.type_, String::from_utf8_lossy(&body).into());
+        sighting.map(|sighting| Reply::Object(Box::new(sighting))).map_err(unreadable)
+    }
+}
+
+impl Cluster {
+    /// Asks for the one API group alone, so that a dead APIService elsewhere does not matter.
+    pub async fn discover(&self, type_: &Arc<ObjectType>) -> Result<Option<Resource>, Failure> {
+        if let Some(resource) = self.find_in_version(type_.clone()).await? {
+            return Ok(Some(resource));
+        }
+        if type_.group.is_empty() {
+            return Ok(None);
+        }
+        let group: Option<APIGroup> = self.get(format!("/apis/{}", escape(&type_.group))).await?;
+        for other in
+            group.unwrap_or_default().versions.into_iter().filter(|each| each.version != type_.version)
+        {
+            let other = ObjectType { version: other.version, ..(**type_).clone() };
+            if let Some(resource) = self.find_in_version(Arc::new(other)).await? {
+                return Ok(Some(Resource { watched: false, ..resource }));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn find_in_version(&self, type_: Arc<ObjectType>) -> Result<Option<Resource>, Failure> {
+        let list: Option<APIResourceList> = self.get(api_path(&type_.group, &type_.version)).await?;
+        let mut resources = list.unwrap_or_default().resources.into_iter();
+        Ok(resources.find(|each| each.kind == type_.kind && !each.name.contains('/')).map(|found| Resource {
+            watched: found.verbs.iter().any(|verb| verb == "watch"),
+            namespaced: found.namespaced,
+            plural: found.name,
+            type_,
+        }))
+    }
+
+    pub async fn act(&self, ObjectAction { id, resource, request, .. }: &ObjectAction) -> Outcome {
+        let address = Address::of(resource, id);
+        match request {
+            Request::Read => self.read(&address).await?.into_reply(resource),
+            Request::Apply(apply) => match self.apply(&address, apply).await? {
+                Answer::NotFound(status) => Err(not_found(&status, id)),
+                Answer::Found(_) if apply.dry_run => Ok(Reply::Done),
+                found => found.into_reply(resource),
+            },
+            Request::SetOwners(version, owners) => {
+                self.set_owners(&address, version, owners, JSON).await?.into_reply(resource)
+            }
+            Request::Delete(version) => self.delete(&address, version).await,
+        }
+    }
+
+    pub async fn fetch_secret(&self, id: &SecretId, keys: &[String], budget: usize) -> Outcome {
+        let Some(secret) = self.read(&Address::of_secret(id)).await?.decode()? else {
+            return Ok(Reply::Missing);
+        };
+        let keys = keys.to_vec();
+        let unpacked = tokio::task::spawn_blocking(move || SecretContent::unpack(secret, &keys, budget));
+        unpacked.await.map(Reply::Secret).map_err(|error| passing(&error))
+    }
+
+    pub async fn own_secret(&self, id: &SecretId, version: &Version, owners: &[OwnerReference]) -> Outcome {
+        let address = Address::of_secret(id);
+        if owners.is_empty() {
+            return self.delete(&address, version).await;
+        }
+        let secret: Option<Value> =
+            self.set_owners(&address, version, owners, METADATA_ONLY).await?.decode()?;
+        let written = secret.as_ref().and_then(|secret| secret["metadata"]["resourceVersion"].as_str());
+        Ok(written.map_or(Reply::Missing, |written| {
+            Reply::SecretVersion(Version { resource_version: written.into(), ..version.clone() })
+        }))
+    }
+
+    async fn get<T: DeserializeOwned>(&self, path: String) -> Result<Option<T>, Failure> {
+        self.read(&Address { path, secret: false }).await?.decode()
+    }
+
+    async fn read(&self, address: &Address) -> Result<Answer, Failure> {
+        self.send(address, address.request(Method::GET, "").header(ACCEPT, JSON), String::new()).await
+    }
+
+    async fn apply(&self, address: &Address, apply: &Apply) -> Result<Answer, Failure> {
+        let (dry_run, accept) = if apply.dry_run { ("&dryRun=All", METADATA_ONLY) } else { ("", JSON) };
+        let query =
+            format!("?fieldManager={}&force=true&fieldValidation=Strict{dry_run}", keys::FIELD_MANAGER);
+        let request = address.request(Method::PATCH, &query).header(ACCEPT, accept);
+        let body = apply.body().map_err(Failure::Rejected)?;
+        self.send(address, request.header(CONTENT_TYPE, "application/apply-patch+yaml"), body).await
+    }
+
+    /// A merge patch, since an apply of the owners alone would drop all our other fields.
+    async fn set_owners(
+        &self,
+        address: &Address,
+        version: &Version,
+        owners: &[OwnerReference],
+        accept: &str,
+    ) -> Result<Answer, Failure> {
+        let mut metadata = preconditions(version);
+        metadata["ownerReferences"] = json!(owners);
+        let request = address.request(Method::PATCH, &format!("?fieldManager={}", keys::FIELD_MANAGER));
+        let request = request.header(ACCEPT, accept).header(CONTENT_TYPE, "application/merge-patch+json");
+        self.send(address, request, json!({"metadata": metadata}).to_string()).await
+    }
+
+    async fn delete(&self, address: &Address, version: &Version) -> Outcome {
+        let options = json!({"propagationPolicy": "Background", "preconditions": preconditions(version)});
+        let request =
+            address.request(Method::DELETE, "").header(ACCEPT, METADATA_ONLY).header(CONTENT_TYPE, JSON);
+        // The answer is the object itself if it may still be there.
+        let answer: Option<Value> = self.send(address, request, options.to_string()).await?.decode()?;
+        Ok(if answer.is_none_or(|answer| answer["kind"] == "Status") { Reply::Missing } else { Reply::Done })
+    }
+
+    async fn send(
+        &self,
+        address: &Address,
+        request: http::request::Builder,
+        body: String,
+    ) -> Result<Answer, Failure> {
+        let request =
+            request.body(body.into_bytes().into()).map_err(|error| Failure::Rejected(error.to_string()))?;
+        let (head, body) = self.0.send(request).await.map_err(|error| passing(&error))?.into_parts();
+        let body = body.collect_bytes().await.map_err(|error| passing(&error))?;
+        if head.status.is_success() {
+            return Ok(Answer::Found(body));
+        }
+        let status: Status = serde_json::from_slice(&body).unwrap_or_default();
+        let message = || match (address.secret, status.message.as_str()) {
+            (true, _) => redacted(head.status, &status),
+            (false, "") => format!("the server answered {}", head.status),
+            (false, message) => message.into(),
+        };
+        match head.status.as_u16() {
+            404 => Ok(Answer::NotFound(Box::new(status))),
+            409 => Err(Failure::Conflict),
+            401 | 408 | 429 => Err(Failure::Passing(message())),
+            // A manifest that does not fit its kind's schema gets a 500.
+            500.. if !status.message.starts_with("failed to create typed patch object") => {
+                Err(Failure::Passing(message()))
+            }
+            _ => Err(Failure::Rejected(message())),
+        }
+    }
+}
+
+fn preconditions(version: &Version) -> Value {
+    json!({"uid": version.uid, "resourceVersion": version.resource_version})
+}
+
+/// What a 404 means for a write that could have created its object.
+fn not_found(status: &Status, id: &Identity) -> Failure {
+    match &status.details {
+        Some(details) if details.kind == "namespaces" && !id.namespace.is_empty() => {
+            Failure::Rejected(format!("the namespace {:?} does not exist", id.namespace))
+        }
+        Some(details) if details.name == id.name => Failure::Conflict,
+        Some(details) if !details.name.is_empty() => {
+            Failure::Rejected(format!("{} {:?} not found", details.kind, details.name))
+        }
+        _ => Failure::KindGone,
+    }
+}
+
+/// Validation and webhooks quote values, so only the fields at fault are passed on.
+fn redacted(code: StatusCode, status: &Status) -> String {
+    let causes = status.details.iter().flat_map(|details| &details.causes);
+    let fields: Vec<_> = causes.map(|cause| cause.field.as_str()).filter(|field| !field.is_empty()).collect();
+    let place = if fields.is_empty() { String::new() } else { format!(" for {}", fields.join(", ")) };
+    format!(
+        "the server answered {code}{place}; its message may quote the Secret, so see it with kubectl apply --server-side --dry-run=server"
+    )
+}
+
+/// Gives the position alone, since the text may be a Secret.
+fn unreadable(error: serde_json::Error) -> Failure {
+    Failure::Passing(format!("the server's answer is unreadable at column {}", error.column()))
+}
+
+pub fn passing(error: &(dyn Error + 'static)) -> Failure {
+    let root = iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
+    Failure::Passing(root.to_string())
+}
+
+fn api_path(group: &str, version: &str) -> String {
+    if group.is_empty() {
+        format!("/api/{}", escape(version))
+    } else {
+        format!("/apis/{}/{}", escape(group), escape(version))
+    }
+}
+
+fn escape(segment: &str) -> impl std::fmt::Display {
+    utf8_percent_encode(segment, ESCAPED)
+}

@@ -1,0 +1,87 @@
+//! The controllers' metrics.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use prometheus_client::{
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::{Registry, Unit},
+};
+
+use crate::rollout::{Failure, Outcome};
+
+#[derive(Clone)]
+pub struct Metrics {
+    leader: Gauge,
+    reconciles: Histogram,
+    actions: Family<[(&'static str, &'static str); 2], Counter>,
+    rollouts: Histogram,
+    sets: Family<[(&'static str, String); 1], Gauge>,
+    watches: Gauge,
+}
+
+impl Metrics {
+    pub fn new(registry: &mut Registry) -> Self {
+        let metrics = Self {
+            leader: Gauge::default(),
+            reconciles: Histogram::new(exponential_buckets(0.0001, 4.0, 8)),
+            actions: Family::default(),
+            rollouts: Histogram::new(exponential_buckets(1.0, 2.0, 13)),
+            sets: Family::default(),
+            watches: Gauge::default(),
+        };
+        let Self { leader, reconciles, actions, rollouts, sets, watches } = metrics.clone();
+        registry.register("controller_leader", "Whether this replica runs the controllers", leader);
+        registry.register_with_unit(
+            "controller_reconcile_duration",
+            "Time to decide what one group needs",
+            Unit::Seconds,
+            reconciles,
+        );
+        registry.register("controller_actions", "Reads and writes that the controllers made", actions);
+        registry.register("controller_watches", "Watches that the controllers hold on the cluster", watches);
+        registry.register_with_unit(
+            "rollout_duration",
+            "Time from a revision's creation to its completion",
+            Unit::Seconds,
+            rollouts,
+        );
+        registry.register("sets", "ClusterObjectSets by the reason of their Ready condition", sets);
+        metrics
+    }
+
+    pub(super) fn set_leading(&self, leading: bool) {
+        self.leader.set(leading.into());
+        self.take_stock(BTreeMap::new(), 0);
+    }
+
+    pub(super) fn reconciled(&self, took: Duration) {
+        self.reconciles.observe(took.as_secs_f64());
+    }
+
+    pub(super) fn acted(&self, action: &'static str, outcome: &Outcome) {
+        let result = match outcome {
+            Ok(_) => "success",
+            Err(Failure::Outdated | Failure::Conflict | Failure::KindGone) => "conflict",
+            Err(Failure::Rejected(_)) => "rejected",
+            Err(Failure::Passing(_)) => "error",
+        };
+        self.actions.get_or_create(&[("action", action), ("result", result)]).inc();
+    }
+
+    pub(super) fn completed(&self, seconds: f64) {
+        self.rollouts.observe(seconds);
+    }
+
+    pub(super) fn take_stock(&self, sets_by_reason: BTreeMap<&str, i64>, watches: usize) {
+        self.watches.set(watches as i64);
+        self.sets.clear();
+        for (reason, count) in sets_by_reason {
+            self.sets.get_or_create(&[("reason", reason.into())]).set(count);
+        }
+    }
+}

@@ -1,0 +1,300 @@
+//! Turns a deployment's template into revisions, and their status into the deployment's.
+
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use objectset_openapi::{
+    ClusterObjectDeployment, ClusterObjectSet, Condition, DEFAULT_REVISION_HISTORY_LIMIT, DeploymentStatus,
+    LifecycleState, SetSpec, Template, TemplateSpec, keys, limits,
+};
+use ring::digest::{SHA256, digest};
+use serde_json::json;
+
+use super::{
+    Chore, Failure, RecordWrite, Transition,
+    content::Content,
+    family::{Family, is_active, is_torn_down, ready, reports},
+    plan::Plan,
+    records::{self, Conditions, Records, controller_uid, is_deleting},
+    report::Reason,
+};
+
+const PROGRESSING: &str = "NewClusterObjectSetProgressing";
+const PROGRESSED: &str = "NewClusterObjectSetProgressed";
+const PRECONDITIONS_NOT_MET: &str = "RevisionPreconditionsNotMet";
+const INVALID: &str = "RevisionInvalidSpecification";
+
+pub struct Deployment {
+    pub object: Arc<ClusterObjectDeployment>,
+    /// The template's manifests, only while a teardown needs them and no revision has them.
+    pub content: Content,
+    hash: String,
+}
+
+/// Where the template stands.
+pub enum Progress<'a> {
+    Revision(&'a ClusterObjectSet),
+    /// Its revision is about to be created or adopted.
+    Imminent,
+    /// It gets no revision for now, with this reason and message.
+    Held(&'static str, String),
+}
+
+impl Deployment {
+    pub fn new(object: Arc<ClusterObjectDeployment>) -> Self {
+        Self { hash: template_hash(&object.spec.template), content: Content::default(), object }
+    }
+
+    pub fn update(&mut self, object: Arc<ClusterObjectDeployment>) {
+        let (old, new) = (&self.object.metadata, &object.metadata);
+        if (&old.uid, old.generation) == (&new.uid, new.generation) {
+            self.object = object;
+        } else {
+            *self = Self::new(object);
+        }
+    }
+
+    /// The sets that are ours or nobody's, oldest first.
+    fn revisions<'a>(&self, family: &'a Family) -> impl DoubleEndedIterator<Item = &'a ClusterObjectSet> {
+        let ours = Some(records::uid(&self.object.metadata));
+        family
+            .sets
+            .iter()
+            .map(Arc::as_ref)
+            .filter(move |set| [None, ours].contains(&controller_uid(&set.metadata)))
+    }
+
+    /// The revision of the current template.
+    pub fn current<'a>(&self, family: &'a Family) -> Option<&'a ClusterObjectSet> {
+        self.revisions(family).rfind(|set| is_active(set)).filter(|set| match controller_uid(&set.metadata) {
+            // A webhook may have changed the content of a revision that we made.
+            Some(_) => hash_label(set) == Some(&self.hash),
+            None => has_content(set, &self.object.spec.template.spec),
+        })
+    }
+
+    pub fn plan<'a>(&self, family: &'a Family, records: &mut Records, plan: &mut Plan) -> Progress<'a> {
+        let live = family.live_deployment().is_some();
+        let adopting = live && self.adopt(family, records, plan);
+        let progress = match (self.current(family), family.pause()) {
+            (Some(set), _) => Progress::Revision(set),
+            _ if !live => Progress::Held(PROGRESSING, "The deployment is being deleted.".into()),
+            (None, Some(_)) => Progress::Held(PROGRESSING, "The template has no revision yet.".into()),
+            _ if adopting => Progress::Imminent,
+            (None, None) => self.create(family, records, plan),
+        };
+        if live && family.pause().is_none() {
+            self.prune(family, records, plan);
+        }
+        if !adopting {
+            self.write_status(&progress, family, records, plan);
+        }
+        progress
+    }
+
+    /// Returns whether an adoption is under way.
+    fn adopt(&self, family: &Family, records: &mut Records, plan: &mut Plan) -> bool {
+        let mut adopting = false;
+        for set in self
+            .revisions(family)
+            .filter(|set| controller_uid(&set.metadata).is_none() && !is_deleting(&set.metadata))
+        {
+            let controller = records::as_controller(&*self.object, family.api_version);
+            let others =
+                set.metadata.owner_references.iter().flatten().filter(|owner| owner.uid != controller.uid);
+            let owners: Vec<_> = others.chain([&controller]).collect();
+            // From now on the label stands for the content, so it must be true.
+            let hash = match has_content(set, &self.object.spec.template.spec) {
+                true => Some(&self.hash),
+                false => hash_label(set).filter(|label| **label != self.hash),
+            };
+            let patch =
+                json!({"metadata": {"ownerReferences": owners, "labels": {keys::TEMPLATE_HASH: hash}}});
+            records.patch(plan, set, Chore::Adopt, patch);
+            adopting |= records.fault(set.name(), Chore::Adopt).is_none();
+        }
+        adopting
+    }
+
+    fn highest_number(&self, family: &Family) -> Option<i64> {
+        self.object.status.revision.max(family.sets.last().map(|set| set.spec.revision))
+    }
+
+    fn create<'a>(&self, family: &Family, records: &mut Records, plan: &mut Plan) -> Progress<'a> {
+        let highest = self.highest_number(family).unwrap_or(0);
+        if highest >= limits::REVISION {
+            let message = format!(
+                "No revision can follow {}, the highest number. Restore the template, or use a deployment of another name.",
+                limits::REVISION
+            );
+            return Progress::Held(INVALID, message);
+        }
+        let name = format!("{}-{}", family.group, highest + 1);
+        let address = ObjectMeta { name: Some(name.clone()), ..Default::default() };
+        let write = || RecordWrite::CreateSet(Box::new(self.revision(&name, highest + 1, family)));
+        records.write(plan, &address, Chore::Create, write);
+        match records.fault(&name, Chore::Create).and_then(Failure::message) {
+            Some(cause) => {
+                Progress::Held(PRECONDITIONS_NOT_MET, format!("Cannot create revision {name}: {cause}"))
+            }
+            None => Progress::Imminent,
+        }
+    }
+
+    fn revision(&self, name: &str, number: i64, family: &Family) -> ClusterObjectSet {
+        let Template { mut metadata, spec } = self.object.spec.template.clone();
+        metadata.labels.insert(keys::TEMPLATE_HASH.into(), self.hash.clone());
+        metadata.annotations.retain(|key, _| key != keys::LAST_APPLIED && key != keys::COMPLETED_JOBS);
+        let inherited =
+            |key: &str| Some((key.into(), records::annotation(&self.object.metadata, key)?.into()));
+        metadata.annotations.extend(keys::BUNDLE_ANNOTATIONS.into_iter().filter_map(inherited));
+        let spec = SetSpec {
+            group: family.group.into(),
+            revision: number,
+            lifecycle_state: LifecycleState::Active,
+            collision_protection: spec.collision_protection,
+            progress_deadline_minutes: spec.progress_deadline_minutes,
+            phases: spec.phases,
+            progression_probes: spec.progression_probes,
+        };
+        let mut set = ClusterObjectSet::new(name, spec);
+        set.metadata.labels = Some(metadata.labels);
+        set.metadata.annotations = Some(metadata.annotations).filter(|annotations| !annotations.is_empty());
+        set.metadata.owner_references = Some(vec![records::as_controller(&*self.object, family.api_version)]);
+        set.metadata.finalizers = Some(vec![keys::TEARDOWN.into()]);
+        set
+    }
+
+    fn prune(&self, family: &Family, records: &mut Records, plan: &mut Plan) {
+        let limit = self.object.spec.revision_history_limit.unwrap_or(DEFAULT_REVISION_HISTORY_LIMIT);
+        let archived = family.sets.iter().filter(|set| {
+            !is_active(set)
+                && !is_deleting(&set.metadata)
+                && controller_uid(&set.metadata) == family.live_deployment()
+        });
+        for set in archived.rev().skip(limit.try_into().unwrap_or(0)).filter(|set| is_torn_down(set)) {
+            records.write(plan, &set.metadata, Chore::Prune, || RecordWrite::DeleteSet(set.clone()));
+        }
+    }
+
+    fn write_status(&self, progress: &Progress, family: &Family, records: &mut Records, plan: &mut Plan) {
+        let (reason, message) = match progress {
+            Progress::Imminent => return,
+            Progress::Held(reason, message) => (*reason, message.clone()),
+            Progress::Revision(set) => progress_of(set),
+        };
+        let note = |message: String| match family.pause() {
+            Some(pause) if !message.contains(&pause) => format!("{message} {pause}"),
+            _ => message,
+        };
+        let (is_ready, readiness) = match progress {
+            Progress::Revision(set) => (ready(set).is_some_and(Condition::is_true), describe(set)),
+            _ => (false, message.clone()),
+        };
+        let (object, message) = (&self.object, note(message));
+        let conditions = Conditions {
+            previous: &object.status.conditions,
+            generation: object.metadata.generation,
+            now: plan.now,
+        };
+        let status = DeploymentStatus {
+            observed_generation: object.metadata.generation,
+            revision: self.highest_number(family),
+            conditions: vec![
+                self.availability(family, &conditions),
+                conditions.make(
+                    Condition::PROGRESSING,
+                    [PROGRESSING, PRECONDITIONS_NOT_MET].contains(&reason),
+                    reason,
+                    &message,
+                ),
+                conditions.make(
+                    Condition::READY,
+                    is_ready,
+                    if is_ready { "RevisionReady" } else { "RevisionNotReady" },
+                    &note(readiness),
+                ),
+            ],
+        };
+        if status == object.status {
+            return;
+        }
+        let before = Condition::find(&object.status.conditions, Condition::PROGRESSING);
+        let changed =
+            before.is_none_or(|before| before.reason != reason) || status.revision != object.status.revision;
+        let transition = changed.then(|| {
+            let (subject, warning) = (
+                records::as_subject(&**object, family.api_version),
+                ![PROGRESSING, PROGRESSED].contains(&reason),
+            );
+            Box::new(Transition { subject, reason: reason.into(), message, warning, completed_after: None })
+        });
+        let write = || {
+            RecordWrite::DeploymentStatus(
+                Box::new(ClusterObjectDeployment { status, ..(**object).clone() }),
+                transition,
+            )
+        };
+        records.write(plan, &object.metadata, Chore::Status, write);
+    }
+
+    fn availability(&self, family: &Family, conditions: &Conditions) -> Condition {
+        let active = || self.revisions(family).filter(|set| is_active(set));
+        let (holds, reason, message) = match active().rfind(|set| is_available(set)) {
+            Some(set) => (true, "Available", format!("Revision {} is available.", set.name())),
+            None if active().next().is_some() => {
+                (false, "Unavailable", "No active revision is ready.".into())
+            }
+            None => (false, "NoActiveRevision", "There is no active revision.".into()),
+        };
+        conditions.make(Condition::AVAILABLE, holds, reason, &message)
+    }
+}
+
+/// Ready, or healthy while it hands over.
+fn is_available(set: &ClusterObjectSet) -> bool {
+    let healthy = set.status.completed_at.is_some() && set.status.healthy_objects == set.status.total_objects;
+    ready(set).is_some_and(Condition::is_true) || (healthy && reports(set, Reason::Superseded))
+}
+
+fn progress_of(set: &ClusterObjectSet) -> (&'static str, String) {
+    if set.status.completed_at.is_some() {
+        return (PROGRESSED, format!("Revision {} has rolled out.", set.name()));
+    }
+    let reasons = [
+        (Reason::PreconditionsNotMet, PRECONDITIONS_NOT_MET),
+        (Reason::ProgressDeadlineExceeded, "ProgressDeadlineExceeded"),
+        (Reason::ObjectCollision, "RevisionObjectCollision"),
+        (Reason::InvalidSpecification, INVALID),
+    ];
+    (
+        reasons.into_iter().find(|(cause, _)| reports(set, *cause)).map_or(PROGRESSING, |(_, reason)| reason),
+        describe(set),
+    )
+}
+
+fn describe(set: &ClusterObjectSet) -> String {
+    format!(
+        "Revision {}: {}",
+        set.name(),
+        ready(set).map_or("The rollout is starting.", |ready| &ready.message)
+    )
+}
+
+/// Revisions carry this, so a change in how templates serialize would roll every deployment out again.
+fn template_hash(template: &Template) -> String {
+    let json = serde_json::to_vec(template).unwrap_or_default();
+    hex::encode(&digest(&SHA256, &json).as_ref()[..8])
+}
+
+fn hash_label(set: &ClusterObjectSet) -> Option<&String> {
+    set.metadata.labels.as_ref()?.get(keys::TEMPLATE_HASH)
+}
+
+fn has_content(set: &ClusterObjectSet, template: &TemplateSpec) -> bool {
+    let TemplateSpec { collision_protection, progress_deadline_minutes, phases, progression_probes } =
+        template;
+    (&set.spec.collision_protection, &set.spec.progress_deadline_minutes)
+        == (collision_protection, progress_deadline_minutes)
+        && (&set.spec.phases, &set.spec.progression_probes) == (phases, progression_probes)
+}

@@ -1,0 +1,318 @@
+//! A deployment, the revisions that share its name, and all that is known of their objects.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use objectset_openapi::{ClusterObjectDeployment, ClusterObjectSet, Kind};
+
+use super::{
+    Action, Failure, Identity, ObjectAction, ObjectId, ObjectType, Outcome, Reply, Request, SecretId,
+    Sighting,
+    content::{Content, Sources},
+    deployment::{Deployment, Progress},
+    family::{Family, is_active, is_torn_down},
+    live::Live,
+    phases::roll_out,
+    plan::Plan,
+    probe::may_select,
+    records::{self, Records, is_deleting},
+    revision::Revision,
+    secrets::{Demands, Secrets},
+    teardown::{Heirs, tear_down},
+    view::{Applied, Tracked, Verdict, View},
+};
+
+pub struct Settings {
+    /// Of our own kinds.
+    pub api_version: String,
+    pub secret_namespace: String,
+}
+
+pub struct Group {
+    name: Arc<str>,
+    settings: Arc<Settings>,
+    deployment: Option<Deployment>,
+    revisions: BTreeMap<i64, Revision>,
+    records: Records,
+    secrets: Secrets,
+    view: View,
+    /// Records, kinds or Secrets have changed since the manifests were last resolved.
+    reshaped: bool,
+}
+
+/// What the group is told.
+impl Group {
+    pub fn new(name: Arc<str>, settings: Arc<Settings>) -> Self {
+        let (records, secrets, view) = Default::default();
+        Self {
+            name,
+            settings,
+            deployment: None,
+            revisions: BTreeMap::new(),
+            records,
+            secrets,
+            view,
+            reshaped: false,
+        }
+    }
+
+    pub fn see_deployment(&mut self, object: Option<ClusterObjectDeployment>) {
+        self.reshaped = true;
+        match (object, &mut self.deployment) {
+            (Some(object), Some(known)) => known.update(Arc::new(object)),
+            (object, _) => self.deployment = object.map(|object| Deployment::new(Arc::new(object))),
+        }
+    }
+
+    pub fn see_set(&mut self, set: ClusterObjectSet, now: Timestamp) {
+        self.reshaped = true;
+        match self.revisions.get_mut(&set.spec.revision) {
+            Some(known) if known.uid() == records::uid(&set.metadata) => known.update(Arc::new(set)),
+            _ => drop(self.revisions.insert(set.spec.revision, Revision::new(Arc::new(set), now))),
+        }
+    }
+
+    /// Forgets the sets that no longer exist.
+    pub fn retain_sets(&mut self, exists: impl Fn(&ClusterObjectSet) -> bool) {
+        self.reshaped = true;
+        for (_, gone) in self.revisions.extract_if(.., |_, revision| !exists(&revision.set)) {
+            self.records.forget(gone.set.name());
+        }
+    }
+
+    pub fn see_gap_in_records(&mut self) {
+        self.records.stop_waiting();
+    }
+
+    pub fn see_object(&mut self, sighting: Sighting, now: Timestamp) {
+        self.track(sighting, false, now);
+    }
+
+    /// The object was deleted at this order, or is no longer labelled for the group.
+    pub fn lose_object(&mut self, id: &ObjectId, order: u64) {
+        self.view.objects.get_mut(id).into_iter().for_each(|tracked| tracked.lose(order));
+    }
+
+    /// The watch of a kind had a gap, after which only these objects were there.
+    pub fn see_gap(&mut self, type_: &ObjectType, listed: &HashSet<ObjectId>) {
+        self.view.doubt(type_, listed);
+    }
+
+    pub fn lose_kind(&mut self, type_: &ObjectType) {
+        self.view.lose_kind(type_);
+    }
+
+    /// `order` is `None` after a gap in the watch.
+    pub fn see_secret_change(&mut self, id: &SecretId, order: Option<u64>) {
+        self.secrets.notice(id, order);
+    }
+
+    pub fn finished(&mut self, action: Action, outcome: Outcome, now: Timestamp) {
+        self.reshaped |= !matches!(action, Action::Object(_) | Action::Record(_));
+        match action {
+            Action::Discover(type_) => self.view.discovered(&type_, outcome, now),
+            Action::FetchSecret { id, .. } => self.secrets.fetched(&id, outcome, now),
+            Action::OwnSecret { id, owners, .. } => self.secrets.owned(&id, owners, outcome, now),
+            Action::Record(action) => self.records.finished(&action, outcome, now),
+            Action::Object(action) => self.object_finished(&action, outcome, now),
+        }
+    }
+
+    fn object_finished(&mut self, action: &ObjectAction, outcome: Outcome, now: Timestamp) {
+        if let Some(revision) = self.revisions.values_mut().find(|revision| revision.uid() == action.revision)
+        {
+            revision.requests.finished(action, outcome.as_ref().err().cloned(), now);
+        }
+        let apply = if let Request::Apply(apply) = &action.request { Some(apply) } else { None };
+        let writes = !matches!(action.request, Request::Read) && apply.is_none_or(|apply| !apply.dry_run);
+        match outcome {
+            Ok(Reply::Object(sighting)) => {
+                let tracked = self.view.objects.entry(action.id.clone()).or_default();
+                if apply.is_some() {
+                    let earlier = tracked.applied.as_ref().filter(|applied| applied.by == action.revision);
+                    let repairs = earlier.map_or(0, |applied| applied.repairs_after(now));
+                    tracked.applied = Some(Applied {
+                        by: action.revision.clone(),
+                        fields: sighting.live.fields,
+                        at: now,
+                        repairs,
+                    });
+                }
+                let current = tracked.changes == action.changes;
+                self.track(*sighting, current, now);
+            }
+            Ok(Reply::Missing) => {
+                let tracked = self.view.objects.entry(action.id.clone()).or_default();
+                tracked.see_missing(tracked.changes == action.changes);
+            }
+            Err(Failure::KindGone) => self.view.lose_kind(&action.resource.type_),
+            Err(Failure::Outdated) => {}
+            // No watch would tell us that the cause has gone with a change of an unlabelled object.
+            Err(Failure::Rejected(_)) => {
+                if let Some(Tracked { live: Some(live), stale, .. }) = self.view.objects.get_mut(&action.id) {
+                    *stale |= live.group.as_deref() != Some(&*self.name);
+                }
+            }
+            Ok(_) | Err(Failure::Passing(_)) if !writes => {}
+            Ok(_) | Err(Failure::Conflict | Failure::Passing(_)) => {
+                self.view.objects.entry(action.id.clone()).or_default().stale = true;
+            }
+        }
+    }
+
+    fn track(&mut self, sighting: Sighting, current: bool, now: Timestamp) {
+        let live = &sighting.live;
+        let mut verdicts: Vec<Verdict> = Vec::new();
+        for Revision { set, probes, completed_jobs, .. } in self.revisions.values_mut() {
+            let controls = live.is_controlled_by(records::uid(&set.metadata));
+            // A late arrival may be of a kind that the group has stopped watching.
+            self.reshaped |= controls && !self.view.kinds.contains_key(&live.type_);
+            if controls && live.complete {
+                completed_jobs.insert(live.id.path());
+            }
+            let declared = &set.spec.progression_probes;
+            if controls && is_active(set) && declared.iter().any(|probe| may_select(probe, &live.id)) {
+                let failures = probes.judge(declared, &sighting);
+                verdicts.push(Verdict { probes: probes.key, type_: live.type_.clone(), failures });
+            }
+        }
+        self.view.objects.entry(live.id.clone()).or_default().see(sighting.live, verdicts, current, now);
+    }
+}
+
+/// What the group answers.
+impl Group {
+    pub fn is_empty(&self) -> bool {
+        self.deployment.is_none() && self.revisions.is_empty()
+    }
+
+    pub fn sets(&self) -> impl Iterator<Item = &ClusterObjectSet> {
+        self.revisions.values().map(|revision| &*revision.set)
+    }
+
+    /// The kinds whose objects the group needs to hear of.
+    pub fn kinds(&self) -> impl Iterator<Item = &Arc<ObjectType>> {
+        self.view.kinds.keys()
+    }
+
+    /// The Secrets that the group needs to hear of.
+    pub fn secrets(&self) -> impl Iterator<Item = &SecretId> {
+        self.secrets.ids()
+    }
+
+    /// Of the records that plans rest on. See [`Action::needs_confirmation`].
+    pub fn fingerprint(&self) -> u64 {
+        records::fingerprint(self.deployment.as_ref().map(|deployment| &*deployment.object), self.sets())
+    }
+
+    /// The actions that are due. None is asked for again before it is [`finished`](Self::finished).
+    pub fn plan(&mut self, now: Timestamp) -> Plan {
+        let (name, settings) = (self.name.clone(), self.settings.clone());
+        let family = Family {
+            group: &name,
+            api_version: &settings.api_version,
+            deployment: self.deployment.as_ref().map(|deployment| deployment.object.clone()),
+            sets: self.revisions.values().map(|revision| revision.set.clone()).collect(),
+        };
+        if std::mem::take(&mut self.reshaped) {
+            self.resolve(&family);
+            self.forget_unneeded(&family);
+        }
+        let mut plan = Plan::new(now);
+        let progress =
+            self.deployment.as_ref().map(|deployment| deployment.plan(&family, &mut self.records, &mut plan));
+        self.secrets.plan(&mut plan, family.live_deployment());
+        self.view.discover_new(&mut plan);
+        for revision in self.revisions.values_mut().rev().filter(|revision| is_active(&revision.set)) {
+            let report = roll_out(revision, &family, &mut self.view, &mut plan);
+            revision.record(report, &family, &mut self.records, &mut plan);
+        }
+        self.plan_teardowns(&family, progress, &mut plan);
+        plan
+    }
+
+    fn plan_teardowns(&mut self, family: &Family, progress: Option<Progress>, plan: &mut Plan) {
+        let inactive = |uid: &str| family.member(uid).is_some_and(|set| !is_active(set));
+        let lives = self.view.objects.values().filter_map(|tracked| tracked.live.as_ref());
+        let mut leftovers: Vec<&Live> =
+            lives.filter(|live| live.controller().is_some_and(|owner| inactive(&owner.uid))).collect();
+        leftovers.sort_by_key(|live| &live.id);
+        let all_done =
+            leftovers.is_empty() && family.sets.iter().all(|set| is_active(set) || is_torn_down(set));
+        let heirs = if all_done { Heirs::default() } else { self.heirs(family, progress) };
+        for revision in self.revisions.values_mut().filter(|revision| !is_active(&revision.set)) {
+            let controlled: Vec<_> =
+                leftovers.iter().copied().filter(|live| live.is_controlled_by(revision.uid())).collect();
+            let report = tear_down(revision, &controlled, &heirs, family, &self.view, plan);
+            revision.record(report, family, &mut self.records, plan);
+        }
+    }
+
+    fn heirs(&self, family: &Family, progress: Option<Progress>) -> Heirs {
+        let mut heirs = Heirs::default();
+        match (self.deployment.as_ref().filter(|_| family.live_deployment().is_some()), progress) {
+            (Some(_), Some(Progress::Imminent)) => {
+                heirs.unknown = Some("the next revision is being made".into())
+            }
+            (Some(deployment), Some(Progress::Held(..))) => {
+                heirs.add("the deployment's template", &deployment.content, None)
+            }
+            _ => {}
+        }
+        for Revision { set, content, .. } in
+            self.revisions.values().filter(|revision| is_active(&revision.set))
+        {
+            heirs.add(set.name(), content, Some(records::as_controller(&**set, family.api_version)));
+        }
+        heirs
+    }
+
+    fn resolve(&mut self, family: &Family) {
+        let secret_namespace = self.settings.secret_namespace.as_str();
+        let mut demands = Demands::default();
+        for set in family.sets.iter().filter(|set| !is_torn_down(set)) {
+            let owner = (!is_deleting(&set.metadata)).then(|| records::as_owner(&**set, family.api_version));
+            demands.add(set.phases(), secret_namespace, owner.as_ref());
+        }
+        if let Some(deployment) = family.deployment.as_deref().filter(|_| family.live_deployment().is_some())
+        {
+            demands.add(
+                deployment.phases(),
+                secret_namespace,
+                Some(&records::as_owner(deployment, family.api_version)),
+            );
+        }
+        self.secrets.demand(demands, family.live_deployment());
+
+        let sources = Sources { secrets: &self.secrets, secret_namespace, view: &self.view };
+        for Revision { set, content, .. } in self.revisions.values_mut() {
+            match is_torn_down(set) {
+                true => *content = Content::default(),
+                false => content.resolve(set.phases(), &set.status.observed_phases, &sources),
+            }
+        }
+        if let Some(deployment) = &mut self.deployment {
+            match deployment.current(family).is_none() && family.sets.iter().any(|set| !is_active(set)) {
+                true => deployment.content.resolve(deployment.object.phases(), &[], &sources),
+                false => deployment.content = Content::default(),
+            }
+        }
+    }
+
+    fn forget_unneeded(&mut self, family: &Family) {
+        let manifests = || self.revisions.values().flat_map(|revision| revision.content.manifests());
+        let declared: HashSet<&Identity> = manifests().map(|manifest| &*manifest.id).collect();
+        let mut kinds: BTreeSet<_> = manifests().map(|manifest| manifest.type_.clone()).collect();
+        self.view.objects.retain(|id, tracked| {
+            let controlled =
+                |live: &&Live| live.controller().is_some_and(|owner| family.member(&owner.uid).is_some());
+            let stray = tracked.live.as_ref().filter(controlled).filter(|_| !declared.contains(&**id));
+            kinds.extend(stray.map(|live| live.type_.clone()));
+            stray.is_some() || declared.contains(&**id)
+        });
+        self.view.need_kinds(kinds);
+    }
+}

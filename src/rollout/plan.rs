@@ -1,0 +1,68 @@
+//! One round of decisions, and the retries that carry over to the next.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Action, Failure};
+
+const FIRST_RETRY: SignedDuration = SignedDuration::from_millis(100);
+const FIRST_RETRY_AFTER_CONFLICT: SignedDuration = SignedDuration::from_millis(5);
+const LONGEST_RETRY: SignedDuration = SignedDuration::from_secs(10);
+
+pub struct Plan {
+    pub now: Timestamp,
+    pub actions: Vec<Action>,
+    /// When to plan again, even if nothing happens.
+    pub wake: Option<Timestamp>,
+}
+
+impl Plan {
+    pub(super) fn new(now: Timestamp) -> Self {
+        Self { now, actions: Vec::new(), wake: None }
+    }
+
+    /// Whether `time` has come. If not, the group is woken then.
+    pub(super) fn reached(&mut self, time: Timestamp) -> bool {
+        if time > self.now {
+            self.wake = Some(self.wake.map_or(time, |wake| wake.min(time)));
+        }
+        time <= self.now
+    }
+
+    /// Adds the action, unless it is running or backing off.
+    pub(super) fn start(&mut self, attempt: &mut Attempt, action: impl FnOnce() -> Action) -> bool {
+        let due = !attempt.running && self.reached(attempt.not_before);
+        if due {
+            attempt.running = true;
+            self.actions.push(action());
+        }
+        due
+    }
+}
+
+/// The history of one piece of work.
+#[derive(Default)]
+pub struct Attempt {
+    pub running: bool,
+    pub failures: u32,
+    /// The last failure worth reporting. It stays during a retry, so that status does not flap.
+    pub fault: Option<Failure>,
+    not_before: Timestamp,
+}
+
+impl Attempt {
+    pub fn fail(&mut self, failure: Failure, now: Timestamp) {
+        let first = if failure.message().is_some() { FIRST_RETRY } else { FIRST_RETRY_AFTER_CONFLICT };
+        self.running = false;
+        self.not_before = now + doubled(first, self.failures).min(LONGEST_RETRY);
+        self.failures = self.failures.saturating_add(1);
+        self.fault = failure.message().is_some().then_some(failure);
+    }
+
+    pub fn message(&self) -> Option<&str> {
+        self.fault.as_ref()?.message()
+    }
+}
+
+pub fn doubled(duration: SignedDuration, times: u32) -> SignedDuration {
+    duration * (1 << times.min(16))
+}

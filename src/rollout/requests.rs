@@ -1,0 +1,117 @@
+//! A revision's requests for its objects: how many run at once, and when they are retried.
+
+use std::{collections::HashMap, sync::Arc};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    Action, Failure, Identity, ObjectAction, ObjectId, Request, Resource,
+    plan::{Attempt, Plan},
+    report::{Problem, State},
+    view::View,
+};
+
+/// Requests that one revision has in flight.
+const CONCURRENT_REQUESTS: usize = 32;
+/// How often to read an object that we wait on, but that lacks the label that our watches select.
+const POLL: SignedDuration = SignedDuration::from_secs(5);
+
+pub struct Requests {
+    revision: String,
+    work: HashMap<ObjectId, Work>,
+    running: usize,
+}
+
+#[derive(Default)]
+struct Work {
+    attempt: Attempt,
+    /// A dry run of the write has passed.
+    checked: bool,
+    /// The attempt's fault is that of a read.
+    read_failed: bool,
+}
+
+impl Requests {
+    pub fn new(revision_uid: &str) -> Self {
+        Self { revision: revision_uid.into(), work: HashMap::new(), running: 0 }
+    }
+
+    pub fn forget_failures(&mut self) {
+        self.work.retain(|_, work| work.attempt.running);
+    }
+
+    pub fn is_running(&self, id: &Identity) -> bool {
+        self.work.get(id).is_some_and(|work| work.attempt.running)
+    }
+
+    pub fn is_checked(&self, id: &Identity) -> bool {
+        self.work.get(id).is_some_and(|work| work.checked)
+    }
+
+    /// Forgets the failures of an object that needs nothing more.
+    pub fn settle(&mut self, id: &Identity) {
+        if !self.work.is_empty() && !self.is_running(id) {
+            self.work.remove(id);
+        }
+    }
+
+    /// Sends the request when there is room and it is due.
+    pub fn send(
+        &mut self,
+        id: &ObjectId,
+        resource: &Arc<Resource>,
+        view: &View,
+        plan: &mut Plan,
+        request: impl FnOnce() -> Request,
+    ) -> State {
+        if self.running < CONCURRENT_REQUESTS {
+            let action = || {
+                let changes = view.objects.get(id).map_or(0, |tracked| tracked.changes);
+                let (id, resource, revision) = (id.clone(), resource.clone(), self.revision.clone());
+                Action::Object(ObjectAction { id, resource, request: request(), revision, changes })
+            };
+            self.running +=
+                usize::from(plan.start(&mut self.work.entry(id.clone()).or_default().attempt, action));
+        }
+        let fault = self.work.get(id).and_then(|work| work.attempt.fault.as_ref());
+        fault.map_or(State::Working, |failure| State::Problem(Problem::of(failure)))
+    }
+
+    /// Keeps an eye on an object that no watch reports to this group.
+    pub fn poll(
+        &mut self,
+        id: &ObjectId,
+        resource: &Arc<Resource>,
+        group: &str,
+        view: &View,
+        plan: &mut Plan,
+    ) {
+        let Some(tracked) = view.objects.get(id) else { return };
+        let unwatched = !resource.watched
+            || tracked.live.as_ref().is_some_and(|live| live.group.as_deref() != Some(group));
+        if unwatched && plan.reached(tracked.seen_at + POLL) {
+            self.send(id, resource, view, plan, || Request::Read);
+        }
+    }
+
+    pub fn finished(&mut self, action: &ObjectAction, failure: Option<Failure>, now: Timestamp) {
+        self.running = self.running.saturating_sub(1);
+        let work = self.work.entry(action.id.clone()).or_default();
+        match (failure, &action.request) {
+            (Some(failure), request) => {
+                work.read_failed = matches!(request, Request::Read);
+                // After a create has met an object, the write will be quite another one.
+                let creates = matches!(request, Request::Apply(apply) if apply.target.is_none());
+                work.checked &= !creates && !matches!(failure, Failure::Rejected(_));
+                work.attempt.fail(failure, now);
+            }
+            (None, Request::Read) if work.read_failed => *work = Work::default(),
+            (None, Request::Read) => work.attempt.running = false,
+            (None, Request::Apply(apply)) if apply.dry_run => {
+                // The failures still count: the real write may be the one that keeps failing.
+                (work.checked, work.attempt.running) = (true, false);
+            }
+            (None, _) => drop(self.work.remove(&action.id)),
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! One revision: what it remembers between plans, and the writes to its own record.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use jiff::{SignedDuration, Timestamp};
+use objectset_openapi::{ClusterObjectSet, Condition, LifecycleState, SetStatus, keys};
+use serde_json::json;
+
+use super::{
+    Chore, Failure, RecordWrite, Transition,
+    content::Content,
+    family::{Family, is_active, is_torn_down, ready, reports},
+    plan::Plan,
+    probe::Probes,
+    records::{self, Conditions, Records, has_finalizer, is_deleting},
+    report::{Reason, Report},
+    requests::Requests,
+};
+
+/// The least time between two status writes that keep the reason.
+const PROGRESS_INTERVAL: SignedDuration = SignedDuration::from_millis(500);
+/// How long a verdict such as Ready stands while requests are in flight that will probably confirm it.
+const VERDICT_PATIENCE: SignedDuration = SignedDuration::from_secs(60);
+
+pub struct Revision {
+    pub set: Arc<ClusterObjectSet>,
+    pub content: Content,
+    pub probes: Probes,
+    pub requests: Requests,
+    /// As `namespace/name`.
+    pub completed_jobs: BTreeSet<String>,
+    /// The garbage collector may lift the `orphan` finalizer before we are done.
+    pub orphaning: bool,
+    reported_at: Timestamp,
+    working_since: Option<Timestamp>,
+}
+
+impl Revision {
+    pub fn new(set: Arc<ClusterObjectSet>, now: Timestamp) -> Self {
+        let mut revision = Self {
+            content: Content::default(),
+            probes: Probes::new(&set.spec.progression_probes),
+            requests: Requests::new(records::uid(&set.metadata)),
+            completed_jobs: BTreeSet::new(),
+            orphaning: false,
+            reported_at: now,
+            working_since: None,
+            set: set.clone(),
+        };
+        revision.update(set);
+        revision
+    }
+
+    pub fn update(&mut self, set: Arc<ClusterObjectSet>) {
+        if set.spec.progression_probes != self.set.spec.progression_probes {
+            self.probes = Probes::new(&set.spec.progression_probes);
+        }
+        if is_active(&self.set) && !is_active(&set) {
+            self.requests.forget_failures();
+        }
+        self.orphaning |= is_deleting(&set.metadata) && has_finalizer(&set.metadata, "orphan");
+        self.completed_jobs.extend(recorded_jobs(&set).map(String::from));
+        self.set = set;
+    }
+
+    pub fn uid(&self) -> &str {
+        records::uid(&self.set.metadata)
+    }
+
+    /// Writes whatever is due to the set itself.
+    pub fn record(&mut self, mut report: Report, family: &Family, records: &mut Records, plan: &mut Plan) {
+        let set = self.set.clone();
+        let (deleting, held) = (is_deleting(&set.metadata), has_finalizer(&set.metadata, keys::TEARDOWN));
+        let done = report.reason == Reason::Archived;
+        if (deleting && held && done) || (!deleting && !held && !done) {
+            let others = set
+                .metadata
+                .finalizers
+                .iter()
+                .flatten()
+                .map(String::as_str)
+                .filter(|each| *each != keys::TEARDOWN);
+            let finalizers: Vec<_> = others.chain((!held).then_some(keys::TEARDOWN)).collect();
+            records.patch(plan, &set, Chore::Finalizer, json!({"metadata": {"finalizers": finalizers}}));
+        }
+        if is_torn_down(&set)
+            && ready(&set).is_some_and(|ready| ready.observed_generation == set.metadata.generation)
+        {
+            return;
+        }
+        if is_active(&set) && recorded_jobs(&set).count() < self.completed_jobs.len() {
+            let jobs = self.completed_jobs.iter().map(String::as_str).collect::<Vec<_>>().join(",");
+            records.patch(
+                plan,
+                &set,
+                Chore::RememberJobs,
+                json!({"metadata": {"annotations": {keys::COMPLETED_JOBS: jobs}}}),
+            );
+        }
+        let pause = family.pause().filter(|_| !deleting && !done);
+        if is_active(&set) && family.is_replaced(&set) && pause.is_none() {
+            records.patch(
+                plan,
+                &set,
+                Chore::Archive,
+                json!({"spec": {"lifecycleState": LifecycleState::Archived}}),
+            );
+        }
+        if let Some(message) = records.fault(set.name(), Chore::Finalizer).and_then(Failure::message) {
+            report.add_note(&format!("Cannot change the finalizer {}: {message}.", keys::TEARDOWN));
+        }
+        pause.inspect(|note| report.add_note(note));
+        apply_deadline(&set, &mut report, plan);
+        if !(deleting && done) {
+            self.write_status(&report, family, records, plan);
+        }
+    }
+
+    fn write_status(&mut self, report: &Report, family: &Family, records: &mut Records, plan: &mut Plan) {
+        if !self.status_is_due(report, plan) {
+            return;
+        }
+        let (set, status) = (&self.set, self.status(report, plan.now));
+        if status == set.status {
+            return;
+        }
+        let waits =
+            reports(set, report.reason) && status.observed_generation == set.status.observed_generation;
+        if waits
+            && status.observed_phases == set.status.observed_phases
+            && !plan.reached(self.reported_at + PROGRESS_INTERVAL)
+        {
+            return;
+        }
+        let transition = transition(set, report, family, plan.now).map(Box::new);
+        let write =
+            || RecordWrite::SetStatus(Box::new(ClusterObjectSet { status, ..(**set).clone() }), transition);
+        if records.write(plan, &set.metadata, Chore::Status, write) {
+            self.reported_at = plan.now;
+        }
+    }
+
+    /// Holds status back while requests are in flight, so that a restart or a repair makes nothing flap.
+    fn status_is_due(&mut self, report: &Report, plan: &mut Plan) -> bool {
+        self.working_since = report.working.then(|| self.working_since.unwrap_or(plan.now));
+        let set = &self.set;
+        let pins = is_active(set) && set.status.observed_phases.is_empty() && self.content.is_resolved();
+        let overdue = report.reason == Reason::ProgressDeadlineExceeded && !reports(set, report.reason);
+        let no_verdict = ready(set).is_none() || reports(set, Reason::ObjectsNotReady) || !is_active(set);
+        let patience = if no_verdict { PROGRESS_INTERVAL } else { VERDICT_PATIENCE };
+        pins || overdue || self.working_since.is_none_or(|since| plan.reached(since + patience))
+    }
+
+    fn status(&self, report: &Report, now: Timestamp) -> SetStatus {
+        let (set, is_ready) = (&self.set, report.reason == Reason::AllObjectsReady);
+        let conditions =
+            Conditions { previous: &set.status.conditions, generation: set.metadata.generation, now };
+        let pins = set.status.observed_phases.is_empty() && is_active(set);
+        SetStatus {
+            observed_generation: set.metadata.generation,
+            completed_at: set.status.completed_at.clone().or(is_ready.then(|| records::stored_time(now))),
+            conditions: vec![conditions.make(
+                Condition::READY,
+                is_ready,
+                &report.reason.name(),
+                &report.message,
+            )],
+            observed_phases: if pins { &self.content.digests } else { &set.status.observed_phases }.clone(),
+            total_objects: Some(set.spec.phases.iter().map(|phase| phase.objects.len() as i64).sum()),
+            present_objects: report.count(|phase| phase.present),
+            synced_objects: report.count(|phase| phase.synced),
+            healthy_objects: report.count(|phase| phase.healthy),
+            phases: report.phase_statuses(set, now),
+        }
+    }
+}
+
+fn recorded_jobs(set: &ClusterObjectSet) -> impl Iterator<Item = &str> {
+    records::annotation(&set.metadata, keys::COMPLETED_JOBS).into_iter().flat_map(|jobs| jobs.split(','))
+}
+
+fn apply_deadline(set: &ClusterObjectSet, report: &mut Report, plan: &mut Plan) {
+    let (Some(minutes), Some(created)) =
+        (set.spec.progress_deadline_minutes, &set.metadata.creation_timestamp)
+    else {
+        return;
+    };
+    let waiting = (Reason::ObjectsNotReady..=Reason::ObjectCollision).contains(&report.reason);
+    if waiting
+        && set.status.completed_at.is_none()
+        && plan.reached(created.0 + SignedDuration::from_mins(minutes.into()))
+    {
+        report.message = format!(
+            "Not ready within {minutes} minute(s), and still trying. {}: {}",
+            report.reason.name(),
+            report.message
+        );
+        report.reason = Reason::ProgressDeadlineExceeded;
+    }
+}
+
+/// A change of reason, other than the start of the rollout.
+fn transition(
+    set: &ClusterObjectSet,
+    report: &Report,
+    family: &Family,
+    now: Timestamp,
+) -> Option<Transition> {
+    if reports(set, report.reason) || (ready(set).is_none() && report.reason == Reason::ObjectsNotReady) {
+        return None;
+    }
+    let completes = report.reason == Reason::AllObjectsReady && set.status.completed_at.is_none();
+    let created = set.metadata.creation_timestamp.as_ref().filter(|_| completes);
+    Some(Transition {
+        subject: records::as_subject(set, family.api_version),
+        reason: report.reason.name(),
+        message: report.message.clone(),
+        warning: report.reason.is_trouble(),
+        completed_after: created.map(|created| now.duration_since(created.0).as_secs_f64()),
+    })
+}

@@ -1,0 +1,297 @@
+//! The Secrets that a group refers to: their manifests, and their owners.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    io::Read,
+};
+
+use flate2::read::MultiGzDecoder;
+use jiff::Timestamp;
+use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::OwnerReference};
+use objectset_openapi::{Phase, RawJson, SecretReference, keys};
+
+use super::{
+    Action, Failure, Outcome, Reply, Version,
+    manifest::Manifest,
+    plan::{Attempt, Plan},
+    report::Reason,
+};
+
+const MANIFEST_BYTES: usize = 10 << 20;
+/// For all the referenced manifests of a group, unzipped.
+const GROUP_BYTES: usize = 128 << 20;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SecretId {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl SecretId {
+    pub(super) fn of(reference: &SecretReference, default_namespace: &str) -> Self {
+        let namespace = reference.namespace.as_deref().filter(|given| !given.is_empty());
+        Self { namespace: namespace.unwrap_or(default_namespace).into(), name: reference.name.clone() }
+    }
+}
+
+impl fmt::Display for SecretId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Secret {}/{}", self.namespace, self.name)
+    }
+}
+
+#[derive(Debug)]
+pub struct SecretContent {
+    version: Version,
+    immutable: bool,
+    packed: bool,
+    owners: Vec<OwnerReference>,
+    /// For each key that was asked for; `None` if the Secret lacks it.
+    manifests: BTreeMap<String, Option<Result<Manifest, String>>>,
+}
+
+impl SecretContent {
+    pub fn unpack(secret: Secret, keys: &[String], mut budget: usize) -> Self {
+        let (metadata, data) = (secret.metadata, secret.data.unwrap_or_default());
+        let manifest = |key: &String| (key.clone(), data.get(key).map(|bytes| decode(&bytes.0, &mut budget)));
+        Self {
+            manifests: keys.iter().map(manifest).collect(),
+            version: Version {
+                uid: metadata.uid.unwrap_or_default(),
+                resource_version: metadata.resource_version.unwrap_or_default(),
+            },
+            immutable: secret.immutable == Some(true),
+            packed: secret.type_.as_deref() == Some(keys::OBJECT_DATA),
+            owners: metadata.owner_references.unwrap_or_default(),
+        }
+    }
+
+    fn size(&self) -> usize {
+        self.manifests.values().flatten().flatten().map(Manifest::size).sum()
+    }
+}
+
+fn decode(bytes: &[u8], budget: &mut usize) -> Result<Manifest, String> {
+    let source: Box<dyn Read> =
+        if bytes.starts_with(&GZIP_MAGIC) { Box::new(MultiGzDecoder::new(bytes)) } else { Box::new(bytes) };
+    let (limit, mut plain) = (MANIFEST_BYTES.min(*budget), Vec::new());
+    let read = source.take(limit as u64 + 1).read_to_end(&mut plain);
+    *budget = budget.saturating_sub(plain.len());
+    match read.map_err(|_| "the gzip data is damaged")? {
+        size if size > MANIFEST_BYTES => {
+            return Err(format!("it is over {} MiB unzipped", MANIFEST_BYTES >> 20));
+        }
+        size if size > limit => return Err(format!("the group refers to over {} MiB", GROUP_BYTES >> 20)),
+        _ => {}
+    }
+    let text = str::from_utf8(&plain).map_err(|_| "it is not UTF-8")?;
+    let json = RawJson::parse(text.trim_start_matches('\u{feff}'));
+    Manifest::parse(json.map_err(|error| format!("it is not JSON: {error}"))?)
+}
+
+/// Who needs which keys of a Secret.
+#[derive(Default)]
+pub struct Demand {
+    keys: BTreeSet<String>,
+    owners: Vec<OwnerReference>,
+}
+
+#[derive(Default)]
+pub struct Demands(BTreeMap<SecretId, Demand>);
+
+impl Demands {
+    pub fn add(&mut self, phases: &[Phase], default_namespace: &str, owner: Option<&OwnerReference>) {
+        for reference in
+            phases.iter().flat_map(|phase| &phase.objects).filter_map(|each| each.reference.as_ref())
+        {
+            let demand = self.0.entry(SecretId::of(reference, default_namespace)).or_default();
+            demand.keys.insert(reference.key.clone());
+            if owner.is_some() && demand.owners.last() != owner {
+                demand.owners.extend(owner.cloned());
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+struct Entry {
+    demand: Demand,
+    /// `Some(None)` if the Secret is missing.
+    content: Option<Option<SecretContent>>,
+    /// The newest change that the watch has told of, and the newest that `content` includes.
+    noticed: u64,
+    fetched: u64,
+    /// What `noticed` was when the running fetch began.
+    fetching: u64,
+    /// The content may be out of date, whatever the watch said.
+    doubted: bool,
+    fetch: Attempt,
+    own: Attempt,
+}
+
+impl Entry {
+    fn secret(&self) -> Option<&SecretContent> {
+        self.content.as_ref()?.as_ref()
+    }
+
+    fn needs_fetch(&self) -> bool {
+        let lacks_key =
+            |secret: &SecretContent| self.demand.keys.iter().any(|key| !secret.manifests.contains_key(key));
+        self.content.is_none()
+            || self.doubted
+            || self.noticed > self.fetched
+            || self.secret().is_some_and(lacks_key)
+    }
+
+    /// The owners that the Secret should have, if it has others. A revision stays one until it is deleted.
+    fn owners_due(&self, deployment: Option<&str>) -> Option<Vec<OwnerReference>> {
+        let secret = self.secret().filter(|secret| secret.packed)?;
+        let among =
+            |owners: &[OwnerReference], one: &OwnerReference| owners.iter().any(|each| each.uid == one.uid);
+        let stays = |owner: &&OwnerReference| {
+            Some(owner.uid.as_str()) != deployment || among(&self.demand.owners, owner)
+        };
+        let new = self.demand.owners.iter().filter(|owner| !among(&secret.owners, owner));
+        let owners: Vec<_> = secret.owners.iter().filter(stays).chain(new).cloned().collect();
+        (owners != secret.owners).then_some(owners)
+    }
+}
+
+pub enum Lookup<'a> {
+    Loading,
+    Found(&'a Manifest),
+    Fault(Reason, String),
+}
+
+#[derive(Default)]
+pub struct Secrets(BTreeMap<SecretId, Entry>);
+
+impl Secrets {
+    pub fn ids(&self) -> impl Iterator<Item = &SecretId> {
+        self.0.keys()
+    }
+
+    /// `deployment` is the uid of the live deployment, which must let go of Secrets that it no longer needs.
+    pub fn demand(&mut self, demands: Demands, deployment: Option<&str>) {
+        self.0.values_mut().for_each(|entry| entry.demand = Demand::default());
+        for (id, demand) in demands.0 {
+            self.0.entry(id).or_default().demand = demand;
+        }
+        self.0.retain(|_, entry| !entry.demand.keys.is_empty() || entry.owners_due(deployment).is_some());
+    }
+
+    pub fn lookup(&self, id: &SecretId, key: &str) -> Lookup<'_> {
+        let Some(entry) = self.0.get(id) else { return Lookup::Loading };
+        let unmet = |what: &str| Lookup::Fault(Reason::PreconditionsNotMet, format!("{id} {what}"));
+        let found = entry.secret().and_then(|secret| Some((secret.immutable, secret.manifests.get(key)?)));
+        match (found, &entry.content, entry.fetch.message()) {
+            (Some((false, _)), ..) => unmet("is mutable: set immutable: true on it"),
+            (Some((_, None)), ..) => unmet(&format!("has no key {key:?}")),
+            (Some((_, Some(Ok(manifest)))), ..) => Lookup::Found(manifest),
+            (Some((_, Some(Err(fault)))), ..) => Lookup::Fault(
+                Reason::InvalidSpecification,
+                format!("key {key:?} of {id} holds no manifest: {fault}"),
+            ),
+            (None, Some(None), _) => unmet("does not exist: create it"),
+            (None, _, Some(failure)) => {
+                Lookup::Fault(Reason::RetryableError, format!("cannot read {id}: {failure}"))
+            }
+            (None, _, None) => Lookup::Loading,
+        }
+    }
+
+    /// `order` is `None` after a gap in the watch.
+    pub fn notice(&mut self, id: &SecretId, order: Option<u64>) {
+        if let Some(entry) = self.0.get_mut(id) {
+            entry.noticed = entry.noticed.max(order.unwrap_or(0));
+            entry.doubted |= order.is_none();
+        }
+    }
+
+    pub fn plan(&mut self, plan: &mut Plan, deployment: Option<&str>) {
+        for (id, entry) in self.0.iter_mut().filter(|(_, entry)| !entry.fetch.running && !entry.needs_fetch())
+        {
+            if let (Some(owners), Some(secret)) = (entry.owners_due(deployment), entry.secret()) {
+                let version = secret.version.clone();
+                plan.start(&mut entry.own, || Action::OwnSecret { id: id.clone(), version, owners });
+            }
+        }
+        // One fetch at a time keeps the budget exact.
+        if self.0.values().any(|entry| entry.fetch.running) || !self.0.values().any(Entry::needs_fetch) {
+            return;
+        }
+        let held: usize = self.0.values().filter_map(Entry::secret).map(SecretContent::size).sum();
+        for (id, entry) in self.0.iter_mut().filter(|(_, entry)| entry.needs_fetch() && !entry.own.running) {
+            let budget = GROUP_BYTES.saturating_sub(held - entry.secret().map_or(0, SecretContent::size));
+            let keys = entry.demand.keys.iter().cloned().collect();
+            if plan.start(&mut entry.fetch, || Action::FetchSecret { id: id.clone(), keys, budget }) {
+                (entry.fetching, entry.doubted) = (entry.noticed, false);
+                return;
+            }
+        }
+    }
+
+    pub fn fetched(&mut self, id: &SecretId, outcome: Outcome, now: Timestamp) {
+        let Some(entry) = self.0.get_mut(id) else { return };
+        let secret = match outcome {
+            Ok(Reply::Secret(secret)) => Some(secret),
+            Ok(_) => None,
+            Err(failure) => {
+                entry.doubted = true;
+                return entry.fetch.fail(failure, now);
+            }
+        };
+        entry.fetched = entry.fetching.max(secret.as_ref().map_or(0, |secret| secret.version.order()));
+        (entry.content, entry.fetch) = (Some(secret), Attempt::default());
+    }
+
+    pub fn owned(&mut self, id: &SecretId, owners: Vec<OwnerReference>, outcome: Outcome, now: Timestamp) {
+        let Some(entry) = self.0.get_mut(id) else { return };
+        match (outcome, &mut entry.content) {
+            (Ok(Reply::SecretVersion(version)), Some(Some(secret))) => {
+                (entry.fetched, entry.own) = (version.order(), Attempt::default());
+                (secret.version, secret.owners) = (version, owners);
+            }
+            (Ok(_), _) => (entry.doubted, entry.own) = (true, Attempt::default()),
+            (Err(failure), _) => {
+                entry.doubted |= failure == Failure::Conflict;
+                entry.own.fail(failure, now);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use flate2::{Compression, write::GzEncoder};
+
+    use super::*;
+
+    const MANIFEST: &str = r#"{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"a"}}"#;
+
+    fn gzip(bytes: &[u8]) -> Vec<u8> {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        encoder.write_all(bytes).unwrap();
+        encoder.finish().unwrap()
+    }
+
+    #[test]
+    fn zipping_and_spelling_do_not_change_the_digest() {
+        let digest = |bytes: &[u8]| decode(bytes, &mut { GROUP_BYTES }).unwrap().digest.as_ref().to_vec();
+        assert_eq!(digest(&gzip(MANIFEST.as_bytes())), digest(MANIFEST.as_bytes()));
+        assert_eq!(digest(format!("\u{feff} {MANIFEST}\r\n").as_bytes()), digest(MANIFEST.as_bytes()));
+    }
+
+    #[test]
+    fn bombs_and_garbage_are_refused() {
+        let fault = |bytes: &[u8], mut budget| decode(bytes, &mut budget).unwrap_err();
+        assert_eq!(fault(&gzip(&vec![b' '; MANIFEST_BYTES + 1]), GROUP_BYTES), "it is over 10 MiB unzipped");
+        assert_eq!(fault(MANIFEST.as_bytes(), 10), "the group refers to over 128 MiB");
+        assert_eq!(fault(&gzip(MANIFEST.as_bytes())[..20], GROUP_BYTES), "the gzip data is damaged");
+        assert_eq!(fault(b"kind: marker", GROUP_BYTES), "it is not JSON: expected value at line 1 column 1");
+    }
+}

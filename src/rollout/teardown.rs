@@ -1,0 +1,223 @@
+//! Lets go of the objects of a revision that is archived or being deleted.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+
+use super::{
+    Failure, ObjectId, ObjectType, Request, Resource,
+    content::Content,
+    family::Family,
+    live::Live,
+    object::Container,
+    ownership::under_control_of,
+    plan::Plan,
+    records::{self, is_deleting},
+    report::{PhaseReport, Problem, Reason, Report, State},
+    revision::Revision,
+    view::View,
+};
+
+/// What the active revisions and the template declare, which no teardown may delete.
+#[derive(Default)]
+pub struct Heirs {
+    /// With the newest revision that declares the object, or none if only the template does.
+    declared: HashMap<ObjectId, Option<OwnerReference>>,
+    /// Why that is not known yet.
+    pub unknown: Option<String>,
+}
+
+impl Heirs {
+    /// A later heir goes before an earlier one.
+    pub fn add(&mut self, name: &str, content: &Content, heir: Option<OwnerReference>) {
+        if !content.is_resolved() {
+            self.unknown = Some(format!("nothing is deleted until the references of {name} are resolved"));
+        }
+        self.declared.extend(content.manifests().map(|manifest| (manifest.id.clone(), heir.clone())));
+    }
+}
+
+struct Target<'a> {
+    id: &'a ObjectId,
+    type_: &'a Arc<ObjectType>,
+    phase: usize,
+    container: Option<Container<'a>>,
+    keep: bool,
+}
+
+impl Target<'_> {
+    /// Higher goes first. Definitions lead, while their operator still runs to lift finalizers.
+    fn rank(&self) -> (bool, usize) {
+        if self.id.is_definition() { (true, 0) } else { (false, self.phase) }
+    }
+}
+
+enum Step<'a> {
+    Done,
+    /// It is not known yet what there is to do.
+    Unknown(State),
+    Read(&'a Arc<Resource>),
+    /// The revision is among the owners of this object.
+    LetGo(&'a Arc<Resource>, &'a Live),
+}
+
+/// `controlled` are the objects under the revision's control. They may be more than it is known to
+/// declare: its Secrets may be gone, or a create may have arrived late.
+pub fn tear_down(
+    revision: &mut Revision,
+    controlled: &[&Live],
+    heirs: &Heirs,
+    family: &Family,
+    view: &View,
+    plan: &mut Plan,
+) -> Report {
+    let Revision { set, content, requests, orphaning, .. } = revision;
+    let uid = records::uid(&set.metadata);
+    let targets = targets(content, controlled, set.spec.phases.len() - 1, view);
+    let steps: Vec<_> = (targets.iter())
+        .map(|target| match next_step(target, uid, view) {
+            Step::Done if requests.is_running(target.id) => Step::Unknown(State::Working),
+            step => step,
+        })
+        .collect();
+
+    let blindness = blindness(content, heirs, view);
+    let all_known =
+        blindness.is_none() && steps.iter().all(|step| matches!(step, Step::Done | Step::LetGo(..)));
+    let turn = targets
+        .iter()
+        .zip(&steps)
+        .filter(|(_, step)| !matches!(step, Step::Done))
+        .map(|(target, _)| target.rank())
+        .max();
+    let paused = family.pause().is_some() && !is_deleting(&set.metadata);
+    // Deleting a Namespace or a definition would take the survivors in it along.
+    let kept =
+        targets.iter().filter(|target| target.keep && view.live(target.id).is_some()).map(|target| target.id);
+    let survivors = kept.chain(heirs.declared.keys().filter(|_| turn.is_some()));
+    let inhabited: HashSet<_> = survivors.flat_map(|id| id.containers()).collect();
+
+    let mut phases: Vec<_> = set.spec.phases.iter().map(|_| PhaseReport::default()).collect();
+    for (target, step) in targets.iter().zip(steps) {
+        let (id, report) = (target.id, &mut phases[target.phase]);
+        report.reached |= turn == Some(target.rank());
+        let state = match step {
+            Step::Done => State::Done,
+            Step::Unknown(state) => state,
+            Step::Read(resource) => requests.send(id, resource, view, plan, || Request::Read),
+            Step::LetGo(resource, live) => {
+                report.present += i64::from(live.is_controlled_by(uid));
+                let stays =
+                    target.keep || target.container.is_some_and(|container| inhabited.contains(&container));
+                let fate = if *orphaning || !live.is_controlled_by(uid) {
+                    Fate::Release
+                } else {
+                    Fate::of(live, stays, heirs)
+                };
+                let others =
+                    || live.owners.iter().filter(|owner| owner.uid != uid).cloned().collect::<Vec<_>>();
+                let set_owners = |owners| Request::SetOwners(live.version.clone(), owners);
+                match fate {
+                    _ if paused => State::Waiting,
+                    Fate::Release => requests.send(id, resource, view, plan, || set_owners(others())),
+                    Fate::HandOver(heir) => requests.send(id, resource, view, plan, || {
+                        set_owners(under_control_of(&others(), heir.clone()))
+                    }),
+                    Fate::Delete if all_known && turn == Some(target.rank()) => {
+                        requests.send(id, resource, view, plan, || Request::Delete(live.version.clone()))
+                    }
+                    Fate::Delete => State::Waiting,
+                    Fate::Wait(problem) => {
+                        requests.poll(id, resource, family.group, view, plan);
+                        State::Problem(problem)
+                    }
+                }
+            }
+        };
+        report.add(id, view.resource(target.type_), state);
+    }
+    let mut report = Report::of_teardown(set, phases);
+    if let Some(message) = blindness {
+        (report.reason, report.message) =
+            (Reason::Archiving, format!("Cannot tell yet what to remove: {message}."));
+    }
+    report
+}
+
+/// Why the revision may control objects that nobody has looked at. Were it deleted now, the garbage
+/// collector would take them, even those that an heir declares.
+fn blindness(content: &Content, heirs: &Heirs, view: &View) -> Option<String> {
+    match &content.unresolved {
+        Some(fault) if fault.reason == Reason::RetryableError => Some(fault.message.clone()),
+        _ if content.loading => Some("the referenced Secrets are being read".into()),
+        _ if !content.has_gaps() => None,
+        _ => heirs.unknown.clone().or(view.is_discovering().then(|| "the objects are being listed".into())),
+    }
+}
+
+enum Fate<'a> {
+    /// It keeps its label, so that a later revision of the group can adopt it.
+    Release,
+    HandOver(&'a OwnerReference),
+    Delete,
+    Wait(Problem),
+}
+
+impl<'a> Fate<'a> {
+    /// For an object that the revision controls.
+    fn of(live: &Live, stays: bool, heirs: &'a Heirs) -> Self {
+        match (&live.terminating, heirs.declared.get(&live.id), &heirs.unknown) {
+            (_, Some(Some(heir)), _) => Self::HandOver(heir),
+            (Some(finalizers), ..) => Self::Wait(Problem::terminating(finalizers)),
+            (_, _, Some(why)) => Self::Wait(Problem::waiting("HeirUnknown", why.clone())),
+            (_, Some(None), _) => Self::Release,
+            _ if stays => Self::Release,
+            _ => Self::Delete,
+        }
+    }
+}
+
+fn targets<'a>(
+    content: &'a Content,
+    controlled: &[&'a Live],
+    last_phase: usize,
+    view: &View,
+) -> Vec<Target<'a>> {
+    let declared = content.phases.iter().enumerate().flat_map(|(phase, manifests)| {
+        manifests.iter().flatten().map(move |manifest| Target {
+            id: &manifest.id,
+            type_: &manifest.type_,
+            phase,
+            container: manifest.as_container(),
+            keep: manifest.keep || view.live(&manifest.id).is_some_and(|live| live.keep),
+        })
+    });
+    let undeclared = controlled.iter().map(|live| Target {
+        id: &live.id,
+        type_: &live.type_,
+        phase: if live.id.is_namespace() { 0 } else { last_phase },
+        container: live.id.is_namespace().then(|| Container::Namespace(&live.id.name)),
+        keep: live.keep,
+    });
+    let mut seen = HashSet::new();
+    declared.chain(undeclared).filter(|target| seen.insert(target.id)).collect()
+}
+
+fn next_step<'a>(target: &Target, uid: &str, view: &'a View) -> Step<'a> {
+    let Some(resource) = view.resource(target.type_) else {
+        return match view.kinds.get(target.type_).and_then(|kind| kind.attempt.fault.as_ref()) {
+            Some(Failure::Rejected(_)) => Step::Done,
+            Some(failure) => Step::Unknown(State::Problem(Problem::of(failure))),
+            None => Step::Unknown(State::Working),
+        };
+    };
+    match view.objects.get(target.id).filter(|tracked| !tracked.stale).map(|tracked| &tracked.live) {
+        _ if resource.namespaced && target.id.namespace.is_empty() => Step::Done,
+        None => Step::Read(resource),
+        Some(Some(live)) if live.is_owned_by(uid) && !live.stranded => Step::LetGo(resource, live),
+        Some(_) => Step::Done,
+    }
+}
