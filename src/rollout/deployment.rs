@@ -17,6 +17,7 @@ use super::{
     plan::Plan,
     records::{self, Conditions, Records, controller_uid, is_deleting},
     report::Reason,
+    secrets::Secrets,
 };
 
 const PROGRESSING: &str = "NewClusterObjectSetProgressing";
@@ -73,7 +74,13 @@ impl Deployment {
         })
     }
 
-    pub fn plan<'a>(&self, family: &'a Family, records: &mut Records, plan: &mut Plan) -> Progress<'a> {
+    pub fn plan<'a>(
+        &self,
+        family: &'a Family,
+        secrets: &Secrets,
+        records: &mut Records,
+        plan: &mut Plan,
+    ) -> Progress<'a> {
         let live = family.live_deployment().is_some();
         let adopting = live && self.adopt(family, records, plan);
         let progress = match (self.current(family), family.pause()) {
@@ -83,7 +90,8 @@ impl Deployment {
             _ if adopting => Progress::Imminent,
             (None, None) => self.create(family, records, plan),
         };
-        if live && family.pause().is_none() {
+        // An old revision may be the only owner yet of Secrets that the template has returned to.
+        if live && family.pause().is_none() && secrets.are_owned(family.live_deployment()) {
             self.prune(family, records, plan);
         }
         if !adopting {

@@ -222,8 +222,10 @@ impl Group {
             self.forget_unneeded(&family);
         }
         let mut plan = Plan::new(now);
-        let progress =
-            self.deployment.as_ref().map(|deployment| deployment.plan(&family, &mut self.records, &mut plan));
+        let progress = self
+            .deployment
+            .as_ref()
+            .map(|deployment| deployment.plan(&family, &self.secrets, &mut self.records, &mut plan));
         self.secrets.plan(&mut plan, family.live_deployment());
         self.view.discover_new(&mut plan);
         for revision in self.revisions.values_mut().rev().filter(|revision| is_active(&revision.set)) {
@@ -307,9 +309,12 @@ impl Group {
         let declared: HashSet<&Identity> = manifests().map(|manifest| &*manifest.id).collect();
         let mut kinds: BTreeSet<_> = manifests().map(|manifest| manifest.type_.clone()).collect();
         self.view.objects.retain(|id, tracked| {
-            let controlled =
-                |live: &&Live| live.controller().is_some_and(|owner| family.member(&owner.uid).is_some());
-            let stray = tracked.live.as_ref().filter(controlled).filter(|_| !declared.contains(&**id));
+            // A kept object is remembered so that no later teardown deletes its Namespace.
+            let matters = |live: &&Live| {
+                (live.keep && !tracked.stale)
+                    || live.controller().is_some_and(|owner| family.member(&owner.uid).is_some())
+            };
+            let stray = tracked.live.as_ref().filter(matters).filter(|_| !declared.contains(&**id));
             kinds.extend(stray.map(|live| live.type_.clone()));
             stray.is_some() || declared.contains(&**id)
         });

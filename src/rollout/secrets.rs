@@ -182,6 +182,11 @@ impl Secrets {
         self.0.retain(|_, entry| !entry.demand.keys.is_empty() || entry.owners_due(deployment).is_some());
     }
 
+    /// Whether every packed Secret is known to have the owners that it should.
+    pub fn are_owned(&self, deployment: Option<&str>) -> bool {
+        self.0.values().all(|entry| !entry.needs_fetch() && entry.owners_due(deployment).is_none())
+    }
+
     pub fn lookup(&self, id: &SecretId, key: &str) -> Lookup<'_> {
         let Some(entry) = self.0.get(id) else { return Lookup::Loading };
         let unmet = |what: &str| Lookup::Fault(Reason::PreconditionsNotMet, format!("{id} {what}"));

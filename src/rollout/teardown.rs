@@ -6,6 +6,7 @@ use std::{
 };
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use objectset_openapi::ClusterObjectSet;
 
 use super::{
     Failure, ObjectId, ObjectType, Request, Resource,
@@ -37,6 +38,31 @@ impl Heirs {
             self.unknown = Some(format!("nothing is deleted until the references of {name} are resolved"));
         }
         self.declared.extend(content.manifests().map(|manifest| (manifest.id.clone(), heir.clone())));
+    }
+}
+
+/// The Namespaces and definitions whose deletion would take other objects along.
+#[derive(Default)]
+struct Residents<'a> {
+    /// For objects that are kept, or declared by an heir.
+    staying: HashSet<Container<'a>>,
+    /// For objects that an older sibling has yet to remove, in its own order.
+    leaving: HashSet<Container<'a>>,
+}
+
+impl<'a> Residents<'a> {
+    fn of(set: &ClusterObjectSet, heirs: &'a Heirs, family: &Family, view: &'a View) -> Self {
+        let mut residents = Self::default();
+        residents.staying.extend(heirs.declared.keys().flat_map(|id| id.containers()));
+        for live in view.objects.values().filter_map(|tracked| tracked.live.as_ref()) {
+            let sibling = live.controller().and_then(|owner| family.member(&owner.uid));
+            if live.keep && live.terminating.is_none() {
+                residents.staying.extend(live.id.containers());
+            } else if sibling.is_some_and(|sibling| sibling.spec.revision < set.spec.revision) {
+                residents.leaving.insert(Container::Namespace(&live.id.namespace));
+            }
+        }
+        residents
     }
 }
 
@@ -94,11 +120,8 @@ pub fn tear_down(
         .map(|(target, _)| target.rank())
         .max();
     let paused = family.pause().is_some() && !is_deleting(&set.metadata);
-    // Deleting a Namespace or a definition would take the survivors in it along.
-    let kept =
-        targets.iter().filter(|target| target.keep && view.live(target.id).is_some()).map(|target| target.id);
-    let survivors = kept.chain(heirs.declared.keys().filter(|_| turn.is_some()));
-    let inhabited: HashSet<_> = survivors.flat_map(|id| id.containers()).collect();
+    let residents =
+        if turn.is_some() { Residents::of(set, heirs, family, view) } else { Residents::default() };
 
     let mut phases: Vec<_> = set.spec.phases.iter().map(|_| PhaseReport::default()).collect();
     for (target, step) in targets.iter().zip(steps) {
@@ -110,8 +133,9 @@ pub fn tear_down(
             Step::Read(resource) => requests.send(id, resource, view, plan, || Request::Read),
             Step::LetGo(resource, live) => {
                 report.present += i64::from(live.is_controlled_by(uid));
-                let stays =
-                    target.keep || target.container.is_some_and(|container| inhabited.contains(&container));
+                let holds =
+                    |residents: &HashSet<_>| target.container.is_some_and(|each| residents.contains(&each));
+                let stays = target.keep || holds(&residents.staying);
                 let fate = if *orphaning || !live.is_controlled_by(uid) {
                     Fate::Release
                 } else {
@@ -126,7 +150,9 @@ pub fn tear_down(
                     Fate::HandOver(heir) => requests.send(id, resource, view, plan, || {
                         set_owners(under_control_of(&others(), heir.clone()))
                     }),
-                    Fate::Delete if all_known && turn == Some(target.rank()) => {
+                    Fate::Delete
+                        if all_known && turn == Some(target.rank()) && !holds(&residents.leaving) =>
+                    {
                         requests.send(id, resource, view, plan, || Request::Delete(live.version.clone()))
                     }
                     Fate::Delete => State::Waiting,
