@@ -21,6 +21,8 @@ use crate::rollout::{
 
 const JSON: &str = "application/json";
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+/// How the message of a 500 starts if it is the manifest that does not fit its kind's schema.
+const MISFITS: [&str; 2] = ["failed to create typed patch object", "failed to convert new object"];
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
 
 #[derive(Clone)]
@@ -213,8 +215,7 @@ impl Cluster {
             404 => Ok(Answer::NotFound(Box::new(status))),
             409 => Err(Failure::Conflict),
             401 | 408 | 429 => Err(Failure::Passing(message())),
-            // A manifest that does not fit its kind's schema gets a 500.
-            500.. if !status.message.starts_with("failed to create typed patch object") => {
+            500.. if !MISFITS.iter().any(|start| status.message.starts_with(start)) => {
                 Err(Failure::Passing(message()))
             }
             _ => Err(Failure::Rejected(message())),
