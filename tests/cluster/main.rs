@@ -3,4 +3,5 @@
 
 pub mod harness;
 
+mod rollout;
 mod sandbox;
