@@ -1,6 +1,6 @@
 //! Files to manifests, read as kubectl reads them.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use objectset_openapi::{RawJson, limits};
 use serde_json::{Value, value::RawValue};
 
@@ -36,7 +36,7 @@ impl File {
     pub(super) fn documents(&self, warnings: &mut Vec<String>) -> Result<Vec<(String, Value)>> {
         let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&self.bytes);
         ensure!(!malformed, "{}: the text is not valid {}", self.name, encoding.name());
-        let documents = split(&text).with_context(|| self.name.clone())?;
+        let documents = split(&text, self.name.ends_with(".json")).with_context(|| self.name.clone())?;
         let parse = |(index, (line, json)): (usize, (usize, String))| {
             let origin = format!("{}, document {} (line {line})", self.name, index + 1);
             let read = || {
@@ -54,12 +54,14 @@ impl File {
 }
 
 /// JSON values may follow each other with no separator. Everything else is YAML.
-fn split(text: &str) -> Result<Vec<(usize, String)>> {
+fn split(text: &str, named_json: bool) -> Result<Vec<(usize, String)>> {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
     let (mut documents, mut line, mut counted) = (Vec::new(), 1, 0);
     while let Some(value) = stream.next() {
-        let Some(json) = value.ok().map(RawValue::get).filter(|json| json.starts_with('{')) else {
-            return Ok(yaml::numbered_documents(text, 8 * limits::REQUEST_BYTES)?);
+        let json = match value.map(RawValue::get) {
+            Ok(json) if json.starts_with('{') => json,
+            Err(error) if named_json => return split_yaml(text).or(Err(error)).context("invalid JSON"),
+            _ => return split_yaml(text),
         };
         let start = stream.byte_offset() - json.len();
         line += text[counted..start].matches('\n').count();
@@ -67,6 +69,17 @@ fn split(text: &str) -> Result<Vec<(usize, String)>> {
         documents.push((line, json.to_owned()));
     }
     Ok(documents)
+}
+
+fn split_yaml(text: &str) -> Result<Vec<(usize, String)>> {
+    // Files that were joined with `---` keep their byte-order marks.
+    let text = text.replace("---\n\u{feff}", "---\n").replace("---\r\n\u{feff}", "---\r\n");
+    yaml::numbered_documents(&text, 8 * limits::REQUEST_BYTES).map_err(|error| {
+        let pasted = (1..).zip(text.lines()).find(|(_, line)| line.contains('\u{a0}'));
+        let hint =
+            pasted.map(|(line, _)| format!(" (line {line} has a no-break space, which YAML reads as text)"));
+        anyhow!("{error}{}", hint.unwrap_or_default())
+    })
 }
 
 /// The objects to install: lists are opened, old CRDs converted, and Helm's other hooks left out.

@@ -93,7 +93,10 @@ fn check_identity(value: &Value) -> Result<()> {
     for field in ["apiVersion", "kind", "metadata.name"] {
         match field.split('.').fold(value, |value, key| &value[key]) {
             Value::String(text) if !text.is_empty() => {}
-            Value::String(_) | Value::Null => bail!("it has no {field}"),
+            Value::String(_) | Value::Null => match value["kind"].as_str() {
+                Some(kind) if !kind.is_empty() => bail!("this {kind:?} has no {field}"),
+                _ => bail!("it has no {field}"),
+            },
             _ => bail!("{field} is not a string; quote it"),
         }
     }

@@ -102,8 +102,8 @@ impl Content {
                 known_scope(object, &defined).or_else(|| discovered.get(&object.kind_name()).copied());
             let scope = scope.with_context(|| {
                 format!(
-                    "{}: cannot tell whether {} is namespaced. Include its CRD, use a cluster that serves it, or \
-                     set metadata.namespace",
+                    "{}: cannot tell whether {} is namespaced. Check its spelling, include its CRD, use a cluster \
+                     that serves it, or set metadata.namespace",
                     object.origin,
                     object.kind_name()
                 )

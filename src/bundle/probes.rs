@@ -18,54 +18,37 @@ enum Check {
 
 const REPORTED: Check = Check::Rule(
     "self.?status.?observedGeneration.orValue(0) >= self.metadata.generation",
-    "its controller has not reported on this generation",
+    "its controller has not reported yet",
 );
 
-const DEPLOYMENT: &[Check] = &[
-    REPORTED,
-    Check::Rule(
-        "self.?status.?updatedReplicas.orValue(0) == self.spec.replicas && \
-         self.?status.?replicas.orValue(0) == self.spec.replicas",
-        "not every replica is up to date",
-    ),
-    Check::Rule(
-        "self.?status.?availableReplicas.orValue(0) >= self.spec.replicas",
-        "not every replica is available",
-    ),
-];
+const fn rolled_out(rule: &'static str) -> Check {
+    Check::Rule(rule, "not every pod is up to date and available")
+}
 
-const STATEFUL_SET: &[Check] = &[
-    REPORTED,
-    Check::Rule(
-        "self.spec.updateStrategy.type == 'OnDelete' || self.?status.?updatedReplicas.orValue(0) >= \
-         self.spec.replicas - self.spec.updateStrategy.?rollingUpdate.?partition.orValue(0)",
-        "not every replica is up to date",
-    ),
-    Check::Rule(
-        "self.?status.?availableReplicas.orValue(0) >= self.spec.replicas",
-        "not every replica is available",
-    ),
-];
+const DEPLOYMENT: Check = rolled_out(
+    "self.?status.?updatedReplicas.orValue(0) == self.spec.replicas && \
+     self.?status.?replicas.orValue(0) == self.spec.replicas && \
+     self.?status.?availableReplicas.orValue(0) >= self.spec.replicas",
+);
 
-const DAEMON_SET: &[Check] = &[
-    REPORTED,
-    Check::Rule(
-        "self.spec.updateStrategy.type == 'OnDelete' || self.?status.?updatedNumberScheduled.orValue(0) >= \
-         self.?status.?desiredNumberScheduled.orValue(0)",
-        "not every pod is up to date",
-    ),
-    Check::Rule(
-        "self.?status.?numberAvailable.orValue(0) >= self.?status.?desiredNumberScheduled.orValue(0)",
-        "not every pod is available",
-    ),
-];
+const STATEFUL_SET: Check = rolled_out(
+    "(self.spec.updateStrategy.type == 'OnDelete' || self.?status.?updatedReplicas.orValue(0) >= \
+     self.spec.replicas - self.spec.updateStrategy.?rollingUpdate.?partition.orValue(0)) && \
+     self.?status.?availableReplicas.orValue(0) >= self.spec.replicas",
+);
+
+const DAEMON_SET: Check = rolled_out(
+    "(self.spec.updateStrategy.type == 'OnDelete' || self.?status.?updatedNumberScheduled.orValue(0) >= \
+     self.?status.?desiredNumberScheduled.orValue(0)) && \
+     self.?status.?numberAvailable.orValue(0) >= self.?status.?desiredNumberScheduled.orValue(0)",
+);
 
 const PROBES: &[(&str, &str, &[Check])] = &[
     ("", "Namespace", &[Check::Field("status.phase", "Active")]),
     ("apiextensions.k8s.io", "CustomResourceDefinition", &[Check::Condition("Established")]),
-    ("apps", "DaemonSet", DAEMON_SET),
-    ("apps", "Deployment", DEPLOYMENT),
-    ("apps", "StatefulSet", STATEFUL_SET),
+    ("apps", "DaemonSet", &[REPORTED, DAEMON_SET]),
+    ("apps", "Deployment", &[REPORTED, DEPLOYMENT]),
+    ("apps", "StatefulSet", &[REPORTED, STATEFUL_SET]),
     ("batch", "Job", &[Check::Condition("Complete")]),
     ("cert-manager.io", "Certificate", &[Check::Condition("Ready")]),
     ("cert-manager.io", "Issuer", &[Check::Condition("Ready")]),

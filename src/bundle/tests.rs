@@ -1,6 +1,7 @@
 mod crds;
 mod manifests;
 mod operators;
+mod probes;
 mod safety;
 
 use serde_json::{Value, json};

@@ -45,7 +45,7 @@ pub(super) async fn roll_out(
     ensure!(!is_leaving, "{name} is being deleted; wait until it is gone");
     check_safety(cluster, name, objects, rollout.force).await?;
     // Secrets that no deployment came to own would stay for ever, so the server gets to refuse first.
-    let mut applied = cluster.apply(deployment, true).await?;
+    let mut applied = rehearse(cluster, current, deployment).await?;
     if !rollout.dry_run {
         store(cluster, secrets).await?;
         if let Some(current) = current {
@@ -67,6 +67,19 @@ pub(super) async fn roll_out(
     let snapshot = Snapshot { revisions: cluster.revisions(name, true).await?, deployment: applied };
     snapshot.pause_notice().inspect(|notice| output::warn(notice));
     Ok(())
+}
+
+/// What the server would make of the deployment.
+async fn rehearse(
+    cluster: &Cluster,
+    current: Option<&ClusterObjectDeployment>,
+    deployment: &ClusterObjectDeployment,
+) -> Result<ClusterObjectDeployment> {
+    match current.and_then(claimed_entries) {
+        // Until the template is claimed, an apply would add our phases to those of others.
+        Some(_) => cluster.patch(deployment.name(), &json!(deployment), true).await,
+        None => cluster.apply(deployment, true).await,
+    }
 }
 
 async fn check_safety(cluster: &Cluster, name: &str, objects: &[Manifest], force: bool) -> Result<()> {
@@ -123,7 +136,10 @@ async fn claim_template(cluster: &Cluster, mut current: ClusterObjectDeployment)
     while let Some(entries) = claimed_entries(&current) {
         let metadata =
             json!({"resourceVersion": current.metadata.resource_version, "managedFields": entries});
-        match cluster.patch::<ClusterObjectDeployment>(current.name(), &json!({"metadata": metadata})).await {
+        match cluster
+            .patch::<ClusterObjectDeployment>(current.name(), &json!({"metadata": metadata}), false)
+            .await
+        {
             Err(error) if has_code(&error, 409) && retries.next().is_some() => {
                 current = cluster.deployment(current.name()).await?;
             }

@@ -148,12 +148,17 @@ impl Cluster {
         })
     }
 
-    pub(super) fn collection<K: Kind>(&self) -> String {
+    fn collection<K: Kind>(&self) -> String {
         format!("/apis/{}/{VERSION}/{}", segment(&self.api_group), K::INFO.plural)
     }
 
-    pub(super) fn path<K: Kind>(&self, name: &str) -> String {
+    fn path<K: Kind>(&self, name: &str) -> String {
         format!("{}/{name}", self.collection::<K>())
+    }
+
+    fn write_uri<K: Kind>(&self, name: &str, dry_run: bool) -> String {
+        let dry_run = if dry_run { "&dryRun=All" } else { "" };
+        format!("{}?fieldManager={FIELD_MANAGER}&fieldValidation=Strict{dry_run}", self.path::<K>(name))
     }
 
     async fn send<T: DeserializeOwned>(&self, request: http::request::Builder, body: Vec<u8>) -> Result<T> {
@@ -209,8 +214,13 @@ impl Cluster {
             .await
     }
 
-    pub(super) async fn patch<K: Kind>(&self, name: &str, patch: &serde_json::Value) -> Result<K> {
-        let uri = format!("{}?fieldManager={FIELD_MANAGER}", self.path::<K>(name));
+    pub(super) async fn patch<K: Kind>(
+        &self,
+        name: &str,
+        patch: &serde_json::Value,
+        dry_run: bool,
+    ) -> Result<K> {
+        let uri = self.write_uri::<K>(name, dry_run);
         self.write(Method::PATCH, uri, "application/merge-patch+json", patch).await
     }
 
@@ -219,9 +229,7 @@ impl Cluster {
         deployment: &ClusterObjectDeployment,
         dry_run: bool,
     ) -> Result<ClusterObjectDeployment> {
-        let path = self.path::<ClusterObjectDeployment>(deployment.name());
-        let dry_run = if dry_run { "&dryRun=All" } else { "" };
-        let uri = format!("{path}?fieldManager={FIELD_MANAGER}&force=true&fieldValidation=Strict{dry_run}");
+        let uri = self.write_uri::<ClusterObjectDeployment>(deployment.name(), dry_run) + "&force=true";
         self.write(Method::PATCH, uri, "application/apply-patch+yaml", deployment).await
     }
 

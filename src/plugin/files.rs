@@ -17,7 +17,10 @@ pub(super) fn read(paths: &[PathBuf]) -> Result<Input> {
     let mut input = Input::default();
     for path in paths {
         if path == Path::new("-") {
-            input.files.push(load("standard input".into(), Ok(io::stdin()))?);
+            let piped = load("standard input".into(), Ok(io::stdin()))?;
+            // A failed `helm template` must not read as a wish to remove its objects.
+            ensure!(!piped.bytes.trim_ascii().is_empty(), "standard input is empty");
+            input.files.push(piped);
         } else if path.join("manifests").is_dir() && path.join("metadata/annotations.yaml").is_file() {
             ensure!(input.bundle.is_none(), "{}: a deployment holds one OLM bundle at most", path.display());
             input.bundle = Some(bundle(path)?);

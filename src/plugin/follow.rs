@@ -11,7 +11,7 @@ use kube::{
     runtime::{WatchStreamExt, watcher},
 };
 use objectset_openapi::{ClusterObjectDeployment, ClusterObjectSet, Kind, PhaseState, VERSION};
-use tokio::time::{Instant, interval};
+use tokio::time::{Instant, interval, sleep_until};
 
 use super::{
     cluster::Cluster,
@@ -115,18 +115,21 @@ fn snapshots(cluster: &Cluster, name: &str) -> impl Stream<Item = Result<Option<
     let deployment = changes::<ClusterObjectDeployment>(cluster, &format!("metadata.name={name}"));
     let revisions = changes::<ClusterObjectSet>(cluster, &format!("spec.group={name}"));
     let changes = Box::pin(stream::select(deployment, revisions).ready_chunks(1024));
-    stream::unfold((changes, Some(Duration::ZERO)), move |(mut changes, retry)| async move {
-        match retry {
-            Some(delay) => tokio::time::sleep(delay).await,
-            None => drop(changes.next().await?),
+    stream::unfold((changes, Instant::now(), true), move |(mut changes, not_before, due)| async move {
+        sleep_until(not_before).await;
+        if !due {
+            changes.next().await?;
         }
+        let started = Instant::now();
         let snapshot = async {
             let Some(deployment) = cluster.find_deployment(name).await? else { return Ok(None) };
             Ok(Some(Snapshot { deployment, revisions: cluster.revisions(name, true).await? }))
         };
         let snapshot = snapshot.await;
-        let retry = snapshot.is_err().then_some(RETRY);
-        Some((snapshot, (changes, retry)))
+        // Resting as long as the read took leaves the server time for the rollout itself.
+        let failed = snapshot.is_err();
+        let rest = if failed { RETRY } else { started.elapsed().min(RETRY) };
+        Some((snapshot, (changes, Instant::now() + rest, failed)))
     })
 }
 
@@ -179,8 +182,7 @@ impl Display {
                     .unwrap_or_default();
                 lines.extend(trouble);
                 lines.extend(
-                    running_for
-                        .map(|time| style(format!("waiting for {}s", time.as_secs())).dim().to_string()),
+                    running_for.map(|time| style(format!("{}s elapsed", time.as_secs())).dim().to_string()),
                 );
                 // A line that wraps or scrolls away could not be drawn over.
                 let (height, width) = terminal.size();

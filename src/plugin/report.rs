@@ -114,14 +114,12 @@ impl Snapshot {
         let mut advice = match self.reason() {
             "" => "Check that objectset-apiserver runs with its controllers.".into(),
             COLLISION if objects().any(is_managed) => format!(
-                "A managed namespace is never adopted. To share it, run `kubectl delete cod {name}` and install \
+                "A managed namespace is never adopted.\nTo share it, run `kubectl delete cod {name}` and install \
                  into it with -n."
             ),
-            COLLISION => {
-                "Remove the object, or apply with --collision-protection=IfNoController (adopts an object \
-                          that nothing controls) or None (takes any)."
-                    .into()
-            }
+            COLLISION => "Remove the object, or apply with another --collision-protection:\n\
+                          IfNoController adopts an object that nothing controls, and None takes any."
+                .into(),
             INVALID => "Correct the manifests and apply again.".into(),
             PRECONDITIONS if placement.is_some() && objects().any(is_certificate) => {
                 "Install cert-manager, or choose another provider with --certificates.".into()

@@ -58,7 +58,7 @@ fn template_of(set: &ClusterObjectSet) -> (Template, BTreeMap<String, String>) {
     labels.remove(keys::TEMPLATE_HASH);
     let all = set.metadata.annotations.clone().unwrap_or_default().into_iter();
     let (of_bundle, annotations) = all
-        .filter(|(key, _)| key != keys::PAUSED && key != keys::LAST_APPLIED)
+        .filter(|(key, _)| ![keys::PAUSED, keys::LAST_APPLIED, keys::COMPLETED_JOBS].contains(&key.as_str()))
         .partition(|(key, _)| keys::BUNDLE_ANNOTATIONS.contains(&key.as_str()));
     let spec = TemplateSpec {
         collision_protection: set.spec.collision_protection,
@@ -74,15 +74,15 @@ fn pause_patch(value: Option<&str>) -> Value {
 }
 
 pub(super) async fn pause(cluster: &Cluster, name: &str) -> Result<()> {
-    cluster.patch::<ClusterObjectDeployment>(name, &pause_patch(Some("true"))).await?;
+    cluster.patch::<ClusterObjectDeployment>(name, &pause_patch(Some("true")), false).await?;
     Ok(output::print(&format!("{name} paused"))?)
 }
 
 /// The annotation pauses the whole group from any of its revisions too.
 pub(super) async fn resume(cluster: &Cluster, name: &str) -> Result<()> {
     for set in cluster.revisions(name, false).await?.iter().filter(|set| is_paused(&set.metadata)) {
-        cluster.patch::<ClusterObjectSet>(set.name(), &pause_patch(None)).await?;
+        cluster.patch::<ClusterObjectSet>(set.name(), &pause_patch(None), false).await?;
     }
-    cluster.patch::<ClusterObjectDeployment>(name, &pause_patch(None)).await?;
+    cluster.patch::<ClusterObjectDeployment>(name, &pause_patch(None), false).await?;
     Ok(output::print(&format!("{name} resumed"))?)
 }

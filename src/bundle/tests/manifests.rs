@@ -17,7 +17,8 @@ fn phase_names(rendered: &Rendered) -> String {
 fn a_file_reads_the_same_however_it_was_saved() {
     let clean = render(&yaml(CONFIG));
     let json = clean.objects[0].value.to_string();
-    let saved: [Vec<u8>; 6] = [
+    let saved: [Vec<u8>; 7] = [
+        format!("# note\n---\n\u{feff}{CONFIG}").into(),
         format!("\u{feff}{}", CONFIG.replace('\n', "\r\n")).into(),
         format!("\u{feff}{CONFIG}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         format!("# note\n---\n---\n{CONFIG}...\n---\n# nothing\n").into(),
@@ -35,6 +36,8 @@ fn an_error_names_the_file_the_document_and_the_cause() {
     for (second, message) in [
         ("replicas: 1", "app.yaml, document 2 (line 9): not a Kubernetes manifest: it has no apiVersion"),
         ("just words", "it is not a mapping"),
+        ("a:\u{a0}1\nb: 2", "line 9 has a no-break space"),
+        ("{apiVersion: v1, kind: LIST, items: []}", "this \"LIST\" has no metadata.name"),
         ("a: [", "app.yaml: line "),
         ("{apiVersion: v1, kind: List, items: [{apiVersion: v1, kind: Pod}]}", "(line 9), item 1: not a"),
         (
@@ -49,6 +52,8 @@ fn an_error_names_the_file_the_document_and_the_cause() {
         assert_says(&refusal(&yaml(format!("{CONFIG}---\n{second}"))), message);
     }
     assert_says(&refusal(&yaml(*b"a: \xe9")), "app.yaml: the text is not valid UTF-8");
+    let commented = Input { files: vec![file("app.json", "{\n// note\n\"a\": 1,\n\"b\": {")], bundle: None };
+    assert_says(&refusal(&commented), "app.json: invalid JSON: key must be a string at line 2");
     assert_says(&refusal(&yaml("# nothing")), "holds no objects");
 }
 
