@@ -3,5 +3,7 @@
 
 pub mod harness;
 
+mod dev;
+mod plugin;
 mod rollout;
 mod sandbox;

@@ -1,0 +1,96 @@
+//! Third parties' manifests and bundles, from `BUNDLES_DIR`.
+
+use super::*;
+use crate::harness::{bundle_path, eventually, options, shared};
+
+fn without_empty_fields(value: Value) -> Value {
+    match value {
+        Value::Object(fields) => {
+            let fields = fields.into_iter().map(|(key, field)| (key, without_empty_fields(field)));
+            fields.filter(|(_, field)| !field.is_null() && *field != json!({})).collect()
+        }
+        Value::Array(items) => items.into_iter().map(without_empty_fields).collect(),
+        scalar => scalar,
+    }
+}
+
+#[tokio::test]
+#[cfg_attr(not(bundles), ignore = "needs BUNDLES_DIR")]
+async fn bundles_render_as_olm_renders_them() {
+    for (operator, namespace, count) in
+        [("argocd-operator", "argocd-system", 14), ("webhook-operator", "webhook-system", 10)]
+    {
+        let [bundle, rendered] =
+            ["bundle", "rendered"].map(|folder| bundle_path(&format!("{operator}/{folder}")));
+        let render = ["render", "app", "-o", "json", "--certificates=none", "-n", namespace, "-f", &bundle];
+        let ours: Vec<_> =
+            inline_objects(&offline(&render).json().await).into_iter().map(without_empty_fields).collect();
+        let read =
+            ["patch", "--local", "--type=merge", "--patch={}", "--output=json", "--filename", &rendered];
+        let olms = Command::kubectl("/dev/null".as_ref(), &read).ok().await;
+        let olms: Vec<Value> =
+            serde_json::Deserializer::from_str(&olms).into_iter().map(Result::unwrap).collect();
+        assert_eq!((ours.len(), olms.len()), (count, count));
+        for expected in olms.into_iter().map(without_empty_fields) {
+            let is_same = |each: &&Value| {
+                each["kind"] == expected["kind"] && each["metadata"]["name"] == expected["metadata"]["name"]
+            };
+            assert_eq!(ours.iter().find(is_same), Some(&expected));
+        }
+    }
+}
+
+#[tokio::test]
+#[cfg_attr(not(bundles), ignore = "needs BUNDLES_DIR")]
+async fn operators_install_into_their_own_namespaces() {
+    let cluster = shared().await;
+    let apply = |name: &str, flag| {
+        let path = bundle_path(&format!("{name}-operator/bundle"));
+        cluster.kubectl(&["cod", "apply", name, flag, "-f", &path])
+    };
+    apply("node-maintenance", "--wait=false").ok().await;
+    let status = async || plugin(cluster, "status node-maintenance").ok().await;
+    eventually("advice on certificates", async || status().await.contains("Install cert-manager")).await;
+    apply("node-maintenance", "--certificates=none").ok().await;
+    let namespace = cluster.get("/api/v1/namespaces/openshift-workload-availability").await.unwrap();
+    assert_eq!(namespace["metadata"]["annotations"]["openshift.io/node-selector"], "");
+    let workloads =
+        cluster.kubectl(&["get", "deployments", "-n", "openshift-workload-availability"]).ok().await;
+    assert_says(&workloads, &["node-maintenance-operator-controller-manager"]);
+
+    let output = apply("etcd", "--wait").run().await;
+    assert_eq!(
+        (output.code, output.stderr.matches("from v1beta1 to v1").count()),
+        (Some(0), 3),
+        "{output:?}"
+    );
+    assert!(cluster.get("/apis/apps/v1/namespaces/etcd-system/deployments/etcd-operator").await.is_some());
+    let api_version = "etcd.database.coreos.com/v1beta2";
+    let etcd = json!({"apiVersion": api_version, "kind": "EtcdCluster", "metadata": {"name": "a"}, "spec": {"size": 3}});
+    let stored =
+        cluster.http().post(&format!("/apis/{api_version}/namespaces/etcd-system/etcdclusters"), &etcd);
+    assert_eq!(stored.ok().await["spec"], etcd["spec"]);
+}
+
+/// Its metrics APIService never answers, which would stall other tests' namespaces in a shared sandbox.
+async fn roll_out_kube_prometheus(pack: &str) -> Value {
+    let (cluster, path) = (Cluster::start(options()).await, bundle_path("kube-prometheus"));
+    let run = |command| cluster.kubectl(&["cod", command, "monitoring", pack, "-f", &path]);
+    assert_says(&run("apply").ok().await, &["131 objects", "Ready at revision 1"]);
+    assert_says(&run("apply").ok().await, &["monitoring unchanged", "Ready at revision 1"]);
+    assert_eq!(run("diff").ok().await, "");
+    assert_eq!(cluster.kubectl(&["get", "cos", "--output=name"]).ok().await.lines().count(), 1);
+    deployment(&cluster, "monitoring").await.unwrap()
+}
+
+#[tokio::test]
+#[cfg_attr(not(bundles), ignore = "needs BUNDLES_DIR")]
+async fn kube_prometheus_rolls_out_inline_and_only_once() {
+    assert!(roll_out_kube_prometheus("--pack=secrets").await.to_string().len() > 3_000_000);
+}
+
+#[tokio::test]
+#[cfg_attr(not(bundles), ignore = "needs BUNDLES_DIR")]
+async fn kube_prometheus_rolls_out_packed_and_only_once() {
+    assert!(roll_out_kube_prometheus("--pack=all").await.to_string().len() < 100_000);
+}
