@@ -6,12 +6,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use walkdir::WalkDir;
 
 use crate::bundle::{BundleFiles, File, Input};
 
 const FILE_BYTES: u64 = 256 << 20;
+/// Files that mark a folder as the input of another tool, and the command that makes manifests of it.
+const TEMPLATED: [(&str, &str); 2] =
+    [("Chart.yaml", "helm template"), ("kustomization.yaml", "kubectl kustomize")];
 
 pub(super) fn read(paths: &[PathBuf]) -> Result<Input> {
     let mut input = Input::default();
@@ -46,6 +49,9 @@ fn bundle(path: &Path) -> Result<BundleFiles> {
 }
 
 fn folder(path: &Path) -> Result<Vec<File>> {
+    if let Some((marker, command)) = TEMPLATED.iter().find(|(marker, _)| path.join(marker).is_file()) {
+        bail!("{} has a {marker}; pipe the output of `{command}` into `-f -`", path.display());
+    }
     let mut files = Vec::new();
     for entry in WalkDir::new(path).follow_links(true).sort_by_file_name() {
         let entry = entry.map_err(|error| anyhow::anyhow!("{error}"))?;
