@@ -122,7 +122,7 @@ pub(super) struct Deployment {
     pub spec: Map<String, Value>,
 }
 
-/// Serializes as OLM's Go type does, because role names hold a hash of it.
+/// Role names hold a hash of this, so a change in how it serializes renames them.
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Permission {

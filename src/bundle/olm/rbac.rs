@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use num_bigint::BigUint;
+use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha224};
 
 use super::{
     Install,
@@ -64,10 +63,10 @@ fn role_and_binding(
     permission: &Permission,
     namespace: Option<&str>,
 ) -> Result<[Value; 2]> {
-    // OLM's own naming, so that a deployment can adopt the roles of an operator that OLM installed.
-    let hash = Sha224::digest(serde_json::to_string(permission)? + "\n");
+    // One account may have several sets of rules.
+    let hash = digest(&SHA256, &serde_json::to_vec(permission)?);
     let base = format!("{}-{}", install.csv.name, account(permission));
-    let name = suffixed(&base, &BigUint::from_bytes_be(&hash).to_str_radix(36));
+    let name = suffixed(&base, &hex::encode(&hash.as_ref()[..8]));
     let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
     let (api_version, metadata) = (format!("{GROUP}/v1"), json!({"name": name, "namespace": namespace}));
     Ok([

@@ -14,6 +14,20 @@ fn without_empty_fields(value: Value) -> Value {
     }
 }
 
+/// Generated roles, whose names start with the bundle's and end in a hash, are known by their rules instead.
+fn comparable(objects: impl IntoIterator<Item = Value>, operator: &str) -> Vec<Value> {
+    let mut objects: Vec<_> = objects.into_iter().map(without_empty_fields).collect();
+    for role in objects.clone().iter().filter(|object| object["kind"] == "ClusterRole") {
+        let name = &role["metadata"]["name"];
+        if name.as_str().unwrap().starts_with(&format!("{operator}.v")) {
+            let renamed = json!(objects).to_string().replace(&name.to_string(), &role["rules"].to_string());
+            objects = serde_json::from_str(&renamed).unwrap();
+        }
+    }
+    objects.sort_by_cached_key(|object| format!("{} {}", object["kind"], object["metadata"]["name"]));
+    objects
+}
+
 #[tokio::test]
 #[cfg_attr(not(bundles), ignore = "needs BUNDLES_DIR")]
 async fn bundles_render_as_olm_renders_them() {
@@ -23,20 +37,14 @@ async fn bundles_render_as_olm_renders_them() {
         let [bundle, rendered] =
             ["bundle", "rendered"].map(|folder| bundle_path(&format!("{operator}/{folder}")));
         let render = ["render", "app", "-o", "json", "--certificates=none", "-n", namespace, "-f", &bundle];
-        let ours: Vec<_> =
-            inline_objects(&offline(&render).json().await).into_iter().map(without_empty_fields).collect();
+        let ours = comparable(inline_objects(&offline(&render).json().await), operator);
         let read =
             ["patch", "--local", "--type=merge", "--patch={}", "--output=json", "--filename", &rendered];
         let olms = Command::kubectl("/dev/null".as_ref(), &read).ok().await;
-        let olms: Vec<Value> =
-            serde_json::Deserializer::from_str(&olms).into_iter().map(Result::unwrap).collect();
+        let olms =
+            comparable(serde_json::Deserializer::from_str(&olms).into_iter().map(Result::unwrap), operator);
         assert_eq!((ours.len(), olms.len()), (count, count));
-        for expected in olms.into_iter().map(without_empty_fields) {
-            let is_same = |each: &&Value| {
-                each["kind"] == expected["kind"] && each["metadata"]["name"] == expected["metadata"]["name"]
-            };
-            assert_eq!(ours.iter().find(is_same), Some(&expected));
-        }
+        ours.iter().zip(&olms).for_each(|(ours, olms)| assert_eq!(ours, olms));
     }
 }
 
