@@ -94,10 +94,9 @@ impl FieldManager<'_> {
         Manager { name: name.into(), applies, subresource: subresource.into() }
     }
 
-    /// Leaves out what storage will not let this write change.
+    /// Leaves out the part that this write cannot change. Kubernetes counts `metadata` as part of both.
     fn writable(&self, mut fields: FieldSet) -> FieldSet {
-        let ignored: &[_] = if self.part == Part::Status { &["f:metadata", "f:spec"] } else { &["f:status"] };
-        ignored.iter().for_each(|step| fields.set_child(step, FieldSet::default()));
+        fields.set_child(if self.part == Part::Status { "f:spec" } else { "f:status" }, FieldSet::default());
         fields
     }
 

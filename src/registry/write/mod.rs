@@ -303,13 +303,18 @@ impl Writer<'_, '_> {
     fn drop_repeated_owners(&mut self, submission: &mut Submission) -> Result<(), ApiError> {
         let owners = submission.json()["metadata"]["ownerReferences"].items();
         let mut seen = std::collections::HashSet::new();
-        let unique: Vec<_> = owners.iter().filter(|owner| seen.insert(owner.to_vec())).cloned().collect();
-        if unique.len() == owners.len() {
+        let (unique, repeated): (Vec<_>, Vec<_>) =
+            owners.iter().cloned().partition(|owner| seen.insert(owner.to_vec()));
+        if repeated.is_empty() {
             return Ok(());
         }
-        self.request
-            .warnings
-            .push(".metadata.ownerReferences contains duplicate entries, which were dropped".into());
+        let uids: Vec<_> = repeated.iter().map(|owner| owner["uid"].text()).collect();
+        // Clients get this warning, word for word, from every other API.
+        self.request.warnings.push(format!(
+            ".metadata.ownerReferences contains duplicate entries; API server dedups owner references in 1.20+, \
+             and may reject such requests as early as 1.24; please fix your requests; duplicate UID(s) observed: {}",
+            uids.join(", ")
+        ));
         self.set_metadata(submission, "ownerReferences", unique.into())
     }
 

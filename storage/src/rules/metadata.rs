@@ -25,8 +25,8 @@ pub(super) fn check(new: &Json, old: &Json, findings: &mut Findings) {
     for finalizer in added_finalizers(new, old).filter(|name| !name.contains('/')) {
         if !["kubernetes", ORPHAN, FOREGROUND].contains(&finalizer) {
             findings.warnings.push(format!(
-                "metadata.finalizers: {}: prefer a domain-qualified finalizer name including a path (/) \
-                 to avoid accidental conflicts with other finalizer writers",
+                "metadata.finalizers: {}: prefer a domain-qualified finalizer name to avoid accidental \
+                 conflicts with other finalizer writers",
                 quote(finalizer)
             ));
         }
