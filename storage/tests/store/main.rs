@@ -1,0 +1,10 @@
+//! The storage crate against a real etcd, one for each test.
+#![allow(clippy::unwrap_used)]
+
+mod concurrency;
+mod format;
+mod outages;
+mod reads;
+mod records;
+mod rules;
+mod support;
