@@ -3,7 +3,9 @@
 
 pub mod harness;
 
+mod api;
 mod dev;
 mod plugin;
+mod reference;
 mod rollout;
 mod sandbox;

@@ -4,6 +4,7 @@ pub mod build;
 mod cluster;
 mod command;
 mod http;
+mod reference;
 mod scratch;
 
 use std::{fmt::Debug, path::PathBuf, time::Duration};
@@ -11,6 +12,7 @@ use std::{fmt::Debug, path::PathBuf, time::Duration};
 pub use cluster::{Cluster, options, shared};
 pub use command::{Command, Output, Running};
 pub use http::{Http, Lines, Request, Response};
+pub use reference::REFERENCE_GROUP;
 pub use scratch::Scratch;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -69,4 +71,11 @@ pub fn project_path(path: &str) -> String {
 pub fn bundle_path(path: &str) -> String {
     let dir = PathBuf::from(option_env!("BUNDLES_DIR").unwrap_or_default());
     dir.join(path).display().to_string()
+}
+
+/// Raises the limit on open files as far as it goes: each watch is a connection.
+pub fn allow_many_connections() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
 }
