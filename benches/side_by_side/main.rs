@@ -1,0 +1,32 @@
+//! Measures us beside the CRDs and kubectl, through one kube-apiserver, and prints Markdown tables.
+//! `cargo bench -- api rollouts` runs some of the parts.
+#![allow(clippy::unwrap_used)]
+
+#[allow(dead_code, unused_imports)]
+#[path = "../../tests/cluster/harness/mod.rs"]
+mod harness;
+
+mod api;
+mod growth;
+mod inputs;
+mod measure;
+mod rollouts;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let asked: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
+    let wanted = |part: &str| asked.is_empty() || asked.iter().any(|each| each == part);
+    harness::allow_many_connections();
+    if wanted("api") {
+        api::run().await;
+    }
+    if wanted("rollouts") {
+        rollouts::run().await;
+    }
+    if wanted("growth") {
+        growth::run().await;
+    }
+}

@@ -1,0 +1,86 @@
+//! Rollouts beside `kubectl apply --server-side` of the same objects, and the repair of drift.
+
+use serde_json::{Value, json};
+
+use crate::{
+    harness::{Cluster, Lines, build, bundle_path, options},
+    measure::{Samples, compare, heading, send},
+};
+
+const ROUNDS: usize = 3;
+const CONFIG_MAPS: usize = 1_000;
+
+pub async fn run() {
+    heading(&["Work", "Samples", "We: median (p99)", "kubectl: median (p99)", "Ratio"]);
+    let cluster = Cluster::start(options()).await;
+    config_maps(&cluster).await;
+    let repairs = drift(&cluster).await;
+    drop(cluster);
+    if cfg!(bundles) {
+        kube_prometheus().await;
+    }
+    println!("| Drift in one of 1,000 objects, until repaired | 100 | {repairs} | | |");
+}
+
+async fn config_maps(cluster: &Cluster) {
+    let mut samples = <[Samples; 2]>::default();
+    let apply =
+        |input: Value| cluster.kubectl(&["apply", "--server-side", "-f", "-"]).stdin(input.to_string());
+    let objects_in = async |namespace: &str| {
+        send(cluster.http().post("/api/v1/namespaces", &build::namespace(namespace))).await;
+        (0..CONFIG_MAPS)
+            .map(|index| build::config_map(namespace, &format!("c{index}"), "text"))
+            .collect::<Vec<_>>()
+    };
+    for round in 0..ROUNDS {
+        let name = format!("ours{round}");
+        let ours = apply(build::deployment(&name, [build::phase("all", objects_in(&name).await)]));
+        let wait = cluster.kubectl(&["wait", "cod", &name, "--for=condition=Ready", "--timeout=120s"]);
+        samples[0].time(async { (ours.ok().await, wait.ok().await) }).await;
+        let items = objects_in(&format!("peer{round}")).await;
+        samples[1].time(apply(json!({"apiVersion": "v1", "kind": "List", "items": items})).ok()).await;
+    }
+    compare("Roll out 1,000 ConfigMaps", &samples);
+}
+
+/// From sending a foreign edit until a watch shows it undone. Each sample is another object.
+async fn drift(cluster: &Cluster) -> Samples {
+    let (http, collection) = (cluster.http(), "/api/v1/namespaces/ours0/configmaps");
+    let version = http.get(&format!("{collection}?limit=1")).ok().await["metadata"]["resourceVersion"].take();
+    let path = format!("{collection}?watch=true&resourceVersion={}", version.as_str().unwrap());
+    let mut watch: Lines = http.get(&path).lines().await;
+    let mut samples = Samples::default();
+    for index in 0..100 {
+        let edit = http.merge_patch(&format!("{collection}/c{index}"), &json!({"data": {"text": "drifted"}}));
+        let repair = async {
+            send(edit).await;
+            while watch.next_json().await.unwrap()["object"]["data"]["text"] != "text" {}
+        };
+        samples.time(repair).await;
+    }
+    samples
+}
+
+/// Each sample has a cluster of its own. Only our side waits for the workloads to turn ready.
+async fn kube_prometheus() {
+    let (all, setup) = (bundle_path("kube-prometheus"), bundle_path("kube-prometheus/setup"));
+    let ours: &[&[_]] = &[&["cod", "apply", "monitoring", "-f", &all]];
+    let peer: &[&[_]] = &[
+        &["apply", "--server-side", "-f", &setup],
+        &["wait", "crd", "--all", "--for=condition=Established"],
+        &["apply", "--server-side", "-f", &all],
+    ];
+    let mut samples = <[Samples; 2]>::default();
+    for _ in 0..ROUNDS {
+        for (commands, samples) in [ours, peer].into_iter().zip(&mut samples) {
+            let cluster = Cluster::start(options()).await;
+            let install = async {
+                for command in commands {
+                    cluster.kubectl(command).ok().await;
+                }
+            };
+            samples.time(install).await;
+        }
+    }
+    compare("Roll out kube-prometheus", &samples);
+}
