@@ -91,7 +91,7 @@ impl Conditions {
     }
 
     pub async fn hold_for(&self, review: &Review<'_>) -> Result<bool, String> {
-        if self.0.is_empty() { Ok(true) } else { self.hold(&review.variables()?).await }
+        if self.0.is_empty() { Ok(true) } else { self.hold(&review.variables().await?).await }
     }
 
     /// One false condition settles the matter, even if another cannot be evaluated.

@@ -6,6 +6,7 @@ mod matching;
 mod parameters;
 mod policy;
 mod review;
+mod room;
 mod transport;
 mod webhook;
 
@@ -20,6 +21,7 @@ use futures::future::join_all;
 use k8s_openapi::api::authentication::v1::UserInfo;
 use kube::{Api, Client, Resource};
 use objectset_openapi::KindInfo;
+use objectset_storage::json::Json;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
@@ -111,13 +113,13 @@ impl Admission {
         }
     }
 
-    /// Whether [`Self::mutate`] may have anything to do. If not, the caller need encode nothing.
-    pub fn may_mutate(&self, request: &Request) -> bool {
+    /// Whether [`Self::mutate`] may have anything to do.
+    fn may_mutate(&self, request: &Request) -> bool {
         any_or_unknown(&self.mutating, |webhooks| webhooks.iter().any(|webhook| webhook.covers(request)))
     }
 
     /// Whether [`Self::validate`] may have anything to do.
-    pub fn may_validate(&self, request: &Request) -> bool {
+    fn may_validate(&self, request: &Request) -> bool {
         any_or_unknown(&self.validating, |webhooks| webhooks.iter().any(|webhook| webhook.covers(request)))
             || any_or_unknown(&self.policies, |policy| policy.covers(request))
     }
@@ -126,10 +128,14 @@ impl Admission {
     pub async fn mutate(
         &self,
         request: &Request<'_>,
-        object: Option<&str>,
-        old: Option<&str>,
+        object: Option<&Json>,
+        old: Option<&Json>,
         warnings: &mut Vec<String>,
     ) -> Result<Option<String>, Denial> {
+        if !self.may_mutate(request) {
+            return Ok(None);
+        }
+        let ([object, old], _share) = room::encode([object, old]).await;
         let configurations = known(&self.mutating).await?;
         let webhooks: Vec<_> = configurations.values().flat_map(|webhooks| webhooks.iter()).collect();
         let mut mutated: Option<String> = None;
@@ -140,7 +146,7 @@ impl Admission {
                 if (reinvoking && !outdated.contains(&index)) || !webhook.covers(request) {
                     continue;
                 }
-                let review = Review::new(request, mutated.as_deref().or(object), old);
+                let review = Review::new(request, mutated.as_deref().or(object.as_deref()), old.as_deref());
                 let Some(response) = webhook.consult(&self.client, &review).await? else { continue };
                 if let Some(patched) = webhook.accept(response, warnings)?.apply(webhook, &review)? {
                     mutated = Some(patched);
@@ -158,11 +164,15 @@ impl Admission {
     pub async fn validate(
         &self,
         request: &Request<'_>,
-        object: Option<&str>,
-        old: Option<&str>,
+        object: Option<&Json>,
+        old: Option<&Json>,
         warnings: &mut Vec<String>,
     ) -> Result<(), Denial> {
-        let review = Review::new(request, object, old);
+        if !self.may_validate(request) {
+            return Ok(());
+        }
+        let ([object, old], _share) = room::encode([object, old]).await;
+        let review = Review::new(request, object.as_deref(), old.as_deref());
         let policies = known(&self.policies).await?;
         let mut verdict = Ok(());
         for binding in known(&self.bindings).await?.values() {

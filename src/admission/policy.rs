@@ -150,7 +150,7 @@ impl Policy {
         review: &Review<'_>,
         params: &Value,
     ) -> Result<Vec<Result<Option<Violation>, String>>, String> {
-        let mut variables = review.variables()?.with("params", params);
+        let mut variables = review.variables().await?.with("params", params);
         let mut outcomes = Vec::new();
         if self.conditions.hold(&variables).await? {
             let broken = self.define_variables(&mut variables).await;

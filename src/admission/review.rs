@@ -2,11 +2,16 @@
 
 use std::{collections::BTreeMap, sync::OnceLock};
 
-use objectset_openapi::VERSION;
+use objectset_openapi::{VERSION, limits};
+use objectset_storage::blocking;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
+use tokio::sync::OnceCell;
 
-use super::{Denial, Request};
+use super::{
+    Denial, Request,
+    room::{self, Share},
+};
 use crate::cel::Variables;
 
 pub(super) type Labels = BTreeMap<String, String>;
@@ -17,12 +22,12 @@ pub(super) struct Review<'a> {
     pub object: Option<&'a str>,
     old: Option<&'a str>,
     labels: OnceLock<Vec<Labels>>,
-    variables: OnceLock<Result<Variables, String>>,
+    variables: OnceCell<Result<(Variables, Share), String>>,
 }
 
 impl<'a> Review<'a> {
     pub fn new(request: &'a Request<'a>, object: Option<&'a str>, old: Option<&'a str>) -> Self {
-        Self { request, object, old, labels: OnceLock::new(), variables: OnceLock::new() }
+        Self { request, object, old, labels: OnceLock::new(), variables: OnceCell::new() }
     }
 
     /// The labels of the new object and of the old one, for those that there are.
@@ -40,18 +45,26 @@ impl<'a> Review<'a> {
     }
 
     /// What every CEL expression may refer to.
-    pub fn variables(&self) -> Result<Variables, String> {
-        let parse = |text: Option<&str>| {
-            serde_json::from_str::<Value>(text.unwrap_or("null"))
-                .map_err(|error| format!("cannot read the object: {error}"))
-        };
-        let build = || {
-            let variables = Variables::default().with("request", &self.attributes());
-            let variables =
-                variables.with("namespaceObject", &Value::Null).with("object", &parse(self.object)?);
-            Ok(variables.with("oldObject", &parse(self.old)?))
-        };
-        self.variables.get_or_init(build).clone()
+    pub async fn variables(&self) -> Result<Variables, String> {
+        let built = self.variables.get_or_init(|| self.build_variables()).await;
+        built.as_ref().map(|(variables, _)| variables.clone()).map_err(Clone::clone)
+    }
+
+    async fn build_variables(&self) -> Result<(Variables, Share), String> {
+        let texts = [self.object, self.old].map(|text| text.unwrap_or("null"));
+        let bytes = texts.iter().map(|text| text.len()).sum();
+        let counts = blocking(bytes, || texts.map(room::count_values));
+        if counts.iter().any(|&count| count > limits::VALUES) {
+            return Err(format!("CEL cannot read an object of more than {} values", limits::VALUES));
+        }
+        let share = room::VALUES.take(counts.iter().sum()).await;
+        let mut variables =
+            Variables::default().with("request", &self.attributes()).with("namespaceObject", &Value::Null);
+        for (name, text) in ["object", "oldObject"].into_iter().zip(texts) {
+            let parse = || serde_json::from_str(text).map(|value| variables.set(name, &value));
+            blocking(bytes, parse).map_err(|error| format!("cannot read the object: {error}"))?;
+        }
+        Ok((variables, share))
     }
 
     /// The body of a call to a webhook.

@@ -84,11 +84,8 @@ impl Writer<'_, '_> {
         old: Option<&Arc<Object>>,
     ) -> Result<Option<String>, ApiError> {
         let (admission, request) = (&self.registry.admission, self.admission_request(operation, options));
-        if !admission.may_mutate(&request) {
-            return Ok(None);
-        }
-        let ([new, old], mut warnings) = (encode(new, old), Vec::new());
-        let outcome = admission.mutate(&request, new.as_deref(), old.as_deref(), &mut warnings).await;
+        let (old, mut warnings) = (old.map(|old| old.json()), Vec::new());
+        let outcome = admission.mutate(&request, new, old, &mut warnings).await;
         self.request.warnings.extend(warnings);
         Ok(outcome?)
     }
@@ -101,16 +98,9 @@ impl Writer<'_, '_> {
         old: Option<&Arc<Object>>,
     ) -> Result<(), ApiError> {
         let (admission, request) = (&self.registry.admission, self.admission_request(operation, options));
-        if !admission.may_validate(&request) {
-            return Ok(());
-        }
-        let ([new, old], mut warnings) = (encode(new, old), Vec::new());
-        let outcome = admission.validate(&request, new.as_deref(), old.as_deref(), &mut warnings).await;
+        let (old, mut warnings) = (old.map(|old| old.json()), Vec::new());
+        let outcome = admission.validate(&request, new, old, &mut warnings).await;
         self.request.warnings.extend(warnings);
         Ok(outcome?)
     }
-}
-
-fn encode(new: Option<&Json>, old: Option<&Arc<Object>>) -> [Option<String>; 2] {
-    [new, old.map(|object| object.json())].map(|object| object.map(ToString::to_string))
 }
