@@ -1,13 +1,10 @@
 //! Objects and lists in the form that a client asked for: whole, metadata only, or as a table.
 
 use futures::stream;
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, HeaderValue, StatusCode, header::CONTENT_TYPE};
 use jiff::Timestamp;
 use objectset_openapi::{Cell, KindInfo};
-use objectset_storage::{
-    blocking,
-    json::{Json, Rope},
-};
+use objectset_storage::json::{Json, Rope};
 
 use super::{
     Query,
@@ -21,6 +18,9 @@ use crate::{
 
 /// A long list is encoded this many objects at a time, as the client reads.
 const OBJECTS_PER_BATCH: usize = 32;
+/// Larger YAML is written in the style of JSON, which takes no copy of the objects for each reader.
+const BLOCK_YAML_BYTES: usize = 1 << 20;
+const YAML: &str = "application/yaml";
 
 #[derive(Clone, Copy, PartialEq)]
 enum View {
@@ -91,15 +91,19 @@ impl Presenter {
     }
 
     pub fn respond(&self, code: StatusCode, value: &Json) -> Result<Response, ApiError> {
-        if self.encoding == Encoding::Yaml {
-            let text =
-                blocking(value.size(), || yaml::from_json(&value.to_string())).map_err(ApiError::internal)?;
-            return Ok(response::whole(code, "application/yaml", text));
+        let is_yaml = self.encoding == Encoding::Yaml;
+        if is_yaml && value.size() <= BLOCK_YAML_BYTES {
+            let text = yaml::from_json(&value.to_string()).map_err(ApiError::internal)?;
+            return Ok(response::whole(code, YAML, text));
         }
         let mut rope = Rope::default();
         rope.push(value);
         rope.push_str("\n");
-        Ok(response::in_pieces(code, rope.into_pieces()))
+        let mut response = response::in_pieces(code, rope.into_pieces());
+        if is_yaml {
+            response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(YAML));
+        }
+        Ok(response)
     }
 
     /// A watch describes a table's columns only once.
