@@ -3,9 +3,13 @@
 
 pub mod harness;
 
+mod admission;
 mod api;
 mod dev;
+mod operations;
 mod plugin;
 mod reference;
+mod robustness;
 mod rollout;
 mod sandbox;
+mod spare;
