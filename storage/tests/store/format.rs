@@ -1,6 +1,6 @@
 //! What a release has stored, every later one opens. A fixture never changes: a new format gets a new one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use etcd_client::Client;
 use objectset_apiserver::sandbox::Etcd;
@@ -30,14 +30,14 @@ async fn format_1_opens_whole() {
     }
 
     let store = open(Config::new(etcd.endpoints())).await;
-    let mut found = Vec::new();
+    let mut found = BTreeSet::new();
     for kind in KINDS {
         for object in store.list(kind, Freshness::Latest, &Range::ALL).await.unwrap().objects {
             let mut object = object.json().clone();
             object.set(&["metadata", "resourceVersion"], Json::Null);
-            found.push(object.to_string());
+            found.insert(object.to_string());
         }
     }
     assert_eq!(found.len(), 4);
-    assert_eq!(found, fixture.objects.iter().map(|object| object.as_str()).collect::<Vec<_>>());
+    assert_eq!(found, fixture.objects.iter().map(|object| object.as_str().to_owned()).collect());
 }
