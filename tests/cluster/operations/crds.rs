@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 
 use super::{installation::Installation, *};
 use crate::{
-    harness::{eventually, project_path, shared},
+    harness::{REFERENCE_GROUP, eventually, shared},
     spare::SpareReplica,
 };
 
@@ -52,7 +52,9 @@ async fn a_crd_in_our_group_and_version_holds_back_readiness_only_at_the_start()
 /// Follows docs/install.md: first beside the CRDs, and then in their place.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn the_server_runs_beside_the_crds_and_takes_over_from_them_with_the_same_objects() {
-    let (cluster, crds) = (Cluster::bare().await, project_path("tests/reference-crds.yaml"));
+    let cluster = Cluster::bare().await;
+    let crds = include_str!("../../reference-crds.yaml").replace(REFERENCE_GROUP, DEFAULT_GROUP);
+    let crds = cluster.dir.write("crds.yaml", crds);
     cluster.kubectl(&["apply", "--server-side", "-f", &crds]).ok().await;
     cluster.kubectl(&["wait", "--for=condition=Established", "-f", &crds]).ok().await;
     cluster.control_plane.start_controllers().await.unwrap();
