@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
-    KeyPair, KeyUsagePurpose,
+    KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
 };
 use time::OffsetDateTime;
 
@@ -55,9 +55,15 @@ impl Validity {
     }
 }
 
+/// Not rcgen's default, P-384: kube-apiserver verifies a client's certificate for every request, and
+/// that curve would cost it most of a millisecond each time.
+pub(crate) fn generate_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
+}
+
 impl Authority {
     pub fn generate(name: &str, lifetime: Duration) -> Result<Self> {
-        let key = KeyPair::generate()?;
+        let key = generate_key()?;
         // Two authorities in one bundle must not share a name.
         let name = format!("{name}-{:08x}", rand::random::<u32>());
         let mut params = parameters(&Subject { name: &name, ..Default::default() }, lifetime)?;
@@ -85,7 +91,7 @@ impl Authority {
 
     /// A certificate that lasts for `lifetime`, or with none for as long as the authority.
     pub fn issue(&self, subject: &Subject, lifetime: Option<Duration>) -> Result<Identity> {
-        let key = KeyPair::generate()?;
+        let key = generate_key()?;
         let mut params = parameters(subject, lifetime.unwrap_or_default())?;
         if lifetime.is_none() {
             params.not_after = self.validity.expires;

@@ -17,6 +17,7 @@ use rustls::{
 };
 use tokio::sync::watch;
 
+pub(crate) use authority::generate_key;
 pub use authority::{Authority, Identity, Subject};
 pub use etcd::{etcd_from_files, issue_for_etcd};
 pub use serving::{Serving, serving_from_files};

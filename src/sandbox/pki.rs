@@ -13,6 +13,8 @@ use rcgen::{
     KeyPair, KeyUsagePurpose,
 };
 
+use crate::certificates::generate_key;
+
 /// The files of a certificate and its key.
 #[derive(Clone, Debug)]
 pub struct Identity {
@@ -44,7 +46,7 @@ impl Authority {
         let stem = dir.join("pki").join(name);
         let files = Identity::at(&stem);
         if !files.certificate.exists() {
-            let (mut params, key) = (subject(name, None, &[])?, KeyPair::generate()?);
+            let (mut params, key) = (subject(name, None, &[])?, generate_key()?);
             params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
             params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
             files.write(&params.self_signed(&key)?.pem(), &key)?;
@@ -82,7 +84,7 @@ impl Authority {
         params.extended_key_usages = vec![usage];
         params.use_authority_key_identifier_extension = true;
         let name = name.replace(|each: char| !each.is_ascii_alphanumeric(), "-");
-        let (identity, key) = (Identity::at(&self.stem.with_added_extension(name)), KeyPair::generate()?);
+        let (identity, key) = (Identity::at(&self.stem.with_added_extension(name)), generate_key()?);
         identity.write(&params.signed_by(&key, &self.issuer)?.pem(), &key)?;
         Ok(identity)
     }
