@@ -1,10 +1,11 @@
 //! The bytes in etcd. An object is split into a small head and its large content, so that a write of
 //! status or labels costs the same whatever the object holds. `docs/storage.md` describes the format.
 
-use std::io::{self, Read};
+use std::{cell::RefCell, io};
 
 use objectset_openapi::{KindInfo, keys::LAST_APPLIED, limits};
 use uuid::Uuid;
+use zstd::bulk::{Compressor, Decompressor};
 
 use crate::{Error, Result, json::Json, rules};
 
@@ -14,6 +15,12 @@ const COMPRESSION_LEVEL: i32 = 3;
 const CHUNK_BYTES: usize = 1 << 20;
 /// Escapes can make JSON up to six times as long as [`Json::size`] says.
 const MAX_PLAIN_BYTES: usize = 6 * limits::REQUEST_BYTES;
+
+thread_local! {
+    // Setting one up costs more than a head's compression.
+    static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::default();
+    static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
+}
 
 /// Names one immutable content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,12 +112,12 @@ fn read(kind: &'static KindInfo, json: &[u8]) -> Result<Json, String> {
 fn compress(preamble: &[u8], json: &Json) -> Vec<u8> {
     let mut plain = preamble.to_vec();
     json.append_to(&mut plain);
-    let compress = || -> io::Result<_> {
-        let mut compressor = zstd::bulk::Compressor::new(COMPRESSION_LEVEL)?;
+    let compress = |compressor: &mut Compressor| -> io::Result<_> {
+        compressor.set_compression_level(COMPRESSION_LEVEL)?;
         compressor.include_checksum(true)?;
         compressor.compress(&plain)
     };
-    compress().expect("compressing in memory cannot fail")
+    COMPRESSOR.with_borrow_mut(compress).expect("compressing in memory cannot fail")
 }
 
 fn decompress(records: &[&[u8]]) -> Result<Vec<u8>, String> {
@@ -126,10 +133,12 @@ fn decompress(records: &[&[u8]]) -> Result<Vec<u8>, String> {
     }
     let size =
         zstd::zstd_safe::get_frame_content_size(&frame).ok().flatten().ok_or("it is not a zstd frame")?;
-    let mut plain = Vec::with_capacity(size.min(limits::REQUEST_BYTES as u64) as usize + 1);
-    let decoder = zstd::Decoder::with_buffer(&frame[..]).map_err(|error| error.to_string())?;
-    decoder.take(MAX_PLAIN_BYTES as u64).read_to_end(&mut plain).map_err(|error| error.to_string())?;
-    if plain.len() as u64 == size { Ok(plain) } else { Err("it has the wrong length".into()) }
+    if size > MAX_PLAIN_BYTES as u64 {
+        return Err("it has the wrong length".into());
+    }
+    let mut plain = Vec::with_capacity(size as usize);
+    let decoded = DECOMPRESSOR.with_borrow_mut(|each| each.decompress_to_buffer(&frame, &mut plain));
+    decoded.map(|_| plain).map_err(|error| error.to_string())
 }
 
 #[cfg(test)]
