@@ -277,7 +277,7 @@ impl kube::Resource for Unparsed {
     }
 
     fn group(resource: &Arc<Resource>) -> Cow<'_, str> {
-        Cow::from(&resource.type_.group)
+        Cow::from(&*resource.type_.group)
     }
 
     fn version(resource: &Arc<Resource>) -> Cow<'_, str> {

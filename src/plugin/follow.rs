@@ -22,6 +22,8 @@ use super::{
 const TICK: Duration = Duration::from_millis(100);
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 const RETRY: Duration = Duration::from_secs(1);
+/// Resting this many times as long as a read took leaves the server time for the rollout itself.
+const REST_FACTOR: u32 = 3;
 /// A precondition is often met a moment later, as when a webhook's pod is starting.
 const PRECONDITION_PATIENCE: Duration = Duration::from_secs(30);
 /// A collision that is older than our apply may be over already. The controller looks every 10 s.
@@ -126,9 +128,9 @@ fn snapshots(cluster: &Cluster, name: &str) -> impl Stream<Item = Result<Option<
             Ok(Some(Snapshot { deployment, revisions: cluster.revisions(name, true).await? }))
         };
         let snapshot = snapshot.await;
-        // Resting as long as the read took leaves the server time for the rollout itself.
+
         let failed = snapshot.is_err();
-        let rest = if failed { RETRY } else { started.elapsed().min(RETRY) };
+        let rest = if failed { RETRY } else { (started.elapsed() * REST_FACTOR).min(RETRY) };
         Some((snapshot, (changes, Instant::now() + rest, failed)))
     })
 }

@@ -159,7 +159,7 @@ fn member<'a, T: Deserialize<'a> + Default>(of: &Members<'a>, path: &str, key: &
 /// Each part becomes a segment of a URL.
 fn check_address(id: &Identity, type_: &ObjectType) -> Result<(), String> {
     let parts = [
-        ("apiVersion", &type_.version, true),
+        ("apiVersion", type_.version.as_str(), true),
         ("apiVersion", &id.group, false),
         ("kind", &id.kind, true),
         ("metadata.name", &id.name, true),
@@ -169,7 +169,7 @@ fn check_address(id: &Identity, type_: &ObjectType) -> Result<(), String> {
         if required && value.is_empty() {
             return Err(format!("{field} is missing"));
         }
-        if matches!(value.as_str(), "." | "..") || value.contains(['/', '%']) || value.len() > 1024 {
+        if matches!(value, "." | "..") || value.contains(['/', '%']) || value.len() > 1024 {
             return Err(format!("{field} is not a valid name"));
         }
     }

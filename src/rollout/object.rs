@@ -4,7 +4,8 @@ use std::{fmt, sync::Arc};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectType {
-    pub group: String,
+    /// Often empty, and on some processors an empty `String` is very slow to compare.
+    pub group: Arc<str>,
     pub version: String,
     pub kind: String,
 }
@@ -36,7 +37,7 @@ pub type ObjectId = Arc<Identity>;
 /// What makes two manifests the same object. The API version is no part of it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Identity {
-    pub group: String,
+    pub group: Arc<str>,
     pub kind: String,
     /// Empty for a cluster-scoped object.
     pub namespace: String,
@@ -49,7 +50,7 @@ impl Identity {
     }
 
     pub fn is(&self, group: &str, kind: &str) -> bool {
-        self.kind == kind && self.group == group
+        self.kind == kind && &*self.group == group
     }
 
     pub fn is_secret(&self) -> bool {
