@@ -31,8 +31,8 @@ use crate::{
 /// Notices that wait for the loop. Each may hold a whole object.
 const NOTICE_QUEUE: usize = 64;
 /// After a plan, a group rests this many times as long as the plan took, and its news pile up.
-const REST_FACTOR: u32 = 4;
-const LONGEST_REST: Duration = Duration::from_millis(100);
+const REST_FACTOR: u32 = 16;
+const LONGEST_REST: Duration = Duration::from_millis(50);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 
 type Name = Arc<str>;

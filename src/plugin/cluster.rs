@@ -24,6 +24,7 @@ use crate::bundle::{self, KindName, Manifest, Scope, Scopes};
 
 pub(super) const FIELD_MANAGER: &str = "kubectl-cod";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+const TABLE: &str = "application/json;as=Table;g=meta.k8s.io;v=v1";
 
 pub(super) struct Cluster {
     pub client: Client,
@@ -235,6 +236,13 @@ impl Cluster {
 
     pub(super) async fn find_deployment(&self, name: &str) -> Result<Option<ClusterObjectDeployment>> {
         self.get(&self.path::<ClusterObjectDeployment>(name)).await
+    }
+
+    /// What the READY column says, which is cheap to read however large the deployment is.
+    pub(super) async fn looks_ready(&self, name: &str) -> bool {
+        let request = Request::get(self.path::<ClusterObjectDeployment>(name)).header(header::ACCEPT, TABLE);
+        let table: Result<serde_json::Value> = self.send(request, Vec::new()).await;
+        table.is_ok_and(|table| table["rows"][0]["cells"][1] == "True")
     }
 
     pub(super) async fn deployment(&self, name: &str) -> Result<ClusterObjectDeployment> {

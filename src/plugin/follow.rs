@@ -11,7 +11,7 @@ use kube::{
     runtime::{WatchStreamExt, watcher},
 };
 use objectset_openapi::{ClusterObjectDeployment, ClusterObjectSet, Kind, PhaseState, VERSION};
-use tokio::time::{Instant, interval, sleep_until};
+use tokio::time::{Instant, interval, sleep_until, timeout_at};
 
 use super::{
     cluster::Cluster,
@@ -23,7 +23,7 @@ const TICK: Duration = Duration::from_millis(100);
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 const RETRY: Duration = Duration::from_secs(1);
 /// Resting this many times as long as a read took leaves the server time for the rollout itself.
-const REST_FACTOR: u32 = 3;
+const REST_FACTOR: u32 = 10;
 /// A precondition is often met a moment later, as when a webhook's pod is starting.
 const PRECONDITION_PATIENCE: Duration = Duration::from_secs(30);
 /// A collision that is older than our apply may be over already. The controller looks every 10 s.
@@ -112,15 +112,19 @@ fn failure(snapshot: &Snapshot, what: &str) -> anyhow::Error {
 }
 
 /// The state now, and again after every change. Revisions are large, so the watches carry only
-/// metadata, and changes that come close together cost one read.
+/// metadata, and changes that come close together cost one read. Only readiness cuts a rest short.
 fn snapshots(cluster: &Cluster, name: &str) -> impl Stream<Item = Result<Option<Snapshot>>> {
     let deployment = changes::<ClusterObjectDeployment>(cluster, &format!("metadata.name={name}"));
     let revisions = changes::<ClusterObjectSet>(cluster, &format!("spec.group={name}"));
     let changes = Box::pin(stream::select(deployment, revisions).ready_chunks(1024));
     stream::unfold((changes, Instant::now(), true), move |(mut changes, not_before, due)| async move {
-        sleep_until(not_before).await;
-        if !due {
+        if due {
+            sleep_until(not_before).await;
+        } else {
             changes.next().await?;
+            while Instant::now() < not_before && !cluster.looks_ready(name).await {
+                let _ = timeout_at(not_before, changes.next()).await;
+            }
         }
         let started = Instant::now();
         let snapshot = async {
