@@ -97,6 +97,11 @@ pub async fn run() {
     take_turns("List of 100 small and 15 large", &small, 20, |sets, _| sets.list("")).await;
     take_turns("The same at `resourceVersion=0`", &small, 20, |sets, _| sets.list("resourceVersion=0")).await;
     fan_out(&small).await;
+    let (mut floor, http) = (Samples::default(), cluster.http());
+    for _ in 0..300 {
+        floor.time(send(http.get(&format!("/apis/{}/v1", cluster.api_group)))).await;
+    }
+    println!("| Floor: a static document through the aggregator | 300 | {floor} | | |");
 
     heading(&["Work", "We", "CRD", "Ratio"]);
     let etcds = [&cluster.etcd, &cluster.control_plane.etcd];
