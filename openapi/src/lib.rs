@@ -12,6 +12,7 @@ pub mod limits;
 mod meta;
 mod phase;
 mod probe;
+pub mod progress;
 mod raw;
 pub mod schema;
 mod set;

@@ -20,6 +20,9 @@ pub enum RawJsonError {
     Syntax(#[from] serde_json::Error),
     #[error("nested more than {} levels deep", limits::DEPTH)]
     TooDeep,
+    /// Kubernetes' clients could not read a list that held it.
+    #[error("a number is too large for a 64-bit float")]
+    NumberTooLarge,
 }
 
 impl RawJson {
@@ -82,6 +85,23 @@ impl<'de> Deserialize<'de> for RawJson {
     }
 }
 
+/// Escapes the characters that JSON leaves bare, but that YAML refuses or folds, or a terminal obeys.
+pub fn escape_rare(json: String) -> String {
+    let special =
+        |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    if !json.contains(special) {
+        return json;
+    }
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        match special(character) {
+            true => escaped.push_str(&format!("\\u{:04x}", u32::from(character))),
+            false => escaped.push(character),
+        }
+    }
+    escaped
+}
+
 /// Enough duplicate keys to tell the sender what is wrong.
 const MAX_DUPLICATES: usize = 100;
 
@@ -107,10 +127,7 @@ impl<'a> Canonical<'a> {
             b'{' => self.object(depth + 1),
             b'[' => self.array(depth + 1),
             b'"' => self.string(),
-            _ => {
-                self.scalar();
-                Ok(())
-            }
+            _ => self.scalar(),
         }
     }
 
@@ -210,13 +227,14 @@ impl<'a> Canonical<'a> {
         Ok(())
     }
 
-    fn scalar(&mut self) {
+    fn scalar(&mut self) -> Result<(), RawJsonError> {
         let rest = &self.input[self.at..];
         let literal = self.take(rest.find([',', ']', '}', ' ', '\t', '\r', '\n']).unwrap_or(rest.len()));
-        match respell_float(literal) {
-            Some(number) => self.out.push_str(&number),
-            None => self.out.push_str(literal),
+        if literal.parse().is_ok_and(f64::is_infinite) {
+            return Err(RawJsonError::NumberTooLarge);
         }
+        self.out.push_str(respell_float(literal).as_deref().unwrap_or(literal));
+        Ok(())
     }
 }
 
@@ -259,8 +277,11 @@ mod tests {
 
     #[test]
     fn numbers_keep_every_digit() {
-        let text = "[9007199254740993,123456789012345678901234567890,0.12345678901234567890123,1e999,1e-999]";
+        let text = "[9007199254740993,123456789012345678901234567890,0.12345678901234567890123,1e-999]";
         assert_eq!(canonical(text), text);
+        for text in ["[-1e999]", &"9".repeat(400)] {
+            assert!(matches!(RawJson::parse(text), Err(RawJsonError::NumberTooLarge)));
+        }
     }
 
     #[test]
