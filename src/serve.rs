@@ -2,7 +2,7 @@
 
 use std::{
     io::IsTerminal,
-    net::{IpAddr, SocketAddr},
+    net::{IpAddr, Ipv6Addr, SocketAddr},
     path::PathBuf,
     sync::Arc,
     time::Duration,
@@ -127,7 +127,11 @@ enum LogFormat {
 pub async fn run(args: Args) -> Result<()> {
     start_logging(args.logging_format);
     let address = SocketAddr::new(args.bind_address, args.secure_port);
-    let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+    // As in kube-apiserver, 0.0.0.0 takes in IPv6 where there is any.
+    let both = address.ip().is_unspecified().then_some((Ipv6Addr::UNSPECIFIED, address.port()).into());
+    let choices: Vec<_> = both.into_iter().chain([address]).collect();
+    let listener =
+        TcpListener::bind(&*choices).await.with_context(|| format!("cannot listen on {address}"))?;
     let client = args.store.client().await?;
     let certificate = args.serving_certificate(&client).await?;
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
-use crate::cel::{CelError, Program, Variables};
+use crate::cel::{CelError, Computed, Program, Variables};
 
 /// Compiled on first use: most of a cluster's expressions are not about our kinds.
 pub(super) struct Expression {
@@ -21,11 +21,22 @@ impl Expression {
         &self.source
     }
 
-    /// Evaluates on a thread of its own, so that a costly expression delays no other request.
     pub async fn value(&self, variables: &Variables) -> Result<Value, String> {
+        self.run(variables, Program::evaluate).await
+    }
+
+    pub async fn compute(&self, variables: &Variables) -> Result<Computed, String> {
+        self.run(variables, Program::compute).await
+    }
+
+    /// On a thread of its own, so that a costly expression delays no other request.
+    async fn run<T: Send + 'static>(
+        &self,
+        variables: &Variables,
+        how: fn(&Program, &Variables) -> Result<T, CelError>,
+    ) -> Result<T, String> {
         let (source, program, variables) = (self.source.clone(), self.program.clone(), variables.clone());
-        let evaluate =
-            move || program.get_or_init(|| Program::compile(&source)).clone()?.evaluate(&variables);
+        let evaluate = move || how(&program.get_or_init(|| Program::compile(&source)).clone()?, &variables);
         let outcome = tokio::task::spawn_blocking(evaluate).await.map_err(|error| self.failure(error))?;
         outcome.map_err(|error| self.failure(error))
     }

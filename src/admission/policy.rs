@@ -164,14 +164,14 @@ impl Policy {
     /// A variable that fails is left undefined, so that it fails only the expressions that read it.
     /// The result says why, to be added to their errors.
     async fn define_variables(&self, variables: &mut Variables) -> String {
-        let (mut defined, mut broken) = (Value::Object(Default::default()), String::new());
-        variables.set("variables", &defined);
+        let (mut defined, mut broken) = (Vec::new(), String::new());
+        variables.set_members("variables", &defined);
         for (name, expression) in &self.variables {
-            match expression.value(variables).await {
-                Ok(value) => defined[name] = value,
+            match expression.compute(variables).await {
+                Ok(value) => defined.push((name.as_str(), value)),
                 Err(error) => broken += &format!("; variable {name:?}: {error}"),
             }
-            variables.set("variables", &defined);
+            variables.set_members("variables", &defined);
         }
         broken
     }

@@ -61,7 +61,7 @@ impl<'a> Review<'a> {
         let mut variables =
             Variables::default().with("request", &self.attributes()).with("namespaceObject", &Value::Null);
         for (name, text) in ["object", "oldObject"].into_iter().zip(texts) {
-            let parse = || serde_json::from_str(text).map(|value| variables.set(name, &value));
+            let parse = || parse_deeply(text).map(|value| variables.set(name, &value));
             blocking(bytes, parse).map_err(|error| format!("cannot read the object: {error}"))?;
         }
         Ok((variables, share))
@@ -119,5 +119,22 @@ impl<'a> Review<'a> {
         let Request { kind, group, name, .. } = self.request;
         let message = format!("{}.{group} {name:?} is forbidden: {cause}", kind.plural);
         Denial { code: 403, reason: "Forbidden".into(), message }
+    }
+}
+
+/// An object may nest one level deeper than serde_json allows by default, and no further.
+fn parse_deeply(text: &str) -> serde_json::Result<Value> {
+    let mut deserializer = serde_json::Deserializer::from_str(text);
+    deserializer.disable_recursion_limit();
+    Value::deserialize(&mut deserializer)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_deepest_object_that_can_be_stored_can_be_read() {
+        assert!(parse_deeply(&("[".repeat(limits::DEPTH) + &"]".repeat(limits::DEPTH))).is_ok());
     }
 }

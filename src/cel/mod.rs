@@ -63,12 +63,20 @@ impl Program {
     }
 
     pub fn evaluate(&self, variables: &Variables) -> Result<Json, CelError> {
+        to_json(&self.compute(variables)?.0)
+    }
+
+    pub fn compute(&self, variables: &Variables) -> Result<Computed, CelError> {
         let run = AssertUnwindSafe(|| Interpreter::new(variables).run(&self.0));
         // Some library functions panic on arguments that are out of range.
         let value = std::panic::catch_unwind(run);
-        to_json(&value.unwrap_or_else(|_| Err(CelError::evaluate("a function failed on its arguments")))?)
+        value.unwrap_or_else(|_| Err(CelError::evaluate("a function failed on its arguments"))).map(Computed)
     }
 }
+
+/// A result that keeps its CEL type, such as an optional or a quantity, for other expressions to read.
+#[derive(Clone)]
+pub struct Computed(Value);
 
 /// Named values, converted once. A clone shares them.
 #[derive(Clone, Default)]
@@ -77,6 +85,11 @@ pub struct Variables(HashMap<String, Value>);
 impl Variables {
     pub fn set(&mut self, name: &str, value: &Json) {
         self.0.insert(name.into(), from_json(value));
+    }
+
+    pub fn set_members(&mut self, name: &str, members: &[(&str, Computed)]) {
+        let members = members.iter().map(|(key, computed)| (Key::from(*key), computed.0.clone()));
+        self.0.insert(name.into(), members.collect::<HashMap<_, _>>().into());
     }
 
     pub fn with(mut self, name: &str, value: &Json) -> Self {

@@ -4,7 +4,7 @@ use futures::stream;
 use http::{HeaderMap, HeaderValue, StatusCode, header::CONTENT_TYPE};
 use jiff::Timestamp;
 use objectset_openapi::{Cell, KindInfo};
-use objectset_storage::json::{Json, Rope};
+use objectset_storage::json::{Json, Part, Pieces};
 
 use super::{
     Query,
@@ -18,8 +18,9 @@ use crate::{
 
 /// A long list is encoded this many objects at a time, as the client reads.
 const OBJECTS_PER_BATCH: usize = 32;
-/// Larger YAML is written in the style of JSON, which takes no copy of the objects for each reader.
-const BLOCK_YAML_BYTES: usize = 1 << 20;
+/// A larger answer is encoded as the client reads, and as YAML in the style of JSON, so that no reader
+/// holds a copy of it.
+const EAGER_BYTES: usize = 1 << 20;
 const YAML: &str = "application/yaml";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -91,15 +92,16 @@ impl Presenter {
     }
 
     pub fn respond(&self, code: StatusCode, value: &Json) -> Result<Response, ApiError> {
-        let is_yaml = self.encoding == Encoding::Yaml;
-        if is_yaml && value.size() <= BLOCK_YAML_BYTES {
+        let (is_yaml, eager) = (self.encoding == Encoding::Yaml, value.size() <= EAGER_BYTES);
+        if is_yaml && eager {
             let text = yaml::from_json(&value.to_string()).map_err(ApiError::internal)?;
             return Ok(response::whole(code, YAML, text));
         }
-        let mut rope = Rope::default();
-        rope.push(value);
-        rope.push_str("\n");
-        let mut response = response::in_pieces(code, rope.into_pieces());
+        let pieces = Pieces::from_iter([Part::Value(value.clone()), "\n".into()]);
+        let mut response = match eager {
+            true => response::in_pieces(code, pieces.collect()),
+            false => response::streaming(code, stream::iter(pieces)),
+        };
         if is_yaml {
             response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(YAML));
         }
@@ -140,16 +142,13 @@ impl Presenter {
         let mut opening = envelope.to_string();
         opening.replace_range(opening.len() - 1.., &format!(",\"{key}\":["));
         let batches = (0..list.objects.len()).step_by(OBJECTS_PER_BATCH).flat_map(move |start| {
-            let mut rope = Rope::default();
-            for (index, object) in list.objects.iter().enumerate().skip(start).take(OBJECTS_PER_BATCH) {
-                rope.push_str(if index > 0 { "," } else { "" });
-                rope.push(&self.item(object.json()));
-            }
-            rope.into_pieces()
+            let batch = list.objects.iter().enumerate().skip(start).take(OBJECTS_PER_BATCH);
+            Pieces::from_iter(batch.flat_map(|(index, object)| {
+                [if index > 0 { "," } else { "" }.into(), Part::Value(self.item(object.json()))]
+            }))
         });
-        Ok(response::streaming(stream::iter(
-            [opening.into()].into_iter().chain(batches).chain(["]}\n".into()]),
-        )))
+        let pieces = [opening.into()].into_iter().chain(batches).chain(["]}\n".into()]);
+        Ok(response::streaming(StatusCode::OK, stream::iter(pieces)))
     }
 
     fn envelope(&self, api_version: &str, metadata: Json, with_columns: bool) -> Json {

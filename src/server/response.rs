@@ -35,18 +35,13 @@ pub(super) fn whole(code: StatusCode, content_type: &'static str, body: impl Int
 
 pub(super) fn in_pieces(code: StatusCode, pieces: Vec<Bytes>) -> Response {
     let length: usize = pieces.iter().map(Bytes::len).sum();
-    let body = StreamBody::new(futures::stream::iter(pieces).map(|piece| Ok(Frame::data(piece))));
-    let mut response = with_body(code, JSON, body.boxed_unsync());
+    let mut response = streaming(code, futures::stream::iter(pieces));
     response.headers_mut().insert(CONTENT_LENGTH, length.into());
     response
 }
 
-pub(super) fn streaming(pieces: impl Stream<Item = Bytes> + Send + 'static) -> Response {
-    with_body(
-        StatusCode::OK,
-        JSON,
-        StreamBody::new(pieces.map(|piece| Ok(Frame::data(piece)))).boxed_unsync(),
-    )
+pub(super) fn streaming(code: StatusCode, pieces: impl Stream<Item = Bytes> + Send + 'static) -> Response {
+    with_body(code, JSON, StreamBody::new(pieces.map(|piece| Ok(Frame::data(piece)))).boxed_unsync())
 }
 
 pub(super) fn failure(error: &ApiError) -> Response {

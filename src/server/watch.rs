@@ -4,7 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::stream;
-use objectset_storage::json::{Json, Rope};
+use http::StatusCode;
+use objectset_storage::json::{Json, Part, Pieces};
 use tokio::{
     sync::mpsc::{self, error::SendTimeoutError},
     time::{Instant, interval_at, sleep},
@@ -27,7 +28,7 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// Large events go out in pieces of this size, so that a slow client can be told from a stalled one.
 const PIECE_BYTES: usize = 256 << 10;
-const QUEUED_PIECES: usize = 4;
+const QUEUED_PIECES: usize = 1;
 
 impl Server {
     pub(super) async fn watch(
@@ -63,7 +64,7 @@ impl Server {
             server.metrics.watches.dec();
             drop(share);
         });
-        Ok(response::streaming(stream::poll_fn(move |context| receiver.poll_recv(context))))
+        Ok(response::streaming(StatusCode::OK, stream::poll_fn(move |context| receiver.poll_recv(context))))
     }
 }
 
@@ -117,11 +118,8 @@ impl Pump {
     }
 
     async fn send(&self, type_: &str, object: &Json) -> Sent {
-        let mut rope = Rope::default();
-        rope.push_str(&format!("{{\"type\":\"{type_}\",\"object\":"));
-        rope.push(object);
-        rope.push_str("}\n");
-        for mut piece in rope.into_pieces() {
+        let opening = Part::Text(format!(r#"{{"type":"{type_}","object":"#).into());
+        for mut piece in Pieces::from_iter([opening, Part::Value(object.clone()), "}\n".into()]) {
             while !piece.is_empty() {
                 self.sender.send_timeout(piece.split_to(piece.len().min(PIECE_BYTES)), STALL_TIMEOUT).await?;
             }

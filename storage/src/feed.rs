@@ -70,13 +70,12 @@ impl<G: Guard> Feed<G> {
         let admitted = self.guard.admit(&inspector, self.seen.as_ref()).await.map_err(Error::Unavailable)?;
         let (marker, now) = self.current_marker(&admitted).await?;
         let target = Stamp::of(&marker);
-        if !continues(Some(&target), shared.cache.read().stamp.as_ref()) {
-            self.load(&marker, now).await?;
-        }
-        let held = shared.cache.read().revision;
+        let is_loaded = continues(Some(&target), shared.cache.read().stamp.as_ref());
+        let held = if is_loaded { shared.cache.read().revision } else { self.load(&marker, now).await? };
         // An idle store's last write may lie below the compaction point.
         let from = if held >= marker.mod_revision() { now } else { held };
-        let mut stream = etcd.watch_index(from + 1).await?;
+        // Starting one early: older etcd drops the deletions of a first revision that it has compacted to.
+        let mut stream = etcd.watch_index(from).await?;
         let mut heartbeat = std::pin::pin!(heartbeat(&shared));
         loop {
             self.publish(&target);
@@ -93,7 +92,9 @@ impl<G: Guard> Feed<G> {
             }
             let revision_of = |event: &etcd_client::Event| event.kv().map(KeyValue::mod_revision);
             for transaction in message.events().chunk_by(|a, b| revision_of(a) == revision_of(b)) {
-                self.apply(transaction, &target).await?;
+                if revision_of(&transaction[0]) > Some(from) {
+                    self.apply(transaction, &target).await?;
+                }
             }
         }
     }
@@ -120,7 +121,8 @@ impl<G: Guard> Feed<G> {
         }
     }
 
-    async fn load(&self, marker: &KeyValue, now: i64) -> Result<()> {
+    /// Returns the revision of etcd that the cache then reflects.
+    async fn load(&self, marker: &KeyValue, now: i64) -> Result<i64> {
         let etcd = &self.shared.etcd;
         self.shared.change(|cache| cache.replace(Objects::new(), 0, None));
         for distance in REPLAY_DISTANCES {
@@ -145,7 +147,7 @@ impl<G: Guard> Feed<G> {
             }
             self.shared.last_creation.send_replace(Some(Stamp::of(marker)));
             self.shared.change(|cache| cache.replace(objects, then.mod_revision(), Some(Stamp::of(&then))));
-            return Ok(());
+            return Ok(at);
         }
         Err(replaced())
     }

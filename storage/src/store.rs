@@ -254,7 +254,12 @@ impl Store {
 
     /// Follows the changes of a kind after `revision`.
     pub async fn watch(&self, kind: &'static KindInfo, revision: i64) -> Result<Watch> {
-        self.shared.read_at(0, |cache| Ok(Watch::new(self.clone(), kind, revision, cache.epoch))).await
+        let is_ahead = self.shared.read_at(0, |cache| Ok(revision > cache.revision)).await?;
+        // A revision that even a current cache has not reached is from before a restore.
+        let start = |cache: &Cache| {
+            Ok(Watch::new(self.clone(), kind, revision, (revision <= cache.revision).then_some(cache.epoch)))
+        };
+        self.shared.read(if is_ahead { Freshness::Latest } else { Freshness::Any }, start).await
     }
 }
 

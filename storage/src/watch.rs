@@ -10,12 +10,13 @@ pub struct Watch {
     store: Store,
     kind: &'static KindInfo,
     revision: i64,
-    epoch: u64,
+    /// `None` if the revision is from a history that the store does not have.
+    epoch: Option<u64>,
     changed: Receiver<()>,
 }
 
 impl Watch {
-    pub(crate) fn new(store: Store, kind: &'static KindInfo, revision: i64, epoch: u64) -> Self {
+    pub(crate) fn new(store: Store, kind: &'static KindInfo, revision: i64, epoch: Option<u64>) -> Self {
         Self { changed: store.shared.changed.subscribe(), store, kind, revision, epoch }
     }
 
@@ -42,13 +43,13 @@ impl Watch {
         if let Health::Unavailable(reason) = &cache.health {
             return Err(Error::Unavailable(reason.clone()));
         }
-        if cache.epoch != self.epoch {
+        if Some(cache.epoch) != self.epoch {
             return Err(Error::Expired(self.revision));
         }
         let mut events =
             cache.events_after(self.revision)?.filter(|event| event.kind == self.kind).peekable();
         let revision = events.peek().map_or(cache.revision, |first| first.revision);
-        self.revision = self.revision.max(revision);
+        self.revision = revision;
         Ok(events.take_while(|event| event.revision == revision).cloned().collect())
     }
 }

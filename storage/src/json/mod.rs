@@ -4,6 +4,7 @@
 //! is one [`Json::Raw`] leaf, and a changed tree shares all that it did not change.
 
 mod patch;
+mod pieces;
 mod read;
 mod write;
 
@@ -12,8 +13,8 @@ use std::{borrow::Cow, ops::Index, sync::Arc};
 use objectset_openapi::{RawJson, RawJsonError, limits};
 
 pub use patch::JsonPatch;
+pub use pieces::{Part, Pieces};
 pub use read::Budget;
-pub use write::Rope;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Json {
@@ -32,7 +33,10 @@ pub enum Json {
 pub enum JsonError {
     #[error(transparent)]
     Text(#[from] RawJsonError),
-    #[error("more than {} values outside of embedded objects", limits::VALUES)]
+    #[error(
+        "more than {} values, apart from what embedded objects hold outside their metadata",
+        limits::VALUES
+    )]
     TooManyValues,
     #[error("larger than the limit of {} MiB", limits::REQUEST_BYTES >> 20)]
     TooLarge,

@@ -2,41 +2,14 @@
 
 use std::{fmt, io::Write};
 
-use bytes::Bytes;
 use objectset_openapi::RawJson;
 
 use super::Json;
 
-/// Raw text of at least this size is referred to and not copied.
-const SHARE_FROM_BYTES: usize = 16 << 10;
+const INFALLIBLE: &str = "a Vec accepts every write";
 
-/// Encoded output in pieces, so that a large manifest goes to any number of clients without a copy.
-#[derive(Default)]
-pub struct Rope {
-    pieces: Vec<Bytes>,
-    tail: Vec<u8>,
-}
-
-impl Rope {
-    pub fn push_str(&mut self, text: &str) {
-        self.tail.extend_from_slice(text.as_bytes());
-    }
-
-    pub fn push(&mut self, value: &Json) {
-        value.write(&mut self.tail, &mut |tail, raw| {
-            if raw.as_str().len() < SHARE_FROM_BYTES {
-                tail.extend_from_slice(raw.as_ref());
-            } else {
-                self.pieces.extend([std::mem::take(tail).into(), Bytes::from_owner(raw.clone())]);
-            }
-        });
-    }
-
-    pub fn into_pieces(mut self) -> Vec<Bytes> {
-        self.pieces.push(self.tail.into());
-        self.pieces.retain(|piece| !piece.is_empty());
-        self.pieces
-    }
+pub(super) fn write_string(text: &str, out: &mut Vec<u8>) {
+    serde_json::to_writer(out, text).expect(INFALLIBLE);
 }
 
 impl Json {
@@ -66,12 +39,11 @@ impl Json {
 
     /// Writes raw values through `raw`, and the rest into `out`.
     pub(crate) fn write(&self, out: &mut Vec<u8>, raw: &mut impl FnMut(&mut Vec<u8>, &RawJson)) {
-        const INFALLIBLE: &str = "a Vec accepts every write";
         match self {
             Self::Null => out.extend_from_slice(b"null"),
             Self::Bool(value) => write!(out, "{value}").expect(INFALLIBLE),
             Self::Integer(number) => write!(out, "{number}").expect(INFALLIBLE),
-            Self::String(text) => serde_json::to_writer(out, &**text).expect(INFALLIBLE),
+            Self::String(text) => write_string(text, out),
             Self::Raw(text) => raw(out, text),
             Self::Array(items) => {
                 out.push(b'[');
@@ -85,7 +57,7 @@ impl Json {
                 out.push(b'{');
                 for (index, (key, value)) in map.0.iter().enumerate() {
                     out.extend((index > 0).then_some(b','));
-                    serde_json::to_writer(&mut *out, key).expect(INFALLIBLE);
+                    write_string(key, out);
                     out.push(b':');
                     value.write(out, raw);
                 }

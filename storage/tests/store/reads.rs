@@ -1,10 +1,38 @@
 //! Gets, lists and watches, within a replica and across two.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
-use objectset_storage::{Config, Error, Freshness, Page, Part::Status, Range};
+use etcd_client::CompactionOptions;
+use futures::future::BoxFuture;
+use objectset_storage::{
+    Config, Error, Freshness, Guard, Inspector, Page, Part::Status, Range, Stamp, Store, TrustFirstStore,
+};
+use prometheus_client::registry::Registry;
 
 use crate::support::{Rig, SETS, Verbs, eventually, open, set};
+
+/// A guard that keeps its replica away from etcd while it is set.
+#[derive(Clone, Default)]
+struct Door(Arc<AtomicBool>);
+
+impl Guard for Door {
+    fn admit<'a>(
+        &'a self,
+        etcd: &'a Inspector,
+        seen: Option<&'a Stamp>,
+    ) -> BoxFuture<'a, Result<Stamp, String>> {
+        match self.0.load(Ordering::SeqCst) {
+            true => Box::pin(async { Err("shut".into()) }),
+            false => TrustFirstStore.admit(etcd, seen),
+        }
+    }
+}
 
 fn names(page: &Page) -> Vec<&str> {
     page.objects.iter().map(|object| object.name()).collect()
@@ -48,6 +76,42 @@ async fn a_version_from_the_future_is_refused() {
     let rig = Rig::start().await;
     let outcome = rig.store.list(SETS, Freshness::AtLeast(1_000_000), &Range::ALL).await;
     assert!(matches!(outcome, Err(Error::FutureVersion { asked: 1_000_000, .. })), "{outcome:?}");
+    // Its client has been away during a restore, and must list again.
+    let mut watch = rig.store.watch(SETS, 1_000_000).await.unwrap();
+    assert!(matches!(watch.next().await, Err(Error::Expired(_))));
+}
+
+#[tokio::test]
+async fn a_replica_starts_although_another_user_of_etcd_has_compacted_it() {
+    let (rig, mut revision) = (Rig::start().await, 0);
+    let mut raw = rig.raw().await;
+    rig.store.create(&set("a")).await.unwrap();
+    for _ in 0..10 {
+        revision = raw.put("/other", "", None).await.unwrap().header().unwrap().revision();
+    }
+    raw.compact(revision - 5, None).await.unwrap();
+    let created = rig.store.create(&set("b")).await.unwrap();
+    assert_eq!(rig.replica().await.read("b-1").await, created);
+}
+
+#[tokio::test]
+async fn a_deletion_at_the_point_of_compaction_reaches_a_replica_that_was_away() {
+    let rig = Rig::start().await;
+    rig.store.create(&set("a")).await.unwrap();
+    let door = Door::default();
+    let config = Config::new(rig.etcd.endpoints());
+    let away = Store::open(config, door.clone(), &mut Registry::default()).await.unwrap();
+    eventually("the replica", async || away.problem().is_none()).await;
+    door.0.store(true, Ordering::SeqCst);
+    away.recheck();
+    eventually("the replica to leave", async || away.problem().is_some_and(|why| why.contains("shut"))).await;
+
+    rig.store.delete("a-1", None).await.unwrap();
+    let revision = rig.store.list(SETS, Freshness::Latest, &Range::ALL).await.unwrap().revision;
+    rig.raw().await.compact(revision, Some(CompactionOptions::new().with_physical())).await.unwrap();
+    door.0.store(false, Ordering::SeqCst);
+    eventually("the replica to return", async || away.problem().is_none()).await;
+    assert!(away.find("a-1").await.is_none());
 }
 
 #[tokio::test]

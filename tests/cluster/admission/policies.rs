@@ -32,11 +32,14 @@ async fn a_policy_gives_the_answers_that_kube_apiserver_gives() {
         "matchConditions": [{"name": "by-admin", "expression": "request.userInfo.username == 'admin'"}],
         "variables": [
             {"name": "unused", "expression": "object.metadata.missing"},
+            {"name": "team", "expression": "object.metadata.?labels.?team"},
+            {"name": "memory", "expression": "quantity('1Gi')"},
             {"name": "limit", "expression": "int(params.data.text)"},
             {"name": "fits", "expression": "size(object.metadata.name) <= variables.limit"},
         ],
         "validations": [
             {"expression": "oldObject == null"},
+            {"expression": "variables.team.orValue('') == '' && variables.memory.isGreaterThan(quantity('1Mi'))"},
             {"expression": "variables.fits", "reason": "Forbidden", "messageExpression": "'at most ' + string(variables.limit)"},
         ],
     });

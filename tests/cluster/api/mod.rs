@@ -3,6 +3,7 @@
 mod access;
 mod bad_input;
 mod clients;
+mod discovery;
 mod kubectl;
 mod outages;
 mod watches;

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::{upload::Upload, *};
 use crate::{
     admission::{configure, runaway_rule},
-    harness::{eventually, options, project_path},
+    harness::{Http, eventually, options, project_path},
 };
 
 const GZIP_BOMB_BYTES: u64 = 256 << 20;
@@ -32,6 +32,8 @@ async fn excess_is_served_or_refused_within_the_memory_limit() {
     assert_peak_under(&cluster, 1 << 30, "alias bombs");
     send_slowly(&cluster).await;
     assert_peak_under(&cluster, 1 << 30, "slow senders");
+    stall_many_readers_of_a_long_annotation(&cluster).await;
+    assert_peak_under(&cluster, 1 << 30, "stalled readers");
     let largest = send_twenty_of_the_largest(&cluster).await;
     assert_peak_under(&cluster, 1 << 30, "the largest requests");
     read_and_patch_twenty_times_at_once(&cluster, &largest).await;
@@ -108,6 +110,20 @@ async fn send_slowly(cluster: &Cluster) {
     for response in responses {
         assert!(response.starts_with("HTTP/1.1 408") && response.contains("too slowly"), "{response}");
     }
+}
+
+/// As plain `kubectl apply` leaves it. A copy for each reader would come to 2 GB.
+async fn stall_many_readers_of_a_long_annotation(cluster: &Cluster) {
+    let (mut deployment, path) =
+        (application("annotated", &["a"], "1"), cluster.path("clusterobjectdeployments"));
+    deployment["metadata"]["annotations"] =
+        json!({keys::LAST_APPLIED: "a".repeat(10 << 20), keys::PAUSED: "true"});
+    assert_eq!(cluster.http().post(&path, &deployment).send().await.code, 201);
+    let direct = Http::new(&cluster.replicas[0].direct.with_identity(cluster.admin().identity.clone()));
+    let paths =
+        [format!("{path}/annotated"), format!("{path}?watch=true&fieldSelector=metadata.name%3Dannotated")];
+    let readers = join_all(paths.iter().cycle().take(200).map(|path| direct.get(path).lines())).await;
+    assert!(readers.iter().all(|reader| reader.code == 200));
 }
 
 /// Returns the path of one that was stored.
