@@ -76,6 +76,7 @@ pub enum Chore {
     Adopt,
     Finalizer,
     RememberJobs,
+    RememberKinds,
     Archive,
     Prune,
     Status,
@@ -119,7 +120,7 @@ impl Action {
             Self::Record(record) => match record.chore {
                 Chore::Create => "create_revision",
                 Chore::Adopt => "adopt_revision",
-                Chore::Finalizer | Chore::RememberJobs => "mark_revision",
+                Chore::Finalizer | Chore::RememberJobs | Chore::RememberKinds => "mark_revision",
                 Chore::Archive => "archive_revision",
                 Chore::Prune => "prune_revision",
                 Chore::Status => "write_status",

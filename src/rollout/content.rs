@@ -1,12 +1,15 @@
 //! The manifests of a revision or a template, with their references resolved.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use objectset_openapi::{ObservedPhase, Phase};
 use ring::digest::{Context, SHA256};
 
 use super::{
-    Identity, SecretId,
+    Identity, ObjectType, SecretId,
     manifest::Manifest,
     report::{Fault, Reason},
     secrets::{Lookup, Secrets},
@@ -25,6 +28,8 @@ pub struct Content {
     pub invalid: Option<Fault>,
     /// Empty until everything is resolved.
     pub digests: Vec<ObservedPhase>,
+    /// Of the manifests that come from Secrets. Empty until everything is resolved.
+    pub referenced_kinds: BTreeSet<Arc<ObjectType>>,
 }
 
 /// What resolving needs to know.
@@ -60,6 +65,9 @@ impl Content {
                 Fault { phase, reason: Reason::PreconditionsNotMet, message: message.into() }
             });
         }
+        let entries = phases.iter().flat_map(|phase| &phase.objects).zip(self.manifests());
+        let referenced = entries.filter(|(entry, _)| entry.reference.is_some() && self.is_resolved());
+        self.referenced_kinds = referenced.map(|(_, manifest)| manifest.type_.clone()).collect();
     }
 
     fn load(&mut self, phases: &[Phase], sources: &Sources) {

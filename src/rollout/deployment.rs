@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use objectset_openapi::{
     ClusterObjectDeployment, ClusterObjectSet, Condition, DEFAULT_REVISION_HISTORY_LIMIT, DeploymentStatus,
     LifecycleState, SetSpec, Template, TemplateSpec, keys, limits,
+    progress::{COLLISION, DEADLINE_EXCEEDED, INVALID, PRECONDITIONS_NOT_MET, PROGRESSED, PROGRESSING},
 };
 use ring::digest::{SHA256, digest};
 use serde_json::json;
@@ -19,11 +20,6 @@ use super::{
     report::Reason,
     secrets::Secrets,
 };
-
-const PROGRESSING: &str = "NewClusterObjectSetProgressing";
-const PROGRESSED: &str = "NewClusterObjectSetProgressed";
-const PRECONDITIONS_NOT_MET: &str = "RevisionPreconditionsNotMet";
-const INVALID: &str = "RevisionInvalidSpecification";
 
 pub struct Deployment {
     pub object: Arc<ClusterObjectDeployment>,
@@ -152,9 +148,8 @@ impl Deployment {
     fn revision(&self, name: &str, number: i64, family: &Family) -> ClusterObjectSet {
         let Template { mut metadata, spec } = self.object.spec.template.clone();
         metadata.labels.insert(keys::TEMPLATE_HASH.into(), self.hash.clone());
-        metadata.annotations.retain(|key, _| key != keys::LAST_APPLIED && key != keys::COMPLETED_JOBS);
-        let inherited =
-            |key: &str| Some((key.into(), records::annotation(&self.object.metadata, key)?.into()));
+        metadata.annotations.retain(|key, _| !keys::REVISION_STATE_ANNOTATIONS.contains(&key.as_str()));
+        let inherited = |key: &str| Some((key.into(), keys::annotation(&self.object.metadata, key)?.into()));
         metadata.annotations.extend(keys::BUNDLE_ANNOTATIONS.into_iter().filter_map(inherited));
         let spec = SetSpec {
             group: family.group.into(),
@@ -271,8 +266,8 @@ fn progress_of(set: &ClusterObjectSet) -> (&'static str, String) {
     }
     let reasons = [
         (Reason::PreconditionsNotMet, PRECONDITIONS_NOT_MET),
-        (Reason::ProgressDeadlineExceeded, "ProgressDeadlineExceeded"),
-        (Reason::ObjectCollision, "RevisionObjectCollision"),
+        (Reason::ProgressDeadlineExceeded, DEADLINE_EXCEEDED),
+        (Reason::ObjectCollision, COLLISION),
         (Reason::InvalidSpecification, INVALID),
     ];
     (

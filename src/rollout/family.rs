@@ -6,7 +6,7 @@ use k8s_openapi::{Resource as _, apimachinery::pkg::apis::meta::v1::OwnerReferen
 use objectset_openapi::{ClusterObjectDeployment, ClusterObjectSet, Condition, LifecycleState, keys};
 
 use super::{
-    records::{self, controller_uid, is_deleting, is_paused},
+    records::{self, controller_uid, is_deleting},
     report::Reason,
 };
 
@@ -64,7 +64,7 @@ impl Family<'_> {
         let deployment = self.deployment.iter().map(|each| (ClusterObjectDeployment::KIND, &each.metadata));
         let mut records =
             deployment.chain(self.sets.iter().map(|set| (ClusterObjectSet::KIND, &set.metadata)));
-        let (kind, meta) = records.find(|(_, meta)| is_paused(meta))?;
+        let (kind, meta) = records.find(|(_, meta)| keys::is_paused(meta))?;
         Some(format!(
             "The group is paused by the annotation {} on {kind} {}.",
             keys::PAUSED,
@@ -88,6 +88,11 @@ impl Family<'_> {
             other.status.completed_at.is_some()
                 && (owner.is_none() || owner == controller_uid(&other.metadata))
         })
+    }
+
+    /// Whether the set's teardown is running, or about to.
+    pub fn is_leaving(&self, set: &ClusterObjectSet) -> bool {
+        is_deleting(&set.metadata) || self.is_forsaken(set) || (!is_active(set) && self.pause().is_none())
     }
 
     /// Whether the set's deployment is going or gone, so that the garbage collector is about to act on it.

@@ -22,7 +22,7 @@ use super::{
     revision::Revision,
     secrets::{Demands, Secrets},
     teardown::{Heirs, tear_down},
-    view::{Applied, Tracked, Verdict, View},
+    view::{Applied, Verdict, View},
 };
 
 pub struct Settings {
@@ -140,20 +140,30 @@ impl Group {
                         at: now,
                         repairs,
                     });
+                    tracked.awaited_by.take_if(|uid| *uid == action.revision);
                 }
                 let current = tracked.changes == action.changes;
                 self.track(*sighting, current, now);
             }
             Ok(Reply::Missing) => {
                 let tracked = self.view.objects.entry(action.id.clone()).or_default();
-                tracked.see_missing(tracked.changes == action.changes);
+                let awaited_by = tracked.awaited_by.as_deref().filter(|_| tracked.live.is_some());
+                // The cause of the rejection has gone with the object.
+                for revision in self.revisions.values_mut().filter(|each| Some(each.uid()) == awaited_by) {
+                    revision.requests.settle(&action.id);
+                }
+                tracked.see_missing(tracked.changes == action.changes, now);
             }
             Err(Failure::KindGone) => self.view.lose_kind(&action.resource.type_),
             Err(Failure::Outdated) => {}
-            // No watch would tell us that the cause has gone with a change of an unlabelled object.
             Err(Failure::Rejected(_)) => {
-                if let Some(Tracked { live: Some(live), stale, .. }) = self.view.objects.get_mut(&action.id) {
-                    *stale |= live.group.as_deref() != Some(&*self.name);
+                let Some(tracked) = self.view.objects.get_mut(&action.id) else { return };
+                // No watch would tell us that the cause has gone with a change of an unlabelled object.
+                tracked.stale |=
+                    tracked.live.as_ref().is_some_and(|live| live.group.as_deref() != Some(&*self.name));
+                let newest = self.revisions.values().rfind(|revision| is_active(&revision.set));
+                if let Some(apply) = apply.filter(|_| newest.map(Revision::uid) == Some(&action.revision)) {
+                    tracked.awaited_by = apply.target.is_some().then(|| action.revision.clone());
                 }
             }
             Ok(_) | Err(Failure::Passing(_)) if !writes => {}
@@ -228,8 +238,9 @@ impl Group {
             .map(|deployment| deployment.plan(&family, &self.secrets, &mut self.records, &mut plan));
         self.secrets.plan(&mut plan, family.live_deployment());
         self.view.discover_new(&mut plan);
+        let revision_due = matches!(progress, Some(Progress::Imminent | Progress::Held(..)));
         for revision in self.revisions.values_mut().rev().filter(|revision| is_active(&revision.set)) {
-            let report = roll_out(revision, &family, &mut self.view, &mut plan);
+            let report = roll_out(revision, revision_due, &family, &mut self.view, &mut plan);
             revision.record(report, &family, &mut self.records, &mut plan);
         }
         self.plan_teardowns(&family, progress, &mut plan);
@@ -308,6 +319,7 @@ impl Group {
         let manifests = || self.revisions.values().flat_map(|revision| revision.content.manifests());
         let declared: HashSet<&Identity> = manifests().map(|manifest| &*manifest.id).collect();
         let mut kinds: BTreeSet<_> = manifests().map(|manifest| manifest.type_.clone()).collect();
+        kinds.extend(self.revisions.values().flat_map(Revision::kinds_of_lost_manifests));
         self.view.objects.retain(|id, tracked| {
             // A kept object is remembered so that no later teardown deletes its Namespace.
             let matters = |live: &&Live| {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
-use objectset_openapi::{GroupKind, RawJson, keys};
+use objectset_openapi::{GroupKind, RawJson, escape_rare, keys};
 use ring::digest::{Digest, SHA256, digest};
 use serde::Deserialize;
 use serde_json::{
@@ -15,17 +15,6 @@ use super::{
     Apply,
     object::{Container, Identity, ObjectId, ObjectType},
 };
-
-const SERVER_SET_METADATA: [&str; 8] = [
-    "uid",
-    "resourceVersion",
-    "generation",
-    "creationTimestamp",
-    "deletionTimestamp",
-    "deletionGracePeriodSeconds",
-    "managedFields",
-    "selfLink",
-];
 
 pub(super) type Members<'a> = BTreeMap<String, &'a RawValue>;
 pub(super) type Strings = BTreeMap<String, Option<String>>;
@@ -101,11 +90,12 @@ impl Apply {
         if aggregated && manifest.id.is("rbac.authorization.k8s.io", "ClusterRole") {
             top.remove("rules");
         }
-        serde_json::to_string(&top).map(readable_as_yaml).map_err(|error| error.to_string())
+        // The server reads an apply as YAML.
+        serde_json::to_string(&top).map(escape_rare).map_err(|error| error.to_string())
     }
 
     fn metadata(&self, mut declared: serde_json::Map<String, Value>) -> Value {
-        declared.retain(|key, _| !SERVER_SET_METADATA.contains(&key.as_str()));
+        declared.retain(|key, _| !keys::SERVER_SET_METADATA.contains(&key.as_str()));
         if self.manifest.id.namespace.is_empty() {
             declared.remove("namespace");
         }
@@ -128,26 +118,10 @@ impl Apply {
     }
 }
 
-/// The server reads an apply as YAML, which refuses or folds some characters that JSON leaves bare.
-fn readable_as_yaml(json: String) -> String {
-    let special =
-        |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
-    if !json.contains(special) {
-        return json;
-    }
-    let mut escaped = String::with_capacity(json.len());
-    for character in json.chars() {
-        match special(character) {
-            true => escaped.push_str(&format!("\\u{:04x}", u32::from(character))),
-            false => escaped.push(character),
-        }
-    }
-    escaped
-}
-
 pub(super) fn is_kept(annotations: &Strings) -> bool {
-    let says = |key, value| annotations.get(key).and_then(Option::as_deref) == Some(value);
-    says(keys::KEEP, "true") || says(keys::HELM_RESOURCE_POLICY, "keep")
+    keys::KEEP_MARKS
+        .into_iter()
+        .any(|(key, value)| annotations.get(key).and_then(Option::as_deref) == Some(value))
 }
 
 /// A member that is absent or null has its default value.

@@ -79,7 +79,14 @@ enum Gate {
     Open,
 }
 
-pub fn roll_out(revision: &mut Revision, family: &Family, view: &mut View, plan: &mut Plan) -> Report {
+/// `revision_due` says that the deployment's template has no revision yet.
+pub fn roll_out(
+    revision: &mut Revision,
+    revision_due: bool,
+    family: &Family,
+    view: &mut View,
+    plan: &mut Plan,
+) -> Report {
     let Revision { set, content, requests, probes, completed_jobs, .. } = revision;
     let fault = content.unresolved.as_ref().or(content.invalid.as_ref());
     if fault.is_some() || !content.is_resolved() {
@@ -91,6 +98,7 @@ pub fn roll_out(revision: &mut Revision, family: &Family, view: &mut View, plan:
             && family.pause().is_none()
             && !family.is_replaced(set)
             && !family.is_forsaken(set),
+        outdated: revision_due || family.successor(set).is_some(),
         completed: set.status.completed_at.is_some(),
         probes: probes.key,
         lacking: HashSet::new(),
@@ -127,6 +135,8 @@ struct Rollout<'a> {
     plan: &'a mut Plan,
     probes: u64,
     may_write: bool,
+    /// A newer revision exists, or is to come.
+    outdated: bool,
     completed: bool,
     /// The Namespaces and definitions of the phases so far that are not in place.
     lacking: HashSet<Container<'a>>,
@@ -173,7 +183,8 @@ impl<'a> Rollout<'a> {
             (Some(Tracked { stale: true, .. }), _) => Need::Read,
             (None, _) if self.completed || ran => Need::Read,
             (_, None | Some(Live { terminating: Some(_), .. })) if ran => Need::Probes(Vec::new()),
-            (Some(tracked), None) if self.newer_sibling_applied(tracked) => Need::Superseded,
+            (Some(tracked), None) if self.is_for_newer_sibling(tracked) => Need::Superseded,
+            (_, Some(live)) if self.would_downgrade(live) => Need::Superseded,
             (None, _) | (_, None) => write,
             (Some(tracked), Some(live)) => {
                 match (
@@ -201,9 +212,20 @@ impl<'a> Rollout<'a> {
         self.view.resource(&manifest.type_).filter(|resource| resource.type_ == manifest.type_)
     }
 
-    fn newer_sibling_applied(&self, tracked: &Tracked) -> bool {
+    /// Whether a missing object is a newer revision's to create: it has applied the object, or tried in vain
+    /// to change an immutable field, for which the remedy is to delete it.
+    fn is_for_newer_sibling(&self, tracked: &Tracked) -> bool {
         let sibling = tracked.applied.as_ref().and_then(|applied| self.family.member(&applied.by));
+        let successor = self.family.successor(self.set).map(|set| records::uid(&set.metadata));
         sibling.is_some_and(|sibling| is_active(sibling) && sibling.spec.revision > self.set.spec.revision)
+            || successor.is_some_and(|uid| tracked.awaited_by.as_deref() == Some(uid))
+    }
+
+    /// A newer revision's content stays when that revision goes, unless this one is what is wanted now.
+    fn would_downgrade(&self, live: &Live) -> bool {
+        self.outdated
+            && live.group.as_deref() == Some(self.family.group)
+            && live.revision > Some(self.set.spec.revision)
     }
 
     fn verdict(&self, manifest: &Manifest, tracked: &Tracked) -> Need {

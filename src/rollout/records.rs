@@ -90,7 +90,7 @@ pub fn fingerprint<'a>(
     let records = deployment.map(|each| &each.metadata).into_iter().chain(sets.map(|set| &set.metadata));
     let hash = |meta: &ObjectMeta| {
         let mut hasher = DefaultHasher::new();
-        (&meta.uid, meta.generation, controller_uid(meta), is_deleting(meta), is_paused(meta))
+        (&meta.uid, meta.generation, controller_uid(meta), is_deleting(meta), keys::is_paused(meta))
             .hash(&mut hasher);
         hasher.finish()
     };
@@ -111,14 +111,6 @@ pub fn controller_uid(meta: &ObjectMeta) -> Option<&str> {
 
 pub fn is_deleting(meta: &ObjectMeta) -> bool {
     meta.deletion_timestamp.is_some()
-}
-
-pub fn annotation<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {
-    meta.annotations.as_ref()?.get(key).map(String::as_str)
-}
-
-pub fn is_paused(meta: &ObjectMeta) -> bool {
-    annotation(meta, keys::PAUSED) == Some("true")
 }
 
 pub fn has_finalizer(meta: &ObjectMeta, finalizer: &str) -> bool {

@@ -15,6 +15,8 @@ use super::{
 const CONCURRENT_REQUESTS: usize = 32;
 /// How often to read an object that we wait on, but that lacks the label that our watches select.
 const POLL: SignedDuration = SignedDuration::from_secs(5);
+/// Conflicts are normal until there are this many in a row, which takes about a second.
+const SILENT_FAILURES: u32 = 9;
 
 pub struct Requests {
     revision: String,
@@ -103,7 +105,12 @@ impl Requests {
                 // After a create has met an object, the write will be quite another one.
                 let creates = matches!(request, Request::Apply(apply) if apply.target.is_none());
                 work.checked &= !creates && !matches!(failure, Failure::Rejected(_));
+                let unexplained = matches!(failure, Failure::Conflict | Failure::KindGone);
                 work.attempt.fail(failure, now);
+                if unexplained && work.attempt.failures >= SILENT_FAILURES {
+                    work.attempt.fault =
+                        Some(Failure::Passing("the server keeps answering 409 or 404".into()));
+                }
             }
             (None, Request::Read) if work.read_failed => *work = Work::default(),
             (None, Request::Read) => work.attempt.running = false,

@@ -7,7 +7,7 @@ use objectset_openapi::{ClusterObjectSet, Condition, LifecycleState, SetStatus, 
 use serde_json::json;
 
 use super::{
-    Chore, Failure, RecordWrite, Transition,
+    Chore, Failure, ObjectType, RecordWrite, Transition,
     content::Content,
     family::{Family, is_active, is_torn_down, ready, reports},
     plan::Plan,
@@ -59,7 +59,7 @@ impl Revision {
             self.requests.forget_failures();
         }
         self.orphaning |= is_deleting(&set.metadata) && has_finalizer(&set.metadata, "orphan");
-        self.completed_jobs.extend(recorded_jobs(&set).map(String::from));
+        self.completed_jobs.extend(recorded(&set, keys::COMPLETED_JOBS).map(String::from));
         self.set = set;
     }
 
@@ -88,14 +88,8 @@ impl Revision {
         {
             return;
         }
-        if is_active(&set) && recorded_jobs(&set).count() < self.completed_jobs.len() {
-            let jobs = self.completed_jobs.iter().map(String::as_str).collect::<Vec<_>>().join(",");
-            records.patch(
-                plan,
-                &set,
-                Chore::RememberJobs,
-                json!({"metadata": {"annotations": {keys::COMPLETED_JOBS: jobs}}}),
-            );
+        if is_active(&set) {
+            self.remember(records, plan);
         }
         let pause = family.pause().filter(|_| !deleting && !done);
         if is_active(&set) && family.is_replaced(&set) && pause.is_none() {
@@ -114,6 +108,34 @@ impl Revision {
         if !(deleting && done) {
             self.write_status(&report, family, records, plan);
         }
+    }
+
+    /// Notes on the set what a later leader could not find out again.
+    fn remember(&self, records: &mut Records, plan: &mut Plan) {
+        let set = &*self.set;
+        let mut annotate = |chore, key: &str, entries: &BTreeSet<String>| {
+            let list = Vec::from_iter(entries.iter().map(String::as_str)).join(",");
+            records.patch(plan, set, chore, json!({"metadata": {"annotations": {key: list}}}));
+        };
+        if recorded(set, keys::COMPLETED_JOBS).count() < self.completed_jobs.len() {
+            annotate(Chore::RememberJobs, keys::COMPLETED_JOBS, &self.completed_jobs);
+        }
+        if !self.content.referenced_kinds.is_empty() && recorded(set, keys::KINDS).next().is_none() {
+            let name = |type_: &Arc<ObjectType>| format!("{}/{}", type_.api_version(), type_.kind);
+            annotate(
+                Chore::RememberKinds,
+                keys::KINDS,
+                &self.content.referenced_kinds.iter().map(name).collect(),
+            );
+        }
+    }
+
+    /// The kinds in which to look for the objects of manifests that can no longer be read.
+    pub fn kinds_of_lost_manifests(&self) -> impl Iterator<Item = Arc<ObjectType>> {
+        let lost = !is_active(&self.set) && self.content.has_gaps();
+        let names =
+            recorded(&self.set, keys::KINDS).filter(move |_| lost).filter_map(|name| name.rsplit_once('/'));
+        names.map(|(api_version, kind)| Arc::new(ObjectType::new(api_version, kind)))
     }
 
     fn write_status(&mut self, report: &Report, family: &Family, records: &mut Records, plan: &mut Plan) {
@@ -175,8 +197,8 @@ impl Revision {
     }
 }
 
-fn recorded_jobs(set: &ClusterObjectSet) -> impl Iterator<Item = &str> {
-    records::annotation(&set.metadata, keys::COMPLETED_JOBS).into_iter().flat_map(|jobs| jobs.split(','))
+fn recorded<'a>(set: &'a ClusterObjectSet, key: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+    keys::annotation(&set.metadata, key).into_iter().flat_map(|list| list.split(','))
 }
 
 fn apply_deadline(set: &ClusterObjectSet, report: &mut Report, plan: &mut Plan) {

@@ -71,6 +71,17 @@ impl SecretContent {
     fn size(&self) -> usize {
         self.manifests.values().flatten().flatten().map(Manifest::size).sum()
     }
+
+    fn is_over_budget(&self) -> bool {
+        self.manifests
+            .values()
+            .flatten()
+            .any(|found| found.as_ref().is_err_and(|fault| *fault == over_budget()))
+    }
+}
+
+fn over_budget() -> String {
+    format!("the group refers to over {} MiB", GROUP_BYTES >> 20)
 }
 
 fn decode(bytes: &[u8], budget: &mut usize) -> Result<Manifest, String> {
@@ -83,7 +94,7 @@ fn decode(bytes: &[u8], budget: &mut usize) -> Result<Manifest, String> {
         size if size > MANIFEST_BYTES => {
             return Err(format!("it is over {} MiB unzipped", MANIFEST_BYTES >> 20));
         }
-        size if size > limit => return Err(format!("the group refers to over {} MiB", GROUP_BYTES >> 20)),
+        size if size > limit => return Err(over_budget()),
         _ => {}
     }
     let text = str::from_utf8(&plain).map_err(|_| "it is not UTF-8")?;
@@ -179,7 +190,13 @@ impl Secrets {
         for (id, demand) in demands.0 {
             self.0.entry(id).or_default().demand = demand;
         }
+        let before = self.0.len();
         self.0.retain(|_, entry| !entry.demand.keys.is_empty() || entry.owners_due(deployment).is_some());
+        if self.0.len() < before {
+            self.0
+                .values_mut()
+                .for_each(|entry| entry.doubted |= entry.secret().is_some_and(SecretContent::is_over_budget));
+        }
     }
 
     /// Whether every packed Secret is known to have the owners that it should.
@@ -273,6 +290,7 @@ mod tests {
     use std::io::Write;
 
     use flate2::{Compression, write::GzEncoder};
+    use k8s_openapi::ByteString;
 
     use super::*;
 
@@ -289,6 +307,28 @@ mod tests {
         let digest = |bytes: &[u8]| decode(bytes, &mut { GROUP_BYTES }).unwrap().digest.as_ref().to_vec();
         assert_eq!(digest(&gzip(MANIFEST.as_bytes())), digest(MANIFEST.as_bytes()));
         assert_eq!(digest(format!("\u{feff} {MANIFEST}\r\n").as_bytes()), digest(MANIFEST.as_bytes()));
+    }
+
+    #[test]
+    fn a_secret_that_was_over_the_budget_is_read_again_when_another_is_let_go() {
+        let id = |name: &str| SecretId { namespace: "n".into(), name: name.into() };
+        let demands = |names: &[&str]| {
+            let demand = || Demand { keys: ["key".into()].into(), owners: Vec::new() };
+            Demands(names.iter().map(|name| (id(name), demand())).collect())
+        };
+        let mut secrets = Secrets::default();
+        secrets.demand(demands(&["old", "new"]), None);
+        for (name, budget) in [("old", GROUP_BYTES), ("new", 0)] {
+            let secret = Secret {
+                data: Some([("key".into(), ByteString(MANIFEST.into()))].into()),
+                ..Default::default()
+            };
+            let content = SecretContent::unpack(secret, &["key".into()], budget);
+            secrets.fetched(&id(name), Ok(Reply::Secret(content)), Timestamp::UNIX_EPOCH);
+        }
+        assert!(!secrets.0[&id("new")].needs_fetch());
+        secrets.demand(demands(&["new"]), None);
+        assert!(secrets.0[&id("new")].needs_fetch());
     }
 
     #[test]

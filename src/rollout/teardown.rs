@@ -48,6 +48,8 @@ struct Residents<'a> {
     staying: HashSet<Container<'a>>,
     /// For objects that an older sibling has yet to remove, in its own order.
     leaving: HashSet<Container<'a>>,
+    /// A definition that a sibling is to remove, whose operator may be among this revision's objects.
+    finalizing: Option<&'a ObjectId>,
 }
 
 impl<'a> Residents<'a> {
@@ -60,6 +62,10 @@ impl<'a> Residents<'a> {
                 residents.staying.extend(live.id.containers());
             } else if sibling.is_some_and(|sibling| sibling.spec.revision < set.spec.revision) {
                 residents.leaving.insert(Container::Namespace(&live.id.namespace));
+            }
+            let removes = |sibling| family.is_leaving(sibling) && sibling.spec.revision != set.spec.revision;
+            if live.id.is_definition() && sibling.is_some_and(removes) {
+                residents.finalizing = residents.finalizing.max(Some(&live.id));
             }
         }
         residents
@@ -151,11 +157,19 @@ pub fn tear_down(
                         set_owners(under_control_of(&others(), heir.clone()))
                     }),
                     Fate::Delete
-                        if all_known && turn == Some(target.rank()) && !holds(&residents.leaving) =>
+                        if !all_known || turn != Some(target.rank()) || holds(&residents.leaving) =>
                     {
-                        requests.send(id, resource, view, plan, || Request::Delete(live.version.clone()))
+                        State::Waiting
                     }
-                    Fate::Delete => State::Waiting,
+                    Fate::Delete => match residents.finalizing.filter(|_| !id.is_definition()) {
+                        Some(definition) => State::Problem(Problem::waiting(
+                            "DefinitionFirst",
+                            format!("{definition} goes first"),
+                        )),
+                        None => {
+                            requests.send(id, resource, view, plan, || Request::Delete(live.version.clone()))
+                        }
+                    },
                     Fate::Wait(problem) => {
                         requests.poll(id, resource, family.group, view, plan);
                         State::Problem(problem)
@@ -210,7 +224,7 @@ fn targets<'a>(
     content: &'a Content,
     controlled: &[&'a Live],
     last_phase: usize,
-    view: &View,
+    view: &'a View,
 ) -> Vec<Target<'a>> {
     let declared = content.phases.iter().enumerate().flat_map(|(phase, manifests)| {
         manifests.iter().flatten().map(move |manifest| Target {
@@ -225,7 +239,7 @@ fn targets<'a>(
         id: &live.id,
         type_: &live.type_,
         phase: if live.id.is_namespace() { 0 } else { last_phase },
-        container: live.id.is_namespace().then(|| Container::Namespace(&live.id.name)),
+        container: view.as_container(&live.id),
         keep: live.keep,
     });
     let mut seen = HashSet::new();

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use super::{
     Action, Failure, Identity, ObjectId, ObjectType, Outcome, Reply, Resource,
     live::Live,
+    object::Container,
     plan::{Attempt, Plan},
 };
 
@@ -27,6 +28,12 @@ pub struct KnownKind {
     pub attempt: Attempt,
 }
 
+impl KnownKind {
+    fn is_unserved(&self) -> bool {
+        matches!(self.attempt.fault, Some(Failure::Rejected(_)))
+    }
+}
+
 #[derive(Default)]
 pub struct Tracked {
     /// `None` if the object is missing.
@@ -37,6 +44,8 @@ pub struct Tracked {
     /// The failing assertions of `live`, by the key of the probes and the API version that they saw.
     pub verdicts: Vec<Verdict>,
     pub applied: Option<Applied>,
+    /// The uid of the revision whose update of the object was rejected, and which may yet create it.
+    pub awaited_by: Option<String>,
     pub changes: u64,
     /// The order of the newest version seen.
     newest: u64,
@@ -73,9 +82,9 @@ impl Tracked {
         self.changes += 1;
     }
 
-    pub fn see_missing(&mut self, current: bool) {
+    pub fn see_missing(&mut self, current: bool, now: Timestamp) {
         if current || self.stale {
-            (self.live, self.stale) = (None, false);
+            (self.live, self.stale, self.seen_at) = (None, false, now);
         }
     }
 
@@ -106,7 +115,18 @@ impl View {
 
     /// Whether the labelled objects of some kind have yet to be reported.
     pub fn is_discovering(&self) -> bool {
-        self.kinds.values().any(|kind| kind.resource.is_none() && kind.attempt.fault.is_none())
+        self.kinds.values().any(|kind| kind.resource.is_none() && !kind.is_unserved())
+    }
+
+    /// What goes along with an object, judged by its name alone.
+    pub fn as_container<'a>(&'a self, id: &'a Identity) -> Option<Container<'a>> {
+        if id.is_namespace() {
+            return Some(Container::Namespace(&id.name));
+        }
+        let (plural, group) = id.name.split_once('.').filter(|_| id.is_definition())?;
+        let mut resources = self.kinds.values().filter_map(|kind| kind.resource.as_ref());
+        let defined = resources.find(|each| each.plural == plural && &*each.type_.group == group)?;
+        Some(Container::Definition(group, &defined.type_.kind))
     }
 
     pub fn need_kinds(&mut self, types: BTreeSet<Arc<ObjectType>>) {
@@ -119,7 +139,7 @@ impl View {
     /// Every kind is looked for at once. One that is not served is tried again only when it is due.
     pub fn discover_new(&mut self, plan: &mut Plan) {
         for (type_, kind) in &mut self.kinds {
-            if kind.resource.is_none() && !matches!(kind.attempt.fault, Some(Failure::Rejected(_))) {
+            if kind.resource.is_none() && !kind.is_unserved() {
                 plan.start(&mut kind.attempt, || Action::Discover(type_.clone()));
             }
         }

@@ -239,7 +239,7 @@ impl Cluster {
 
     fn assert_may_take(&self, live: &Object, set: &ClusterObjectSet, protection: CollisionProtection) {
         assert!(
-            is_active(set) && !records::is_paused(&self.deployment.metadata),
+            is_active(set) && !keys::is_paused(&self.deployment.metadata),
             "{} must not write",
             set.name()
         );
@@ -250,5 +250,11 @@ impl Cluster {
             Some(_) => protection == CollisionProtection::None,
         };
         assert!(allowed, "{} takes {live:?} against {protection:?}", set.name());
+        let downgrades = live.labelled && live.revision > Some(set.spec.revision);
+        assert!(
+            !downgrades || declared(set) == declared(&self.deployment),
+            "{} downgrades {live:?}",
+            set.name()
+        );
     }
 }

@@ -47,7 +47,7 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Default::default() })]
 
     /// The world checks each write as it lands: no declared object is deleted, none is taken against
-    /// its collision setting, no phase starts early, and a paused group changes nothing.
+    /// its collision setting, no phase starts early, nothing is downgraded unasked, and a paused group changes nothing.
     #[test]
     fn every_history_is_safe_and_settles(first in template(), steps in prop::collection::vec(step(), 0..60)) {
         let mut world = World::new(&first);

@@ -18,11 +18,23 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap()
 });
 
-/// The sandbox of all tests that break nothing. Use names of your own in it.
+/// A sandbox for tests that break nothing, started on first use. Each uses names of its own in it.
+pub struct Shared(OnceCell<Result<Cluster, String>>);
+
+impl Shared {
+    pub const fn unstarted() -> Self {
+        Self(OnceCell::const_new())
+    }
+
+    pub async fn cluster(&self) -> &Cluster {
+        let started = self.0.get_or_init(|| Cluster::try_start(options())).await;
+        started.as_ref().unwrap_or_else(|error| panic!("{error}"))
+    }
+}
+
 pub async fn shared() -> &'static Cluster {
-    static SHARED: OnceCell<Result<Cluster, String>> = OnceCell::const_new();
-    let started = SHARED.get_or_init(|| Cluster::try_start(options())).await;
-    started.as_ref().unwrap_or_else(|error| panic!("{error}"))
+    static SHARED: Shared = Shared::unstarted();
+    SHARED.cluster().await
 }
 
 /// The options of the shared sandbox, to adjust for a private one.

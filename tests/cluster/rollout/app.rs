@@ -3,7 +3,7 @@
 use objectset_openapi::keys;
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Http, build, eventually, shared};
+use crate::harness::{Cluster, Http, Shared, build, eventually};
 
 pub struct App {
     pub cluster: &'static Cluster,
@@ -14,7 +14,9 @@ pub struct App {
 /// Manifests.
 impl App {
     pub async fn new(name: &'static str) -> Self {
-        Self::on(shared().await, name).await
+        // Apps take so many plain names that they would meet those of other modules.
+        static APPS: Shared = Shared::unstarted();
+        Self::on(APPS.cluster().await, name).await
     }
 
     pub async fn on(cluster: &'static Cluster, name: &'static str) -> Self {
@@ -38,6 +40,12 @@ impl App {
 
     pub fn workload(&self, image: &str) -> Value {
         build::workload(self.name, "web", image, true)
+    }
+
+    pub fn job(&self) -> Value {
+        let pod = json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": "a"}]});
+        let metadata = json!({"name": "once", "namespace": self.name});
+        json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": {"template": {"spec": pod}}})
     }
 
     pub fn secret(&self, name: &str, fields: Value) -> Value {

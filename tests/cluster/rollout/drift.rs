@@ -214,9 +214,7 @@ async fn later_phases_are_repaired_while_an_earlier_one_is_unhealthy() {
 #[tokio::test]
 async fn a_completed_job_is_not_created_again() {
     let app = App::new("job").await;
-    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": "a"}]});
-    let metadata = json!({"name": "once", "namespace": app.name});
-    let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": {"template": {"spec": pod}}});
+    let job = app.job();
     app.roll_out(&[&[&job]]).await;
     app.until(&app.revision(1), "the note", |set| {
         set["metadata"]["annotations"][keys::COMPLETED_JOBS] == "job/once"

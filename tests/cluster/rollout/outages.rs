@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
 use super::{
-    app::{App, condition, items, metric, owners, with},
+    app::{App, annotated, condition, items, metric, owners, with},
     references::{plain, reference},
 };
 use crate::harness::{Cluster, Http, build, bundle_path, eventually, options};
@@ -181,6 +181,38 @@ async fn what_happened_while_no_controller_ran_is_caught_up_with() {
     unreadable.until_gone(&referenced).await;
     orphaning.until_revisions(&[]).await;
     assert!(owners(&orphaning.get(&orphan).await).is_empty());
+}
+
+#[tokio::test]
+async fn a_teardown_that_has_lost_its_secrets_and_its_memory_still_keeps_what_is_to_be_kept() {
+    let (app, _turn) = exclusive("amnesia").await;
+    let (kept, dropped) =
+        (with(app.config("kept", ""), annotated(keys::KEEP, "true")), app.config("dropped", ""));
+    let secrets =
+        [app.apply(&plain(&app, "kept", &kept)).await, app.apply(&plain(&app, "dropped", &dropped)).await];
+    app.roll_out(&[&[&reference(&secrets[0]), &reference(&secrets[1])]]).await;
+    for secret in &secrets {
+        app.delete(secret).await;
+    }
+    restart_all(app.cluster).await;
+    app.roll_out(&[&[&app.secret("of-another-kind", json!({}))]]).await;
+    app.until_reason(1, "Archived", "").await;
+    assert!(owners(&app.get(&kept).await).is_empty() && !app.exists(&dropped).await);
+}
+
+#[tokio::test]
+async fn a_new_leader_does_not_run_a_completed_job_again() {
+    let (app, _turn) = exclusive("job-once").await;
+    let job = app.job();
+    app.roll_out(&[&[&job]]).await;
+    app.until(&app.revision(1), "the note", |set| {
+        set["metadata"]["annotations"][keys::COMPLETED_JOBS].is_string()
+    })
+    .await;
+    restart_all(app.cluster).await;
+    app.delete_with(&job, "Background").await;
+    app.until(&app.revision(1), "the count", |set| set["status"]["presentObjects"] == 0).await;
+    assert!(!app.exists(&job).await);
 }
 
 #[tokio::test]

@@ -145,6 +145,22 @@ async fn a_rejected_update_names_the_field_and_replaces_nothing() {
     assert_eq!(verdict(&deployment, "Available"), "True Available");
     assert_eq!(app.uid(&web).await, uid);
     assert_eq!(app.until_reason(1, "AllObjectsReady", "").await["spec"]["lifecycleState"], "Active");
+
+    // The remedy. Revision 1 must not put the old selector back.
+    app.delete(&web).await;
+    app.until_ready().await;
+    assert_eq!(app.get(&web).await["spec"]["selector"]["matchLabels"], labels);
+}
+
+#[tokio::test]
+async fn a_deleted_object_comes_back_if_the_newer_revision_cannot_create_it_either() {
+    let app = App::new("fallback").await;
+    let config = app.config("config", "1");
+    app.roll_out(&[&[&config]]).await;
+    app.apply(&app.deployment(&[&[&with(app.config("config", "2"), json!({"dataa": {}}))]])).await;
+    app.until_reason(2, "PreconditionsNotMet", "dataa").await;
+    app.delete(&config).await;
+    assert_eq!(owners(&app.until_text(&config, "1").await), ["*fallback-1"]);
 }
 
 #[tokio::test]

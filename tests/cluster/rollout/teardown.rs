@@ -60,6 +60,23 @@ async fn the_operator_stays_until_its_custom_resources_are_finalized() {
 }
 
 #[tokio::test]
+async fn the_operator_stays_although_a_stuck_upgrade_controls_its_definition() {
+    let app = App::new("split").await;
+    let (definition, operator, widget) = (app.definition(), app.workload("a"), held(app.widget("users")));
+    app.roll_out(&[&[&definition], &[&operator]]).await;
+    app.apply(&widget).await;
+    app.apply(&app.deployment(&[&[&definition], &[&app.gate("gate")]])).await;
+    app.until_reason(2, "ObjectsNotReady", "data.open").await;
+    app.delete(&app.itself()).await;
+    app.until(&widget, "its deletion", is_terminating).await;
+    app.until_reason(1, "Archiving", "CustomResourceDefinition widgets.split.test").await;
+    assert!(app.exists(&operator).await);
+    app.lift_finalizers(&widget).await;
+    app.until_revisions(&[]).await;
+    assert!(!app.exists(&operator).await);
+}
+
+#[tokio::test]
 async fn a_teardown_deletes_only_what_it_controls_and_may_delete() {
     let app = App::new("spare").await;
     let namespace = build::namespace("spare-home");
@@ -137,6 +154,22 @@ async fn deleting_the_current_revision_by_hand_creates_no_object_again() {
     app.until_reason(2, "AllObjectsReady", "").await;
     assert_eq!([app.uid(&first).await, app.uid(&second).await], uids);
     assert_eq!(owners(&app.get(&second).await), ["*by-hand-2"]);
+}
+
+#[tokio::test]
+async fn deleting_a_stuck_revision_by_hand_downgrades_nothing() {
+    let app = App::new("retry").await;
+    let (config, gate) = (app.config("config", "2"), app.gate("gate"));
+    app.roll_out(&[&[&app.config("config", "1")]]).await;
+    app.apply(&app.deployment(&[&[&gate], &[&config], &[&app.gate("last")]])).await;
+    app.open(&gate).await;
+    app.until_text(&config, "2").await;
+    // Revision 3 will stop short of the object, which leaves revision 1 time to do harm.
+    app.patch(&gate, json!({"data": {"open": "false"}})).await;
+    app.delete(&app.revision(2)).await;
+    app.until_revisions(&[1, 3]).await;
+    app.until_reason(3, "ObjectsNotReady", "data.open").await;
+    assert_eq!(app.text(&config).await, "2");
 }
 
 #[tokio::test]
