@@ -7,7 +7,7 @@ use serde_json::{Value, value::RawValue};
 use super::{Manifest, crd};
 use crate::yaml;
 
-const HELM_HOOK: &str = "helm.sh/hook";
+pub(super) const HELM_HOOK: &str = "helm.sh/hook";
 const INSTALL_HOOKS: [&str; 5] =
     ["pre-install", "post-install", "pre-upgrade", "post-upgrade", "crd-install"];
 
@@ -105,7 +105,8 @@ pub(super) fn manifests(files: &[File], warnings: &mut Vec<String>) -> Result<Ve
 
 fn flatten(mut value: Value, origin: String, objects: &mut Vec<Manifest>) -> Result<()> {
     let item_kind = value["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(str::to_owned);
-    let (Some(item_kind), Some(items)) = (item_kind, value.get_mut("items").map(Value::take)) else {
+    let Some((item_kind, items)) = item_kind.and_then(|kind| Some((kind, value.get_mut("items")?.take())))
+    else {
         objects.push(Manifest::new(value, origin)?);
         return Ok(());
     };

@@ -8,10 +8,6 @@ use serde_json::{Map, Value, json};
 
 use super::{KindName, Scope};
 
-/// What an export from a cluster carries, and a manifest must not.
-const SERVER_SET: [&str; 6] =
-    ["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"];
-
 #[derive(Clone, Debug)]
 pub(crate) struct Manifest {
     /// Has a string `apiVersion`, `kind` and `metadata.name`.
@@ -117,7 +113,7 @@ fn tidy_metadata(metadata: &mut Map<String, Value>) -> Result<()> {
             ensure!(value.is_string(), "metadata.{field}.{key} is not a string; quote it");
         }
     }
-    metadata.retain(|field, value| !SERVER_SET.contains(&field.as_str()) && !is_blank(value));
+    metadata.retain(|field, value| !keys::SERVER_SET_METADATA.contains(&field.as_str()) && !is_blank(value));
     metadata.remove("generateName");
     ensure!(
         metadata.get("namespace").is_none_or(Value::is_string),

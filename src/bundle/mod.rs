@@ -27,7 +27,7 @@ use objectset_openapi::{
 };
 pub(crate) use olm::{Certificates, Placement};
 pub(crate) use pack::{Pack, unpack};
-pub(crate) use safety::{PRECIOUS, dropped_objects, stranding_changes};
+pub(crate) use safety::{PRECIOUS, dropped_objects, moved_objects, stranding_changes};
 
 /// What the user chose, beside the files.
 #[derive(Clone, Debug)]

@@ -2,11 +2,13 @@
 
 use objectset_openapi::limits;
 
-use super::{KindName, Manifest, Scopes, kinds::lists};
+use super::{Manifest, Scopes, input::HELM_HOOK, kinds::lists};
 
 const OTHER_KINDS: &str = "deploy";
 /// The input's own custom resources come last, since they may need their operator's webhooks.
 const OWN_KINDS: &str = "resources";
+/// A Job that Helm runs after the install may need any of the rest, such as a webhook configuration.
+const AFTER_INSTALL: &str = "post-install";
 
 /// The phases in order, each with groups and their kinds.
 #[rustfmt::skip]
@@ -24,7 +26,7 @@ const PHASES: &[(&str, &[(&str, &str)])] = &[
     ("crds", &[("apiextensions.k8s.io", "CustomResourceDefinition")]),
     ("roles", &[("rbac.authorization.k8s.io", "ClusterRole Role")]),
     ("bindings", &[("rbac.authorization.k8s.io", "ClusterRoleBinding RoleBinding")]),
-    ("infrastructure", &[("", "Service"), ("cert-manager.io", "Certificate Issuer")]),
+    ("infrastructure", &[("", "Service"), ("cert-manager.io", "Certificate ClusterIssuer Issuer")]),
     (OTHER_KINDS, &[]),
     ("scaling", &[("autoscaling", "HorizontalPodAutoscaler"), ("autoscaling.k8s.io", "VerticalPodAutoscaler")]),
     ("publish", &[
@@ -36,12 +38,12 @@ const PHASES: &[(&str, &[(&str, &str)])] = &[
     ]),
     ("admission", &[("admissionregistration.k8s.io", "*")]),
     (OWN_KINDS, &[]),
+    (AFTER_INSTALL, &[]),
 ];
 
 /// The phases that have objects. One that is too full continues as `<name>-2`.
 pub(super) fn sort<'a>(objects: &'a [Manifest], defined: &Scopes) -> Vec<(String, Vec<&'a Manifest>)> {
-    let mut objects: Vec<_> =
-        objects.iter().map(|object| (phase_of(&object.kind_name(), defined), object)).collect();
+    let mut objects: Vec<_> = objects.iter().map(|object| (phase_of(object, defined), object)).collect();
     objects.sort_by_cached_key(|(_, object)| object.id());
     let mut phases = Vec::new();
     for &(name, _) in PHASES {
@@ -54,7 +56,11 @@ pub(super) fn sort<'a>(objects: &'a [Manifest], defined: &Scopes) -> Vec<(String
     phases
 }
 
-fn phase_of(kind: &KindName, defined: &Scopes) -> &'static str {
+fn phase_of(object: &Manifest, defined: &Scopes) -> &'static str {
+    let (kind, hooks) = (&object.kind_name(), object.annotation(HELM_HOOK).unwrap_or_default());
+    if object.is(("batch", "Job")) && hooks.split(',').all(|hook| hook.trim().starts_with("post-")) {
+        return AFTER_INSTALL;
+    }
     if defined.contains_key(kind) {
         return OWN_KINDS;
     }

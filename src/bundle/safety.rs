@@ -1,6 +1,6 @@
 //! Finds changes that would lose users' data.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use objectset_openapi::{ClusterObjectSet, Kind, keys};
@@ -56,14 +56,28 @@ pub(crate) fn dropped_objects(
     dropped.filter(|id| !declared.contains(id)).map(finding).collect()
 }
 
+/// Objects that would leave one namespace for another, as when `-n` is forgotten.
+pub(crate) fn moved_objects(current: &[Manifest], next: &[Manifest]) -> Option<String> {
+    let [current, next] =
+        [current, next].map(|objects| objects.iter().map(Manifest::id).collect::<BTreeSet<_>>());
+    let arriving: BTreeMap<_, _> = next
+        .difference(&current)
+        .filter_map(|id| Some(((&id.kind, &id.name), id.namespace.as_ref()?)))
+        .collect();
+    let mut moves = (current.difference(&next).filter(|id| id.namespace.is_some()))
+        .filter_map(|id| Some((id, arriving.get(&(&id.kind, &id.name))?)));
+    let (first, namespace) = moves.next()?;
+    Some(format!(
+        "{} object(s) would be deleted and made anew in another namespace, such as {first} in {namespace}; check -n",
+        1 + moves.count()
+    ))
+}
+
 fn goes_with_its_revision(object: &ObjectMeta) -> bool {
-    let says =
-        |key, value| object.annotations.as_ref().and_then(|all| all.get(key)).is_some_and(|set| set == value);
     let mut owners = object.owner_references.iter().flatten();
     owners.any(|owner| owner.controller == Some(true) && owner.kind == ClusterObjectSet::INFO.kind)
         && object.deletion_timestamp.is_none()
-        && !says(keys::KEEP, "true")
-        && !says(keys::HELM_RESOURCE_POLICY, "keep")
+        && !keys::KEEP_MARKS.into_iter().any(|(key, value)| keys::annotation(object, key) == Some(value))
 }
 
 /// The ways in which `next` could strand objects that are stored under the `live` CRD.

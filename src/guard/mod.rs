@@ -11,7 +11,7 @@ mod recover;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use futures::future::BoxFuture;
 use kube::Client;
 use objectset_storage::{Guard, Inspector, Stamp};
@@ -84,7 +84,9 @@ impl StoreGuard {
                 "etcd lacks the owners of {} object(s), such as {first}; {REMEDY}",
                 census.dependents.len()
             ),
-            (None, Some(failure)) => bail!("{failure}"),
+            (None, Some(failure)) => {
+                format!("{failure}; repair that, or run `objectset-apiserver recover --ignore-unavailable`")
+            }
             (None, None) => {
                 // Or one dead metrics server would block every first install.
                 for api in census.unavailable {

@@ -16,7 +16,9 @@ use super::{
     report::Snapshot,
     source::Proposal,
 };
-use crate::bundle::{CRD, Manifest, PRECIOUS, Placement, Rendered, dropped_objects, stranding_changes};
+use crate::bundle::{
+    CRD, Manifest, PRECIOUS, Placement, Rendered, dropped_objects, moved_objects, stranding_changes,
+};
 
 const NAMESPACES: &str = "/api/v1/namespaces";
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
@@ -43,7 +45,9 @@ pub(super) async fn roll_out(
     let name = deployment.name();
     let is_leaving = current.is_some_and(|current| current.metadata.deletion_timestamp.is_some());
     ensure!(!is_leaving, "{name} is being deleted; wait until it is gone");
-    check_safety(cluster, name, objects, rollout.force).await?;
+    // A template whose Secrets are lost must not stand in the way of its repair.
+    let declared = cluster.objects(current.map_or(&[], Kind::phases)).await.unwrap_or_default();
+    check_safety(cluster, name, &declared, objects, rollout.force).await?;
     // Secrets that no deployment came to own would stay for ever, so the server gets to refuse first.
     let mut applied = rehearse(cluster, current, deployment).await?;
     if !rollout.dry_run {
@@ -82,8 +86,14 @@ async fn rehearse(
     }
 }
 
-async fn check_safety(cluster: &Cluster, name: &str, objects: &[Manifest], force: bool) -> Result<()> {
-    let mut findings = Vec::new();
+async fn check_safety(
+    cluster: &Cluster,
+    name: &str,
+    declared: &[Manifest],
+    objects: &[Manifest],
+    force: bool,
+) -> Result<()> {
+    let mut findings = Vec::from_iter(moved_objects(declared, objects));
     for crd in objects.iter().filter(|object| object.is(CRD)) {
         let live: Option<Value> = cluster.get(&format!("{CRDS}/{}", segment(crd.name()))).await?;
         findings.extend(live.iter().flat_map(|live| stranding_changes(live, crd)));

@@ -39,7 +39,7 @@ pub(super) enum Command {
         #[arg(short, long, default_value = "yaml")]
         output: Format,
     },
-    /// Show what apply would change. Exits 0 for nothing, 1 for changes, 2 for an error
+    /// Show the objects that apply would change. Exits 0 for nothing, 1 for changes, 2 for an error
     Diff(Source),
     /// Show the installed revision, the one rolling out, and what blocks it
     Status {

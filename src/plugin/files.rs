@@ -20,10 +20,7 @@ pub(super) fn read(paths: &[PathBuf]) -> Result<Input> {
     let mut input = Input::default();
     for path in paths {
         if path == Path::new("-") {
-            let piped = load("standard input".into(), Ok(io::stdin()))?;
-            // A failed `helm template` must not read as a wish to remove its objects.
-            ensure!(!piped.bytes.trim_ascii().is_empty(), "standard input is empty");
-            input.files.push(piped);
+            input.files.push(load("standard input".into(), Ok(io::stdin()))?);
         } else if path.join("manifests").is_dir() && path.join("metadata/annotations.yaml").is_file() {
             ensure!(input.bundle.is_none(), "{}: a deployment holds one OLM bundle at most", path.display());
             input.bundle = Some(bundle(path)?);
@@ -32,6 +29,10 @@ pub(super) fn read(paths: &[PathBuf]) -> Result<Input> {
         } else {
             input.files.push(file(path)?);
         }
+    }
+    // The output of a failed `helm template` must not read as a wish to remove its objects.
+    for File { name, bytes } in &input.files {
+        ensure!(!bytes.trim_ascii().is_empty(), "{name} is empty; if that is no accident, leave it out");
     }
     Ok(input)
 }

@@ -10,7 +10,7 @@ use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind, PartialObjectMeta},
     runtime::{WatchStreamExt, watcher},
 };
-use objectset_openapi::{ClusterObjectDeployment, ClusterObjectSet, Kind, PhaseState, VERSION};
+use objectset_openapi::{ClusterObjectDeployment, ClusterObjectSet, Kind, PhaseState, VERSION, progress};
 use tokio::time::{Instant, interval, sleep_until, timeout_at};
 
 use super::{
@@ -92,17 +92,20 @@ fn verdict(
         return Some(Err(anyhow!(notice)));
     }
     let patience = match snapshot.reason() {
-        report::COLLISION if applied.is_none_or(|(_, unchanged)| unchanged) => COLLISION_PATIENCE,
-        report::COLLISION | report::INVALID | report::DEADLINE => Duration::ZERO,
-        report::PRECONDITIONS => PRECONDITION_PATIENCE,
+        progress::COLLISION if applied.is_none_or(|(_, unchanged)| unchanged) => COLLISION_PATIENCE,
+        progress::COLLISION | progress::INVALID | progress::DEADLINE_EXCEEDED => Duration::ZERO,
+        progress::PRECONDITIONS_NOT_MET => PRECONDITION_PATIENCE,
         _ => return None,
     };
     (reason_age >= patience).then(|| Err(failure(snapshot, "cannot roll out")))
 }
 
 fn failure(snapshot: &Snapshot, what: &str) -> anyhow::Error {
-    let what =
-        if snapshot.reason() == report::DEADLINE { "the progress deadline has passed for" } else { what };
+    let what = if snapshot.reason() == progress::DEADLINE_EXCEEDED {
+        "the progress deadline has passed for"
+    } else {
+        what
+    };
     anyhow!(
         "{what} {}:\n  {}\n{}",
         snapshot.deployment.name(),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use console::style;
+use console::{Alignment, measure_text_width, pad_str, style};
 use objectset_openapi::{ClusterObjectSet, Condition, LifecycleState};
 
 use super::{
@@ -75,9 +75,13 @@ pub(super) async fn history(cluster: &Cluster, name: &str) -> Result<()> {
     };
     let header = ["REVISION", "STATE", "REASON", "VERSION", "COMPLETED", "OBJECTS"].map(String::from);
     let rows: Vec<_> = [header].into_iter().chain(revisions.iter().map(row)).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
+    let width =
+        |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or_default();
     for row in &rows {
-        let cells = row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}", width(column) + 3));
+        let cells = row
+            .iter()
+            .enumerate()
+            .map(|(column, cell)| pad_str(cell, width(column) + 3, Alignment::Left, None));
         output::print(cells.collect::<String>().trim_end())?;
     }
     Ok(())

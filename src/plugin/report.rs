@@ -1,10 +1,11 @@
 //! Puts the state of a rollout into words.
 
 use console::Style;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use objectset_openapi::{
     ClusterObjectDeployment, ClusterObjectSet, Condition, LifecycleState, ObjectDetail, PhaseState,
-    PhaseStatus, keys,
+    PhaseStatus,
+    keys::{self, annotation, is_paused},
+    progress,
 };
 
 use super::output::{counted, printable};
@@ -13,24 +14,10 @@ use crate::bundle::Placement;
 /// Lines about single objects under one phase.
 const DETAILS: usize = 5;
 
-const PROGRESSED: &str = "NewClusterObjectSetProgressed";
-pub(super) const COLLISION: &str = "RevisionObjectCollision";
-pub(super) const PRECONDITIONS: &str = "RevisionPreconditionsNotMet";
-pub(super) const INVALID: &str = "RevisionInvalidSpecification";
-pub(super) const DEADLINE: &str = "ProgressDeadlineExceeded";
-
 /// A deployment with its revisions, oldest first. Archived ones may be left out.
 pub(super) struct Snapshot {
     pub deployment: ClusterObjectDeployment,
     pub revisions: Vec<ClusterObjectSet>,
-}
-
-fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
-    metadata.annotations.as_ref()?.get(key).map(String::as_str)
-}
-
-pub(super) fn is_paused(metadata: &ObjectMeta) -> bool {
-    annotation(metadata, keys::PAUSED) == Some("true")
 }
 
 pub(super) fn bundle_version(set: &ClusterObjectSet) -> Option<&str> {
@@ -62,8 +49,9 @@ impl Snapshot {
     /// The revision of the current template, once there is one.
     pub(super) fn rolling(&self) -> Option<&ClusterObjectSet> {
         let reason = self.reason();
-        self.latest()
-            .filter(|set| !reason.is_empty() && (set.status.completed_at.is_none() || reason == PROGRESSED))
+        self.latest().filter(|set| {
+            !reason.is_empty() && (set.status.completed_at.is_none() || reason == progress::PROGRESSED)
+        })
     }
 
     pub(super) fn pause_notice(&self) -> Option<String> {
@@ -77,8 +65,11 @@ impl Snapshot {
         let state = match self.reason() {
             _ if self.deployment.metadata.deletion_timestamp.is_some() => "Deleting",
             _ if self.is_ready() => "Ready",
-            COLLISION | PRECONDITIONS | INVALID | DEADLINE => "Blocked",
-            PROGRESSED => "Not ready",
+            progress::COLLISION
+            | progress::PRECONDITIONS_NOT_MET
+            | progress::INVALID
+            | progress::DEADLINE_EXCEEDED => "Blocked",
+            progress::PROGRESSED => "Not ready",
             _ => "Progressing",
         };
         format!("{state}{}", if self.pause_notice().is_some() { ", paused" } else { "" })
@@ -113,18 +104,20 @@ impl Snapshot {
         let is_certificate = |object: &ObjectDetail| object.group.as_deref() == Some("cert-manager.io");
         let mut advice = match self.reason() {
             "" => "Check that objectset-apiserver runs with its controllers.".into(),
-            COLLISION if objects().any(is_managed) => format!(
+            progress::COLLISION if objects().any(is_managed) => format!(
                 "A managed namespace is never adopted.\nTo share it, run `kubectl delete cod {name}` and install \
                  into it with -n."
             ),
-            COLLISION => "Remove the object, or apply with another --collision-protection:\n\
+            progress::COLLISION => "Remove the object, or apply with another --collision-protection:\n\
                           IfNoController adopts an object that nothing controls, and None takes any."
                 .into(),
-            INVALID => "Correct the manifests and apply again.".into(),
-            PRECONDITIONS if placement.is_some() && objects().any(is_certificate) => {
+            progress::INVALID => "Correct the manifests and apply again.".into(),
+            progress::PRECONDITIONS_NOT_MET if placement.is_some() && objects().any(is_certificate) => {
                 "Install cert-manager, or choose another provider with --certificates.".into()
             }
-            PRECONDITIONS => "Provide what is missing, or correct the manifests and apply again.".into(),
+            progress::PRECONDITIONS_NOT_MET => {
+                "Provide what is missing, or correct the manifests and apply again.".into()
+            }
             _ => format!("The controller keeps trying; `kubectl cod status {name} --watch` follows it."),
         };
         let completed = |set: &ClusterObjectSet| set.status.completed_at.is_some();

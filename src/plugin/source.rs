@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use console::Style;
-use objectset_openapi::{ClusterObjectDeployment, DEFAULT_GROUP, Kind};
+use objectset_openapi::{ClusterObjectDeployment, DEFAULT_GROUP, Kind, escape_rare};
 use serde::Serialize;
 use serde_json::{Value, value::to_raw_value};
 
@@ -87,7 +87,7 @@ pub(super) async fn render(source: &Source, target: &Target, format: Format) -> 
         }
         Format::Json => {
             let list = to_raw_value(&List { api_version: "v1", kind: "List", items })?;
-            serde_json::to_string_pretty(&serde_json::from_str::<Value>(list.get())?)?
+            escape_rare(serde_json::to_string_pretty(&serde_json::from_str::<Value>(list.get())?)?)
         }
     };
     Ok(output::print(text.trim_end_matches('\n'))?)

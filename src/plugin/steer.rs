@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use objectset_openapi::{
-    ClusterObjectDeployment, ClusterObjectSet, DeploymentSpec, Template, TemplateMetadata, TemplateSpec, keys,
+    ClusterObjectDeployment, ClusterObjectSet, Condition, DeploymentSpec, Template, TemplateMetadata,
+    TemplateSpec,
+    keys::{self, is_paused},
+    progress,
 };
 use serde_json::{Value, json};
 
-use super::{apply::roll_out, args::Rollout, cluster::Cluster, output, report::is_paused};
+use super::{apply::roll_out, args::Rollout, cluster::Cluster, output};
 use crate::bundle::{self, Rendered};
 
 pub(super) async fn undo(
@@ -43,8 +46,9 @@ fn previous<'a>(
     revisions: &'a [ClusterObjectSet],
 ) -> Option<&'a ClusterObjectSet> {
     // A webhook may have changed the latest revision, so it is known by its number too.
-    let is_settled =
-        current.status.observed_generation == current.metadata.generation && !is_paused(&current.metadata);
+    let progressing = Condition::find(&current.status.conditions, Condition::PROGRESSING);
+    let is_settled = current.status.observed_generation == current.metadata.generation
+        && progressing.is_some_and(|condition| condition.reason == progress::PROGRESSED);
     let latest = current.status.revision.filter(|_| is_settled);
     let completed = revisions.iter().filter(|set| set.status.completed_at.is_some());
     completed
@@ -58,7 +62,7 @@ fn template_of(set: &ClusterObjectSet) -> (Template, BTreeMap<String, String>) {
     labels.remove(keys::TEMPLATE_HASH);
     let all = set.metadata.annotations.clone().unwrap_or_default().into_iter();
     let (of_bundle, annotations) = all
-        .filter(|(key, _)| ![keys::PAUSED, keys::LAST_APPLIED, keys::COMPLETED_JOBS].contains(&key.as_str()))
+        .filter(|(key, _)| !keys::REVISION_STATE_ANNOTATIONS.contains(&key.as_str()))
         .partition(|(key, _)| keys::BUNDLE_ANNOTATIONS.contains(&key.as_str()));
     let spec = TemplateSpec {
         collision_protection: set.spec.collision_protection,

@@ -140,6 +140,25 @@ fn only_helm_hooks_that_run_at_install_stay() {
     assert_eq!(warnings.matches("skipped Job").count(), 3);
 }
 
+#[test]
+fn an_issuer_comes_with_its_certificates_and_a_job_for_after_the_install_comes_last() {
+    let job = |hook| {
+        let mut job = object("batch/v1", "Job", hook);
+        job["metadata"]["annotations"] = json!({"helm.sh/hook": hook});
+        job
+    };
+    let issuer = object("cert-manager.io/v1", "ClusterIssuer", "a");
+    let rendered = render(&stream(&[job("post-install,post-upgrade"), job("pre-install"), issuer]));
+    assert_eq!(phase_names(&rendered), "infrastructure deploy post-install");
+}
+
+#[test]
+fn an_object_that_is_no_list_keeps_its_items() {
+    let mut inventory = object("example.com/v1", "Inventory", "a");
+    (inventory["metadata"]["namespace"], inventory["items"]) = ("a".into(), json!([1]));
+    assert_eq!(find(&render(&stream(&[inventory])), "Inventory")["items"], json!([1]));
+}
+
 fn random_config(name: &str, bytes: usize) -> Value {
     let text: String =
         StdRng::seed_from_u64(1).sample_iter(Alphanumeric).take(bytes).map(char::from).collect();

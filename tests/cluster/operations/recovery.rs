@@ -31,7 +31,14 @@ async fn a_wiped_etcd_deletes_nothing_with_or_without_the_record() {
     assert!(rehearsal.contains("Secret default/packed"), "{rehearsal}");
     assert_eq!((cluster.get(PACKED).await.as_ref(), cluster.get(RECORD).await), (Some(&secret), None));
 
-    recover(&cluster, &[]).await;
+    let dead = json!({"metadata": {"name": "v1.dead.test"}, "spec": {
+        "group": "dead.test", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1,
+        "service": {"namespace": "default", "name": "missing"},
+    }});
+    cluster.http().post("/apis/apiregistration.k8s.io/v1/apiservices", &dead).ok().await;
+    let refuses = async || recovery(&cluster, &["--dry-run"]).run().await.stderr.contains("dead.test");
+    eventually("the dead API to stop a recovery", refuses).await;
+    recover(&cluster, &["--ignore-unavailable"]).await;
     await_store(&cluster).await;
     assert_eq!(cluster.get(PACKED).await.unwrap()["metadata"]["ownerReferences"], Value::Null);
     roll_out(&cluster, &deployment).await;
@@ -47,6 +54,7 @@ async fn an_old_snapshot_deletes_and_downgrades_nothing() {
     let steady = application("steady", &["a"], "1");
     roll_out(&cluster, &steady).await;
     roll_out(&cluster, &application("app", &["dropped", "kept"], "old")).await;
+    apply(&cluster, &build::set("direct", 1, [build::phase("only", [build::namespace("direct")])])).await;
     let snapshot = cluster.dir.join("snapshot").display().to_string();
     etcdctl(&["--endpoints", &cluster.etcd.endpoints()[0], "snapshot", "save", &snapshot]).await;
 
@@ -66,6 +74,10 @@ async fn an_old_snapshot_deletes_and_downgrades_nothing() {
 
     let report = recover(&cluster, &[]).await;
     assert!(report.contains("Paused ClusterObjectDeployment app"), "{report}");
+    assert!(report.contains("Paused ClusterObjectSet direct-1"), "{report}");
+    // As if it had stopped just before its last step.
+    cluster.http().merge_patch(RECORD, &json!({"data": {"identity": "recovering"}})).ok().await;
+    assert!(recover(&cluster, &[]).await.contains("The store is accepted"));
     await_store(&cluster).await;
     let restored = cluster.path("clusterobjectdeployments/app");
     cluster
@@ -167,7 +179,11 @@ async fn etcdctl(args: &[&str]) {
 }
 
 async fn recover(cluster: &Cluster, flags: &[&str]) -> String {
+    recovery(cluster, flags).ok().await
+}
+
+fn recovery(cluster: &Cluster, flags: &[&str]) -> Command {
     let etcd = format!("--etcd-servers={}", cluster.etcd.endpoints().join(","));
     let kubeconfig = format!("--kubeconfig={}", cluster.kubeconfig.display());
-    Command::new(options().binary, &[&["recover", &etcd, &kubeconfig], flags].concat()).ok().await
+    Command::new(options().binary, &[&["recover", &etcd, &kubeconfig], flags].concat())
 }

@@ -130,3 +130,24 @@ async fn another_api_group_is_found_through_discovery() {
         with_objects(&cluster, "render app --api-group=objectsets.example.com", &objects).ok().await;
     assert_says(&yaml::documents(&rendered, 1 << 20).unwrap()[0], &["objectsets.example.com/v1"]);
 }
+
+#[tokio::test]
+async fn an_empty_file_beside_others_is_refused_by_name() {
+    let dir = Scratch::default();
+    std::fs::write(dir.join("good.json"), build::config_map("default", "a", "").to_string()).unwrap();
+    std::fs::write(dir.join("failed.yaml"), "\n").unwrap();
+    let error = offline(&["render", "app", "-f", dir.to_str().unwrap()]).fails().await;
+    assert_says(&error, &["failed.yaml is empty"]);
+}
+
+#[tokio::test]
+async fn rendering_prints_no_control_character() {
+    let text = "\u{1b}[2J\u{9b}2J\u{7f}";
+    let render = async |format| {
+        let manifest = build::config_map("default", "a", text).to_string();
+        offline(&["render", "app", "-f", "-", "-o", format]).stdin(manifest).ok().await
+    };
+    let (json, yaml) = (render("json").await, render("yaml").await);
+    assert!(!(yaml + &json).contains(|each: char| each.is_control() && each != '\n'));
+    assert_eq!(inline_objects(&serde_json::from_str(&json).unwrap())[0]["data"]["text"], text);
+}

@@ -1,7 +1,10 @@
 //! Plain manifests: packing, probes, diffs and pauses.
 
 use super::*;
-use crate::harness::{build, eventually, shared};
+use crate::{
+    admission::configure,
+    harness::{build, eventually, shared},
+};
 
 #[tokio::test]
 async fn packed_secrets_go_with_their_last_revision_and_not_before() {
@@ -129,4 +132,27 @@ async fn apply_replaces_a_template_that_kubectl_wrote() {
     }
     let phases = deployment(cluster, "inherited").await.unwrap()["spec"]["template"]["spec"]["phases"].take();
     assert_eq!((&phases[0]["name"], &phases[1]), (&json!("configuration"), &Value::Null));
+}
+
+#[tokio::test]
+async fn undo_returns_to_the_installed_revision_when_the_next_one_cannot_be_made() {
+    let cluster = shared().await;
+    let config = |text| build::config_map("default", "plugin-unmade", text);
+    with_objects(cluster, "apply unmade", &[config("1")]).ok().await;
+    with_objects(cluster, "apply unmade", &[config("2")]).ok().await;
+    let rules = json!([{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["clusterobjectsets"]}]);
+    let policy = json!({"matchConstraints": {"resourceRules": rules}, "validations": [{"expression": "object.spec.group != 'unmade'"}]});
+    let binding = json!({"policyName": "unmade", "validationActions": ["Deny"]});
+    configure(cluster, "validatingadmissionpolicies", "unmade", json!({"spec": policy})).await;
+    configure(cluster, "validatingadmissionpolicybindings", "unmade", json!({"spec": binding})).await;
+    let (sets, set) = (
+        cluster.path("clusterobjectsets?dryRun=All"),
+        build::set("unmade", 9, [build::phase("a", [config("9")])]),
+    );
+    eventually("the policy", async || cluster.http().post(&sets, &set).send().await.code == 422).await;
+
+    with_objects(cluster, "apply unmade --wait=false", &[config("3")]).ok().await;
+    let path = cluster.path("clusterobjectdeployments/unmade");
+    cluster.wait_for(&path, "the refusal", |it| it["status"].to_string().contains("Cannot create")).await;
+    assert_says(&plugin(cluster, "undo unmade").ok().await, &["the content of revision 2"]);
 }

@@ -93,3 +93,13 @@ async fn dropping_what_holds_data_is_refused_unless_it_is_kept_or_forced() {
             .is_null()
     );
 }
+
+#[tokio::test]
+async fn an_upgrade_that_forgets_its_namespace_is_refused() {
+    let cluster = shared().await;
+    let config = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "plugin-moving"}});
+    let objects = [build::namespace("plugin-moving"), config];
+    with_objects(cluster, "apply moving -n plugin-moving", &objects).ok().await;
+    let error = refused(cluster, "moving", with_objects(cluster, "apply moving", &objects)).await;
+    assert_says(&error, &["such as ConfigMap plugin-moving/plugin-moving in default; check -n"]);
+}
