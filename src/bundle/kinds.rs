@@ -24,8 +24,8 @@ pub(crate) enum Scope {
 
 pub(crate) type Scopes = BTreeMap<KindName, Scope>;
 
-/// Each group's namespaced kinds, then its cluster-scoped ones: Kubernetes' own, and those that OLM
-/// allows in a bundle.
+/// Each group's namespaced kinds, then its cluster-scoped ones: Kubernetes' own, then cert-manager's
+/// and those that OLM allows in a bundle.
 #[rustfmt::skip]
 const SCOPES: &[(&str, &str, &str)] = &[
     ("", "ConfigMap Endpoints Event LimitRange PersistentVolumeClaim Pod PodTemplate ReplicationController \
@@ -52,6 +52,7 @@ const SCOPES: &[(&str, &str, &str)] = &[
     ("storage.k8s.io", "CSIStorageCapacity", "CSIDriver CSINode StorageClass VolumeAttachment VolumeAttributesClass"),
 
     ("autoscaling.k8s.io", "VerticalPodAutoscaler", ""),
+    ("cert-manager.io", "Certificate Issuer", "ClusterIssuer"),
     ("console.openshift.io", "", "ConsoleCLIDownload ConsoleLink ConsolePlugin ConsoleQuickStart ConsoleYAMLSample"),
     ("monitoring.coreos.com", "PodMonitor PrometheusRule ServiceMonitor", ""),
 ];
