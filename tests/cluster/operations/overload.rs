@@ -122,8 +122,12 @@ async fn stall_many_readers_of_a_long_annotation(cluster: &Cluster) {
     let direct = Http::new(&cluster.replicas[0].direct.with_identity(cluster.admin().identity.clone()));
     let paths =
         [format!("{path}/annotated"), format!("{path}?watch=true&fieldSelector=metadata.name%3Dannotated")];
-    let readers = join_all(paths.iter().cycle().take(200).map(|path| direct.get(path).lines())).await;
-    assert!(readers.iter().all(|reader| reader.code == 200));
+    let mut readers = Vec::new();
+    // In turn, since filling all their socket buffers at once takes an unoptimized build many seconds.
+    for path in paths.iter().cycle().take(200) {
+        readers.push(direct.get(path).lines().await);
+    }
+    assert_eq!(Vec::from_iter(readers.iter().map(|reader| reader.code)), [200; 200]);
 }
 
 /// Returns the path of one that was stored.

@@ -54,7 +54,8 @@ async fn an_old_snapshot_deletes_and_downgrades_nothing() {
     let steady = application("steady", &["a"], "1");
     roll_out(&cluster, &steady).await;
     roll_out(&cluster, &application("app", &["dropped", "kept"], "old")).await;
-    apply(&cluster, &build::set("direct", 1, [build::phase("only", [build::namespace("direct")])])).await;
+    let direct = build::set("direct", 1, [build::phase("only", [build::namespace("direct")])]);
+    cluster.http().post(&cluster.path("clusterobjectsets"), &direct).ok().await;
     let snapshot = cluster.dir.join("snapshot").display().to_string();
     etcdctl(&["--endpoints", &cluster.etcd.endpoints()[0], "snapshot", "save", &snapshot]).await;
 
