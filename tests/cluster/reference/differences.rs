@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{
-    cases::{phases, set, with_set},
-    pair::{Ask, DEPLOYMENTS, Pair, SETS, edited},
+    cases::{condition, phases, set, with_set},
+    pair::{Answer, Ask, DEPLOYMENTS, Pair, SETS, edited},
 };
 use crate::harness::build::{self, config_map, phase};
 
@@ -154,5 +154,50 @@ async fn a_merge_patch_keeps_the_nulls_in_a_manifest() {
     nulled.pointer_mut(&format!("/{MANIFEST}")).unwrap()["data"] = Value::Null;
     pair.expect(201, Ask::post(SETS, &nulled)).await;
     pair.differ((200, 422), "", Ask::merge(format!("{SETS}/nulled-1"), nulled)).await;
+    pair.finish();
+}
+
+/// An apply took the last entry out of a list or map that stays, and the reference made that a `null`.
+pub fn refuses_an_emptied_field(ours: &Answer, reference: &Answer) -> bool {
+    let blames_null = |answer: &Answer| {
+        answer.body["message"].as_str().is_some_and(|message| message.contains(r#"Invalid value: "null""#))
+    };
+    reference.code == 422 && blames_null(reference) && [200, 422].contains(&ours.code) && !blames_null(ours)
+}
+
+#[tokio::test]
+async fn an_apply_may_remove_the_last_entry() {
+    let (mut pair, path) = with_set("emptied").await;
+    let path = format!("{path}/status");
+    let bare = edited(set("emptied"), "spec", Value::Null);
+    let with_conditions = |conditions: Value| edited(bare.clone(), "status/conditions", conditions);
+    pair.expect(200, Ask::merge(&path, with_conditions(json!([])))).await;
+    pair.expect(200, Ask::apply(&path, "a", with_conditions(json!([condition("Ready", "True")])))).await;
+    let (ours, reference) = pair.both(&Ask::apply(&path, "a", &bare)).await;
+    assert!(refuses_an_emptied_field(&ours, &reference), "{ours:?}\n{reference:?}");
+    assert_eq!((ours.code, &ours.body["status"]), (200, &json!({"observedGeneration": 0})));
+    pair.finish();
+}
+
+/// A dry run would lift the garbage collector's finalizer and so remove the object.
+pub fn answers_dry_removal_with_an_object(ask: &Ask, ours: &Answer, reference: &Answer) -> bool {
+    !ask.is_stored()
+        && (ours.code, reference.code) == (200, 200)
+        && ours.body["kind"] == "Status"
+        && reference.body["kind"] != "Status"
+        && reference.body["metadata"]["finalizers"].as_array().is_none_or(Vec::is_empty)
+}
+
+#[tokio::test]
+async fn a_dry_run_of_a_deletion_answers_as_the_deletion_does() {
+    let (mut pair, path) = with_set("lifted").await;
+    pair.expect(200, Ask::merge(&path, json!({"metadata": {"finalizers": ["orphan"]}}))).await;
+    let dry_run = Ask::delete(&path, json!({"propagationPolicy": "Background", "dryRun": ["All"]}));
+    let (ours, reference) = pair.both(&dry_run).await;
+    assert!(answers_dry_removal_with_an_object(&dry_run, &ours, &reference), "{ours:?}\n{reference:?}");
+    assert_eq!(
+        ours.body,
+        pair.expect(200, Ask::delete(&path, json!({"propagationPolicy": "Background"}))).await
+    );
     pair.finish();
 }

@@ -81,7 +81,7 @@ impl Ask {
         Self { accept, ..self }
     }
 
-    fn is_stored(&self) -> bool {
+    pub fn is_stored(&self) -> bool {
         !self.path.contains("dryRun") && !self.body.contains("All")
     }
 }
@@ -143,6 +143,13 @@ impl Side {
             }
             _ => {}
         }
+        // The reference tidies metadata as it stores it, which it never does once the last finalizer is lifted.
+        let is_empty = |value: &Value| [json!(null), json!({}), json!([])].contains(value);
+        let is_gone =
+            metadata.contains_key("deletionTimestamp") && metadata.get("finalizers").is_none_or(is_empty);
+        if is_gone && self.group == REFERENCE_GROUP {
+            metadata.retain(|_, value| !is_empty(value));
+        }
         for field in ["creationTimestamp", "deletionTimestamp"] {
             metadata.entry(field).and_modify(|time| *time = "time".into());
         }
@@ -180,7 +187,7 @@ impl Side {
         loop {
             let line = watch.next_line().await.unwrap().replace(self.group, DEFAULT_GROUP);
             let mut event: Value = serde_json::from_str(&line).unwrap();
-            if event["type"] == "DELETED" {
+            if event["type"] != "MODIFIED" {
                 self.known.clear();
             }
             self.normalize(&mut event["object"], true);
@@ -314,8 +321,12 @@ impl Pair {
     /// Notes any difference, and returns the reference's answer.
     pub async fn compare(&mut self, ask: &Ask) -> Answer {
         let (ours, reference) = self.both(ask).await;
-        self.note(ask, ours.departure(&reference));
+        self.compare_answers(ask, &ours, &reference);
         reference
+    }
+
+    pub fn compare_answers(&mut self, ask: &Ask, ours: &Answer, reference: &Answer) {
+        self.note(ask, ours.departure(reference));
     }
 
     /// Also checks that the case is what it was meant to be.

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::{
     cases::{condition, phases},
+    differences::{answers_dry_removal_with_an_object, refuses_an_emptied_field},
     pair::{Ask, DEPLOYMENTS, Pair, SETS, edited},
 };
 use crate::harness::build::{self, condition_probe, config_map, phase};
@@ -156,8 +157,16 @@ async fn run(seed: u64, codes: &mut BTreeMap<u16, u64>) -> Option<String> {
     let mut story = format!("seed {seed}:\n");
     for _ in 0..STEPS_PER_SEED {
         let ask = writer.ask();
-        let code = pair.compare(&ask).await.code;
+        let (ours, reference) = pair.both(&ask).await;
+        let code = reference.code;
         *codes.entry(code).or_default() += 1;
+        if refuses_an_emptied_field(&ours, &reference) {
+            // The two sides may hold different objects from here on.
+            return None;
+        }
+        if !answers_dry_removal_with_an_object(&ask, &ours, &reference) {
+            pair.compare_answers(&ask, &ours, &reference);
+        }
         if let Some(departure) = pair.departures.first() {
             return Some(story + departure);
         }
@@ -177,8 +186,11 @@ async fn run(seed: u64, codes: &mut BTreeMap<u16, u64>) -> Option<String> {
 async fn random_sequences_of_writes() {
     let steps = std::env::var("DIFFERENTIAL_STEPS").map_or(1_000, |steps| steps.parse().unwrap());
     let (mut codes, mut failures) = (BTreeMap::new(), Vec::new());
-    for seed in 0..steps / STEPS_PER_SEED {
+    for seed in 0.. {
         failures.extend(run(seed, &mut codes).await);
+        if codes.values().sum::<u64>() >= steps {
+            break;
+        }
     }
     println!("answers by code: {codes:?}");
     assert!(failures.is_empty(), "{} sequences departed:\n{}", failures.len(), failures.join("\n\n"));
