@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::{Context, Result};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{Api, api::ObjectMeta};
+use objectset_openapi::keys;
 use time::OffsetDateTime;
 
 use super::{Authority, Identity};
@@ -27,7 +28,7 @@ impl<'a> TlsSecret<'a> {
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
-        self.found.as_ref()?.metadata.annotations.as_ref()?.get(key).map(String::as_str)
+        keys::annotation(&self.found.as_ref()?.metadata, key)
     }
 
     pub fn identity(&self) -> Option<Identity> {
