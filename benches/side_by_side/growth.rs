@@ -62,7 +62,7 @@ async fn many_sets(count: usize) -> Figures {
         ("resident MiB", memory(&cluster)),
     ];
     let (replica, mut restart) = (&cluster.replicas[0], Samples::default());
-    let direct = Http::new(&replica.direct.with_identity(cluster.admin().identity.clone()));
+    let direct = Http::new(&cluster.admin_at(&replica.direct));
     replica.process.kill();
     replica.process.start().unwrap();
     let serves = async || {
@@ -120,7 +120,7 @@ async fn holding_and_writing() {
     println!("| Holding 1,000 small and 50 large sets | {:.0} |", memory(&cluster));
 
     // Past kube-apiserver, which would only make this slower.
-    let direct = Http::new(&cluster.replicas[0].direct.with_identity(cluster.admin().identity.clone()));
+    let direct = Http::new(&cluster.admin_at(&cluster.replicas[0].direct));
     let small = Sets::new(direct, &cluster.api_group, Vec::new());
     for step in 0..4 {
         let patch = |index| small.patch_status(&format!("a{}", index % 1_000), step * STEP + index);

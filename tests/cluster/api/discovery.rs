@@ -7,7 +7,7 @@ const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGrou
 #[tokio::test]
 async fn documents_have_their_exact_type_and_a_tag_that_spares_the_next_download() {
     let cluster = still().await;
-    let http = Http::new(&cluster.replicas[0].direct.with_identity(cluster.admin().identity.clone()));
+    let http = Http::new(&cluster.admin_at(&cluster.replicas[0].direct));
     for (path, content_type, content) in [
         ("/apis", AGGREGATED, "APIGroupDiscoveryList"),
         ("/apis", "application/json", "APIGroupList"),

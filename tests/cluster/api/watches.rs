@@ -91,7 +91,7 @@ async fn a_watcher_that_stops_reading_is_closed_and_delays_no_other() {
         assert_eq!(http.merge_patch(&format!("{collection}/flood/status"), &patch).send().await.code, 200);
         assert_eq!(lively.next_json().await.unwrap()["object"]["status"]["revision"], count);
     }
-    let metrics = Http::new(&cluster.replicas[0].direct.with_identity(cluster.admin().identity.clone()));
+    let metrics = Http::new(&cluster.admin_at(&cluster.replicas[0].direct));
     eventually("the cut", async || {
         metrics.get("/metrics").send().await.text().contains("stalled_watches_total 1")
     })

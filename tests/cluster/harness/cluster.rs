@@ -91,6 +91,11 @@ impl Cluster {
         &self.control_plane.admin
     }
 
+    /// The administrator's credentials for a replica, past kube-apiserver.
+    pub fn admin_at(&self, direct: &Access) -> Access {
+        direct.with_identity(self.admin().identity.clone())
+    }
+
     /// The administrator's client, which never retries.
     pub fn client(&self) -> kube::Client {
         self.admin().client().unwrap()

@@ -93,7 +93,7 @@ async fn send_alias_bombs(cluster: &Cluster) {
 /// Two senders claim all the room for large bodies, and many more hold small ones. All trickle or stall.
 async fn send_slowly(cluster: &Cluster) {
     let path = cluster.path("clusterobjectdeployments");
-    let replica = cluster.replicas[0].direct.with_identity(cluster.admin().identity.clone());
+    let replica = cluster.admin_at(&cluster.replicas[0].direct);
     let lengths = [REQUEST_BYTES; 2].into_iter().chain([10_000; 48]);
     let uploads = join_all(lengths.map(|length| Upload::begin(&replica, &path, length))).await;
     let dawdle = async |(index, mut upload): (usize, Upload)| {
@@ -119,7 +119,7 @@ async fn stall_many_readers_of_a_long_annotation(cluster: &Cluster) {
     deployment["metadata"]["annotations"] =
         json!({keys::LAST_APPLIED: "a".repeat(10 << 20), keys::PAUSED: "true"});
     assert_eq!(cluster.http().post(&path, &deployment).send().await.code, 201);
-    let direct = Http::new(&cluster.replicas[0].direct.with_identity(cluster.admin().identity.clone()));
+    let direct = Http::new(&cluster.admin_at(&cluster.replicas[0].direct));
     let paths =
         [format!("{path}/annotated"), format!("{path}?watch=true&fieldSelector=metadata.name%3Dannotated")];
     let mut readers = Vec::new();

@@ -9,7 +9,7 @@ async fn sigterm_ends_watches_and_finishes_the_requests_that_have_begun() {
     let query = "watch=true&allowWatchBookmarks=true&fieldSelector=metadata.name=none";
     let mut watch = replica.request("GET", &format!("{deployments}?{query}")).lines().await;
     let body = application("drained", &["a"], "1").to_string();
-    let admin = replica.direct.with_identity(cluster.admin().identity.clone());
+    let admin = cluster.admin_at(&replica.direct);
     let mut upload = Upload::begin(&admin, &deployments, body.len()).await;
 
     let finish = async {

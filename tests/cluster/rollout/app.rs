@@ -196,6 +196,14 @@ impl App {
         self.until(config, text, |live| live["data"]["text"] == text).await
     }
 
+    /// Waits until revision 1 has noted that [`Self::job`] completed.
+    pub async fn until_job_is_noted(&self) {
+        let noted = |set: &Value| {
+            set["metadata"]["annotations"][keys::COMPLETED_JOBS] == format!("{}/once", self.name)
+        };
+        self.until(&self.revision(1), "the note", noted).await;
+    }
+
     /// Waits until a revision's `Ready` has the reason, and its message contains the text.
     pub async fn until_reason(&self, revision: i64, reason: &str, text: &str) -> Value {
         self.until_condition(&self.revision(revision), "Ready", reason, text).await

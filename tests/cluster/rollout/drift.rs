@@ -216,10 +216,7 @@ async fn a_completed_job_is_not_created_again() {
     let app = App::new("job").await;
     let job = app.job();
     app.roll_out(&[&[&job]]).await;
-    app.until(&app.revision(1), "the note", |set| {
-        set["metadata"]["annotations"][keys::COMPLETED_JOBS] == "job/once"
-    })
-    .await;
+    app.until_job_is_noted().await;
     app.delete_with(&job, "Background").await;
     let set = app.until(&app.revision(1), "the count", |set| set["status"]["presentObjects"] == 0).await;
     assert_eq!(verdict(&set, "Ready"), "True AllObjectsReady");

@@ -205,10 +205,7 @@ async fn a_new_leader_does_not_run_a_completed_job_again() {
     let (app, _turn) = exclusive("job-once").await;
     let job = app.job();
     app.roll_out(&[&[&job]]).await;
-    app.until(&app.revision(1), "the note", |set| {
-        set["metadata"]["annotations"][keys::COMPLETED_JOBS].is_string()
-    })
-    .await;
+    app.until_job_is_noted().await;
     restart_all(app.cluster).await;
     app.delete_with(&job, "Background").await;
     app.until(&app.revision(1), "the count", |set| set["status"]["presentObjects"] == 0).await;
