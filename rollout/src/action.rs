@@ -64,10 +64,10 @@ pub enum Action {
         /// The kinds to look in. With none, every kind.
         kinds: Vec<Arc<ObjectType>>,
     },
-    /// Ask which of the rights that a revision needs its account lacks.
+    /// Ask which of the rights that a revision or a template needs its account lacks.
     ReviewRights {
-        /// The revision's UID.
-        revision: String,
+        /// The UID of the revision, or of the template's deployment.
+        uid: String,
         /// Its account.
         account: Account,
         /// What it needs.

@@ -21,7 +21,7 @@ use super::{
     events::Events,
     lanes::Lanes,
     leader::{Tenure, Term},
-    probing,
+    probing::Prober,
 };
 use crate::registry::ApiError;
 
@@ -59,7 +59,7 @@ pub struct Executor {
     events: Events,
     confirmations: mpsc::Sender<Confirmation>,
     pub lanes: Lanes,
-    probes: probing::Lanes,
+    probes: Prober,
     store_available: AtomicBool,
 }
 
@@ -69,7 +69,7 @@ impl Executor {
             cluster: Cluster::new(config.cluster.clone()),
             events: Events::start(config.cluster.clone()),
             lanes: Lanes::new(),
-            probes: probing::Lanes::new(),
+            probes: Prober::new(),
             store_available: AtomicBool::new(false),
             config,
             term,
@@ -114,7 +114,7 @@ impl Executor {
 
     async fn send_in_turn(&self, action: &Action, batch: &Batch) -> Outcome {
         let is_bulk = batch.is_bulk && matches!(action, Action::Object(_));
-        let _room = self.lanes.reserve(action.manifest_size()).await;
+        let _room = self.lanes.reserve(&batch.basis.group, action.manifest_size()).await;
         let permit = self.lanes.enter(&batch.basis.group, is_bulk).await;
         // Boxed, so that an action that waits for its turn stays small.
         let mut work = pin!(within_time(Box::pin(self.check_and_send(action, batch, is_bulk))));

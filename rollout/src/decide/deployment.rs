@@ -25,6 +25,7 @@ use crate::{
         secrets::Secrets,
         template::template_hash,
     },
+    rights::review::Review,
     status::deployment::{deployment_status, failed_template, transition},
 };
 
@@ -37,6 +38,8 @@ pub struct Deployment {
     pub object: Arc<ClusterObjectDeployment>,
     /// The template's manifests. They are resolved only while it has no revision.
     pub content: Content,
+    /// The rights of the template's account, while it has one and no revision.
+    pub rights: Option<Box<Review>>,
     hash: String,
 }
 
@@ -55,6 +58,8 @@ impl Deployment {
         Self {
             hash,
             content: Content::take_from(&mut object.spec.template.spec.phases),
+            rights: None,
+            // A clone has no spare capacity.
             object: object.clone().into(),
         }
     }
@@ -68,7 +73,6 @@ impl Deployment {
     /// Takes a newer version of the deployment, or another one of the same name. It may lack phases that are known.
     pub fn update(&mut self, object: ClusterObjectDeployment) {
         if self.has_template_of(&object) && object.phases().is_empty() {
-            // As for a revision, a clone has no spare capacity.
             let (known, mut object) =
                 (&mut Arc::make_mut(&mut self.object).spec.template.spec, object.clone());
             object.spec.template.spec.phases = std::mem::take(&mut known.phases);

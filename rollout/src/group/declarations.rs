@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use super::Group;
 use crate::{
     Account, Identity, Live,
+    decide::deployment::Deployment,
     desired::{
         content::{Content, Sources, Stored},
         dependencies::Standing,
@@ -14,7 +15,10 @@ use crate::{
         records::{Records, is_active, is_torn_down},
         secrets::Demands,
     },
-    rights::{Subject, review::Authority},
+    rights::{
+        Subject,
+        review::{Authority, Review},
+    },
     status::report::Reason,
 };
 
@@ -26,6 +30,7 @@ impl Group {
         self.resolve(&records);
         self.forget_unneeded(&records);
         self.reconsider_needs();
+        self.reconsider_needs_of_template();
         self.declarations(&records)
     }
 
@@ -64,14 +69,20 @@ impl Group {
         self.revisions.values_mut().for_each(|revision| revision.resolve(&sources));
         match &mut self.deployment {
             Some(each) if stands_alone => {
-                each.content.resolve(each.object.phases(), &Stored::default(), &sources)
+                each.content.resolve(each.object.phases(), &Stored::default(), &sources);
+                if let account @ Account::Service(_) = Account::of_template(&each.object) {
+                    each.rights.get_or_insert_with(|| Review::new(account).into());
+                }
             }
-            Some(each) => each.content.rest(each.object.phases()),
+            Some(each) => {
+                each.content.rest(each.object.phases());
+                each.rights = None;
+            }
             None => {}
         }
     }
 
-    /// Keeps the objects that a revision declares or controls, and their kinds.
+    /// Keeps the objects that a revision declares or controls, their kinds, and those of a template under review.
     fn forget_unneeded(&mut self, records: &Records) {
         let entries = || self.revisions.values().flat_map(|each| each.objects());
         let declared: HashSet<&Identity> = entries().map(|entry| &*entry.id).collect();
@@ -83,6 +94,9 @@ impl Group {
             kinds.extend(stray.map(|live| live.type_.clone()));
             stray.is_some() || declared.contains(&**id)
         });
+        let reviewed = self.deployment.iter().filter(|each| each.rights.is_some());
+        kinds
+            .extend(reviewed.flat_map(|each| each.content.inventory.iter()).map(|entry| entry.type_.clone()));
         self.cache.need_kinds(kinds);
     }
 
@@ -94,7 +108,7 @@ impl Group {
         let changes = limited.filter_map(|(number, revision)| {
             let older = self.revisions.range(..number).flat_map(|(_, older)| older.content.manifests());
             let subject = Subject {
-                set: &revision.set,
+                set: Some(&revision.set),
                 content: &revision.content,
                 objects: revision.objects().collect(),
                 earlier_definitions: older.filter(|each| each.id.is_definition()).collect(),
@@ -103,6 +117,17 @@ impl Group {
         });
         for (number, change) in Vec::from_iter(changes) {
             self.revisions.entry(number).and_modify(|revision| revision.rights.adopt(change));
+        }
+    }
+
+    fn reconsider_needs_of_template(&mut self) {
+        let Some(Deployment { content, rights: Some(rights), .. }) = &mut self.deployment else { return };
+        let secret_namespace = self.settings.secret_namespace.as_str();
+        let sources = Sources { secrets: &self.secrets, secret_namespace, cache: &self.cache };
+        let objects = content.inventory.iter().collect();
+        let subject = Subject { set: None, content, objects, earlier_definitions: Vec::new() };
+        if let Some(change) = rights.reconsider(&subject, &sources) {
+            rights.adopt(change);
         }
     }
 
@@ -119,7 +144,7 @@ impl Group {
         if let Some(deployment) = self.deployment.as_ref().filter(|_| self.template_stands_alone(records)) {
             let inventory = deployment.content.inventory.clone();
             let account = Account::of_template(&deployment.object);
-            let authority = Authority::of_template(&account);
+            let authority = deployment.rights.as_deref().map_or(Authority::Full, Review::authority);
             declarations.declarers.push(Declarer {
                 heir: heir(None),
                 inventory,

@@ -37,7 +37,7 @@ use crate::{
         secrets::Secrets,
     },
     observed::cache::Cache,
-    rights::review::Clearance,
+    rights::review::{Clearance, Review},
     status::{
         conditions::stored_time,
         report::{Reason, Report},
@@ -123,6 +123,16 @@ impl Group {
         }
     }
 
+    /// Each review of rights, with the UID of its deployment or revision.
+    fn reviews(&mut self) -> impl Iterator<Item = (&str, &mut Review)> {
+        let template = self
+            .deployment
+            .iter_mut()
+            .filter_map(|each| Some((meta::uid(&each.object.metadata), each.rights.as_deref_mut()?)));
+        template
+            .chain(self.revisions.values_mut().map(|each| (meta::uid(&each.set.metadata), &mut each.rights)))
+    }
+
     /// The reads that keep a replica ready to lead.
     pub fn plan_standing_by(&mut self, mut plan: Plan) -> Plan {
         self.secrets.plan_reads(&mut plan);
@@ -141,8 +151,10 @@ impl Group {
     /// The actions that are due. None is asked for again before it is [`finished`](Self::finished).
     pub fn plan(&mut self, index: &Index, changing_hands: &HashMap<ObjectId, usize>, mut plan: Plan) -> Plan {
         let (records, now) = (self.records(), plan.now);
-        // Even a damaged group reads its references, since other groups wait to hear what it declares.
+        // Even a damaged group finds out what it declares, since other groups wait to hear that.
         self.secrets.plan_reads(&mut plan);
+        self.cache.discover_new(&mut plan);
+        self.reviews().for_each(|(uid, review)| review.renew(uid, &mut plan));
         if self.is_damaged() {
             return plan;
         }
@@ -156,9 +168,7 @@ impl Group {
             Some(Progress::Held(..)) => TemplateState::Held,
         };
         self.secrets.plan_owners(&mut plan, &self.name, records.live_deployment(), index);
-        self.cache.discover_new(&mut plan);
         for revision in self.revisions.values_mut() {
-            revision.rights.renew(meta::uid(&revision.set.metadata), &mut plan);
             revision.recall(&mut self.cache, now);
             plan.is_bulk |= revision.content.inventory.len() > BULK_OBJECTS;
         }

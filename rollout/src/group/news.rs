@@ -169,9 +169,9 @@ impl Group {
             Action::OwnSecret { id, owners, .. } => self.secrets.owned(&id, owners, outcome, now),
             Action::DeleteSecret { id, .. } => self.secrets.owned(&id, Vec::new(), outcome, now),
             Action::FindDependents { owner, .. } => self.dependents_found(&owner, outcome, now),
-            Action::ReviewRights { revision, needs, .. } => {
-                if let Some(revision) = self.revision_mut(&revision) {
-                    revision.rights.answered(needs, outcome, now);
+            Action::ReviewRights { uid, needs, .. } => {
+                if let Some((_, review)) = self.reviews().find(|(each, _)| *each == uid) {
+                    review.answered(needs, outcome, now);
                 }
             }
             Action::Probe(job) => self.probed(&job, outcome),

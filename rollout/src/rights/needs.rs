@@ -122,9 +122,10 @@ impl Need {
     }
 }
 
-/// What a revision's needs are made from.
+/// What the needs of a revision or a template are made from.
 pub(crate) struct Subject<'a> {
-    pub set: &'a ClusterObjectSet,
+    /// `None` for a template. It writes nothing, so it only has to show which objects it may claim.
+    pub set: Option<&'a ClusterObjectSet>,
     pub content: &'a Content,
     pub objects: Vec<&'a Entry>,
     /// The definitions of the older revisions that are still there.
@@ -134,7 +135,7 @@ pub(crate) struct Subject<'a> {
 impl Subject<'_> {
     /// Every need. An object of a kind that is neither served nor defined here has none.
     pub fn needs(&self, sources: &Sources) -> Vec<Need> {
-        if is_torn_down(self.set) && self.objects.is_empty() {
+        if self.set.is_some_and(is_torn_down) && self.objects.is_empty() {
             return Vec::new();
         }
         let definitions = self.content.manifests().filter(|each| each.id.is_definition());
@@ -147,37 +148,12 @@ impl Subject<'_> {
             let resource = sources.cache.resource(type_).or_else(own)?;
             Some(Need { object: id.clone(), purpose: Purpose::Manage(resource.clone()) })
         });
-        let mut needs: Vec<_> = managed.chain(self.references(sources)).chain(self.soak()).collect();
+        let Some(set) = self.set else { return managed.collect() };
+        let mut needs: Vec<_> =
+            managed.chain(references(set, sources)).chain(soak(set, self.content)).collect();
         needs.extend(definitions.iter().filter_map(|(id, declared)| self.migration(id, declared)));
         needs.extend(grants(self.content));
         needs
-    }
-
-    fn references(&self, sources: &Sources) -> Vec<Need> {
-        let references =
-            self.set.phases().iter().flat_map(|phase| &phase.objects).flat_map(|it| &it.reference);
-        let mut ids = Vec::from_iter(references.map(|each| SecretId::of(each, sources.secret_namespace)));
-        ids.retain(SecretId::has_valid_namespace);
-        ids.sort();
-        ids.dedup();
-        let need = |id: SecretId| Need {
-            purpose: Purpose::Read { is_packed: sources.secrets.is_packed(&id) },
-            object: Identity::new(&ObjectType::new("v1", "Secret"), id.namespace, id.name),
-        };
-        ids.into_iter().map(need).collect()
-    }
-
-    /// A soak counts the restarts of each workload's containers.
-    fn soak(&self) -> impl Iterator<Item = Need> {
-        let soaks = self.set.spec.min_ready_seconds.is_some_and(|seconds| seconds > 0);
-        let workloads = self
-            .content
-            .manifests()
-            .filter(move |each| soaks && each.id.is_workload() && each.hook.is_none());
-        workloads.map(|Manifest { id, .. }| Need {
-            object: id.clone(),
-            purpose: Purpose::Other(vec![Right::new("list", "", "pods", &id.namespace, "")]),
-        })
     }
 
     /// A definition that drops a version may have its stored objects rewritten.
@@ -196,6 +172,31 @@ impl Subject<'_> {
         ];
         Some(Need { object: id.clone(), purpose: Purpose::Other(rights) })
     }
+}
+
+/// Each Secret that the set refers to is read, and a packed one is owned.
+fn references(set: &ClusterObjectSet, sources: &Sources) -> Vec<Need> {
+    let references = set.phases().iter().flat_map(|phase| &phase.objects).flat_map(|it| &it.reference);
+    let mut ids = Vec::from_iter(references.map(|each| SecretId::of(each, sources.secret_namespace)));
+    ids.retain(SecretId::has_valid_namespace);
+    ids.sort();
+    ids.dedup();
+    let need = |id: SecretId| Need {
+        purpose: Purpose::Read { is_packed: sources.secrets.is_packed(&id) },
+        object: Identity::new(&ObjectType::new("v1", "Secret"), id.namespace, id.name),
+    };
+    ids.into_iter().map(need).collect()
+}
+
+/// A soak counts the restarts of each workload's containers.
+fn soak(set: &ClusterObjectSet, content: &Content) -> impl Iterator<Item = Need> {
+    let soaks = set.spec.min_ready_seconds.is_some_and(|seconds| seconds > 0);
+    let workloads =
+        content.manifests().filter(move |each| soaks && each.id.is_workload() && each.hook.is_none());
+    workloads.map(|Manifest { id, .. }| Need {
+        object: id.clone(),
+        purpose: Purpose::Other(vec![Right::new("list", "", "pods", &id.namespace, "")]),
+    })
 }
 
 /// What RBAC demands of whoever writes the roles and the bindings among the manifests.

@@ -1,4 +1,4 @@
-//! What is known of the rights of a revision's account. No watch reports RBAC, so an answer soon expires.
+//! What is known of the rights of an account. No watch reports RBAC, so an answer soon expires.
 //!
 //! The account's own requests enforce its rights. The review lists all that are missing ahead of them, and keeps
 //! what the server's watches see out of the status of an account that may not read it.
@@ -37,7 +37,7 @@ const RULE_CHARS: usize = 1_000;
 /// Leaves the rest of a condition's message to what is put around the list.
 const LIST_CHARS: usize = 30_000;
 
-/// The rights of one revision. With the server's own account there is nothing to it.
+/// The rights of one revision or template. With the server's own account there is nothing to it.
 pub struct Review {
     account: Account,
     /// `None` while kinds or Secrets are first being read.
@@ -83,14 +83,6 @@ pub enum Authority {
 }
 
 impl Authority {
-    /// That of a template. With an account it has none, since nothing of it is reviewed or installed yet.
-    pub fn of_template(account: &Account) -> Self {
-        match account {
-            Account::Server => Self::Full,
-            Account::Service(_) => Self::Limited { writable: Arc::default(), until: Timestamp::MAX },
-        }
-    }
-
     /// Whether it reaches the object. `None` if that must be reviewed first.
     pub fn reaches(&self, id: &Identity, now: Timestamp) -> Option<bool> {
         match self {
@@ -121,7 +113,7 @@ impl Review {
         self.needs.as_deref().unwrap_or_default()
     }
 
-    /// The needs of a revision, and a hash of their basis, if they may have changed.
+    /// The subject's needs, and a hash of their basis, if they may have changed.
     pub fn reconsider(&self, subject: &Subject, sources: &Sources) -> Option<(u64, Option<Arc<[Need]>>)> {
         let Subject { set, content, objects, earlier_definitions } = subject;
         let is_reading = content.loading && content.unresolved.is_none();
@@ -133,7 +125,7 @@ impl Review {
         kinds.for_each(|kind| (&kind.type_, &kind.plural, kind.namespaced).hash(&mut hasher));
         objects.iter().for_each(|entry| entry.id.hash(&mut hasher));
         content.manifests().for_each(|manifest| manifest.digest.as_ref().hash(&mut hasher));
-        (earlier_definitions.len(), is_torn_down(set)).hash(&mut hasher);
+        (earlier_definitions.len(), set.is_some_and(is_torn_down)).hash(&mut hasher);
         let basis = hasher.finish();
         (basis != self.basis).then(|| (basis, Some(subject.needs(sources).into())))
     }
@@ -158,24 +150,24 @@ impl Review {
         self.answer().filter(|answer| !answer.is_doubted && now < answer.at + LIFETIME)
     }
 
-    /// The question for the revision with this UID.
-    pub fn action(&self, revision: &str) -> Option<Action> {
+    /// The question for the revision or the deployment with this UID.
+    pub fn action(&self, uid: &str) -> Option<Action> {
         let needs = self.needs.clone().filter(|needs| !needs.is_empty())?;
-        Some(Action::ReviewRights { revision: revision.into(), account: self.account.clone(), needs })
+        Some(Action::ReviewRights { uid: uid.into(), account: self.account.clone(), needs })
     }
 
     /// Asks again if the answer has expired, or if it is time to see whether missing rights have been granted.
-    pub fn renew(&mut self, revision: &str, plan: &mut Plan) {
+    pub fn renew(&mut self, uid: &str, plan: &mut Plan) {
         let poll = doubled(FIRST_POLL, self.refusals).min(LONGEST_POLL);
         let has_lasted = self.refusals >= BRIEF_FAILURES;
         let is_due = match (self.answer(), self.current_answer(plan.now)) {
             (Some(answer), _) if has_lasted && self.is_in_the_way.get() && !answer.is_doubted => {
-                !self.attempt.running && plan.may_retry(answer.at + poll)
+                !self.attempt.running && plan.may_send(answer.at + poll, true)
             }
             (_, Some(answer)) => !answer.missing.is_empty() && !has_lasted && plan.reached(answer.at + poll),
             (_, None) => true,
         };
-        if is_due && let Some(action) = self.action(revision) {
+        if is_due && let Some(action) = self.action(uid) {
             plan.start(&mut self.attempt, || action);
         }
     }
@@ -223,7 +215,11 @@ impl Review {
             Some(Answer { writable, at, .. }) => {
                 Authority::Limited { writable: writable.clone(), until: *at + LIFETIME }
             }
-            None if self.is_unlimited() => Authority::of_template(&self.account),
+            None if self.account == Account::Server => Authority::Full,
+            // It declares nothing that the cluster serves.
+            None if self.is_unlimited() => {
+                Authority::Limited { writable: Arc::default(), until: Timestamp::MAX }
+            }
             None => Authority::Limited { writable: Arc::default(), until: Timestamp::MIN },
         }
     }

@@ -83,6 +83,28 @@ async fn a_team_cannot_hold_up_the_uninstall_of_a_neighbour_or_an_administrator(
 }
 
 #[tokio::test]
+async fn a_paused_template_claims_what_its_account_may_write_and_nothing_else() {
+    let (team, neighbour) = tokio::join!(Team::new("mover"), Team::new("bystander"));
+    let (moved, dropped, theirs) =
+        (team.config("moved", "a"), team.config("dropped", "a"), neighbour.config("a", "a"));
+    team.cod_with("apply", "", &[&moved, &dropped]).ok().await;
+    neighbour.cod_with("apply", "", &[&theirs]).ok().await;
+    let (before, heir) = (team.get(&moved).await, team.neighbour("heir"));
+    let paused = with(team.own(heir.deployment(&[&[&moved, &theirs]])), annotated(keys::PAUSED, "true"));
+    team.try_apply(&paused).ok().await;
+
+    neighbour.cod("delete", "").ok().await;
+    team.cod("delete", "").ok().await;
+    assert!(!team.exists(&theirs).await && !team.exists(&dropped).await);
+    assert!(heir.revisions().await.is_empty());
+    team.assert_intact(&[&before]).await;
+
+    team.try_apply(&team.own(heir.deployment(&[&[&moved]]))).ok().await;
+    heir.until_ready().await;
+    team.assert_intact(&[&before]).await;
+}
+
+#[tokio::test]
 async fn a_teams_own_deployments_share_objects_and_go_in_order() {
     let team = Team::new("orderly").await;
     let shared = with(team.config("shared", "a"), annotated(keys::SHARED, "true"));
