@@ -19,6 +19,8 @@ const CONCURRENT_REQUESTS_OF_GROUP: usize = 32;
 const QUEUE: usize = 256;
 /// The bytes of large manifests that are in flight. More would swamp kube-apiserver, until the Lease cannot be renewed.
 const CONCURRENT_BYTES: usize = 6 << 20;
+/// One group's half of them, so that a webhook which hangs on its manifests leaves room for the others'.
+const CONCURRENT_BYTES_OF_GROUP: usize = CONCURRENT_BYTES / 2;
 const LARGE_BYTES: usize = 128 << 10;
 /// For all bulk groups together. Their requests would otherwise be the queue in kube-apiserver that all others wait in.
 const CONCURRENT_BULK_REQUESTS: usize = 4;
@@ -34,11 +36,11 @@ pub struct Lanes {
     bulk: Semaphore,
     bytes: Semaphore,
     last_ordinary: Mutex<Instant>,
-    /// The places of each ordinary group that has requests under way.
-    groups: Mutex<HashMap<GroupName, Weak<Semaphore>>>,
+    places_of_groups: Shares,
+    bytes_of_groups: Shares,
 }
 
-/// A request's place, among all and within its group. Dropping it gives that back.
+/// A request's place or its room, among all and within its group. Dropping it gives that back.
 pub type Place<'a> = (Option<SemaphorePermit<'a>>, Option<OwnedSemaphorePermit>);
 
 impl Lanes {
@@ -51,14 +53,19 @@ impl Lanes {
             bulk,
             bytes,
             last_ordinary: Mutex::new(Instant::now()),
-            groups: Mutex::default(),
+            places_of_groups: Shares::of(CONCURRENT_REQUESTS_OF_GROUP),
+            bytes_of_groups: Shares::of(CONCURRENT_BYTES_OF_GROUP),
         }
     }
 
     /// Waits for room for a manifest of this size. A small one needs none.
-    pub async fn reserve(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
-        let bytes = Some(bytes).filter(|bytes| *bytes >= LARGE_BYTES)?;
-        self.bytes.acquire_many(bytes.min(CONCURRENT_BYTES) as u32).await.ok()
+    pub async fn reserve(&self, group: &GroupName, bytes: usize) -> Place<'_> {
+        if bytes < LARGE_BYTES {
+            return (None, None);
+        }
+        let bytes = bytes.min(CONCURRENT_BYTES_OF_GROUP) as u32;
+        let own = self.bytes_of_groups.take(group, bytes).await;
+        (self.bytes.acquire_many(bytes).await.ok(), own)
     }
 
     /// Waits for a place.
@@ -67,7 +74,7 @@ impl Lanes {
             return (self.give_way().await, None);
         }
         *self.last_ordinary.lock() = Instant::now();
-        let own = self.places_of(group).acquire_owned().await.ok();
+        let own = self.places_of_groups.take(group, 1).await;
         let _waiting = self.queue.clone();
         (self.ordinary.acquire().await.ok(), own)
     }
@@ -79,15 +86,8 @@ impl Lanes {
 
     /// Forgets the groups that have no requests.
     pub fn sweep(&self) {
-        self.groups.lock().retain(|_, places| places.strong_count() > 0);
-    }
-
-    fn places_of(&self, group: &GroupName) -> Arc<Semaphore> {
-        let mut groups = self.groups.lock();
-        let known = groups.entry(group.clone()).or_default();
-        let places = known.upgrade().unwrap_or_else(|| Semaphore::new(CONCURRENT_REQUESTS_OF_GROUP).into());
-        *known = Arc::downgrade(&places);
-        places
+        self.places_of_groups.sweep();
+        self.bytes_of_groups.sweep();
     }
 
     async fn give_way(&self) -> Option<SemaphorePermit<'_>> {
@@ -102,6 +102,34 @@ impl Lanes {
     }
 }
 
+/// An equal number of permits for each group that has requests under way.
+struct Shares {
+    permits: usize,
+    groups: Mutex<HashMap<GroupName, Weak<Semaphore>>>,
+}
+
+impl Shares {
+    fn of(permits: usize) -> Self {
+        Self { permits, groups: Mutex::default() }
+    }
+
+    async fn take(&self, group: &GroupName, count: u32) -> Option<OwnedSemaphorePermit> {
+        self.share(group).acquire_many_owned(count).await.ok()
+    }
+
+    fn share(&self, group: &GroupName) -> Arc<Semaphore> {
+        let mut groups = self.groups.lock();
+        let known = groups.entry(group.clone()).or_default();
+        let share = known.upgrade().unwrap_or_else(|| Semaphore::new(self.permits).into());
+        *known = Arc::downgrade(&share);
+        share
+    }
+
+    fn sweep(&self) {
+        self.groups.lock().retain(|_, share| share.strong_count() > 0);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use futures::FutureExt;
@@ -109,12 +137,14 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn large_manifests_wait_for_room_and_hold_up_no_small_one() {
-        let lanes = Lanes::new();
-        let largest = lanes.reserve(32 << 20).await;
-        assert!(lanes.reserve(LARGE_BYTES).now_or_never().is_none());
-        assert!(lanes.reserve(LARGE_BYTES - 1).now_or_never().is_some());
-        drop(largest);
-        assert!(lanes.reserve(LARGE_BYTES).now_or_never().is_some());
+    async fn large_manifests_wait_for_room_of_which_one_group_gets_half() {
+        let (lanes, [a, b, c]) = (Lanes::new(), ["a", "b", "c"].map(GroupName::from));
+        let has_room = |group, bytes| lanes.reserve(group, bytes).now_or_never().is_some();
+        let first = lanes.reserve(&a, 32 << 20).await;
+        assert!(!has_room(&a, LARGE_BYTES) && has_room(&b, LARGE_BYTES));
+        let _second = lanes.reserve(&b, 32 << 20).await;
+        assert!(!has_room(&c, LARGE_BYTES) && has_room(&c, LARGE_BYTES - 1));
+        drop(first);
+        assert!(has_room(&c, LARGE_BYTES));
     }
 }
