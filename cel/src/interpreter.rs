@@ -177,10 +177,12 @@ impl<'a> Interpreter<'a> {
 
     /// An element of a list or map literal, which is left out if it is an empty `?optional`.
     fn element(&mut self, expression: &'a IdedExpr, optional: bool) -> Result<Option<Value>, CelError> {
+        if optional { self.content(expression) } else { self.evaluate(expression).map(Some) }
+    }
+
+    /// What an optional holds.
+    pub(crate) fn content(&mut self, expression: &'a IdedExpr) -> Result<Option<Value>, CelError> {
         let value = self.evaluate(expression)?;
-        if !optional {
-            return Ok(Some(value));
-        }
         Ok(as_optional(&value).ok_or_else(|| mismatch("an optional", &value))?.cloned())
     }
 

@@ -9,7 +9,7 @@ use kube_cel::cel::{
 };
 
 use crate::{
-    CelError, as_optional,
+    CelError,
     interpreter::{Interpreter, Outcome, map_key},
     mismatch, optional,
 };
@@ -62,11 +62,6 @@ impl<'a> Interpreter<'a> {
             Some(content) => Ok(content),
             None => self.evaluate(fallback),
         }
-    }
-
-    fn content(&mut self, target: &'a IdedExpr) -> Result<Option<Value>, CelError> {
-        let value = self.evaluate(target)?;
-        Ok(as_optional(&value).ok_or_else(|| mismatch("an optional", &value))?.cloned())
     }
 
     fn map_optional(

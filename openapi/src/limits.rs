@@ -11,6 +11,10 @@ pub const VALUES: usize = 500_000;
 pub const METADATA_VALUES: usize = 50_000;
 /// Bytes in a manifest that comes from a Secret, unzipped.
 pub const PACKED_BYTES: usize = 10 << 20;
+/// The size from which the controller holds a manifest compressed. The store's quota weighs it the same way.
+pub const COMPRESSED_FROM_BYTES: usize = 1 << 10;
+/// The zstd level of such a manifest.
+pub const MANIFEST_COMPRESSION_LEVEL: i32 = 1;
 /// Anchors in a YAML text.
 pub const YAML_ANCHORS: usize = 50_000;
 /// Bytes in the keys and values of an object's annotations.

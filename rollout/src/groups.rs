@@ -260,6 +260,11 @@ impl Groups {
         }
     }
 
+    /// Whether it has [taken the lead](Self::take_lead).
+    pub fn leads(&self) -> bool {
+        self.leads
+    }
+
     /// Whether a record of the group is damaged.
     pub fn is_damaged(&self, name: &str) -> bool {
         self.groups.get(name).is_some_and(|group| group.is_damaged())

@@ -36,7 +36,6 @@ pub struct Engine {
     metrics: Metrics,
     pulse: Pulse,
     term: Term,
-    leads: bool,
     executor: Arc<Executor>,
     groups: Groups,
     agenda: Agenda,
@@ -65,7 +64,6 @@ impl Engine {
             watches: Watches::new(Cluster::new(config.cluster.clone()), notify),
             executor: Arc::new(Executor::new(config, term.clone(), confirm)),
             term,
-            leads: false,
             notices,
             confirmations,
             running: JoinSet::new(),
@@ -91,10 +89,7 @@ impl Engine {
             let may_plan = self.records.known && !self.executor.lanes.is_congested();
             let due = self.agenda.next_due().into_iter().chain(turn).min().filter(|_| may_plan);
             tokio::select! {
-                _ = self.term.wait(), if !self.leads => {
-                    self.leads = true;
-                    self.groups.take_lead(Timestamp::now());
-                }
+                _ = self.term.wait(), if !self.groups.leads() => self.groups.take_lead(Timestamp::now()),
                 update = self.records.next() => {
                     self.pulse.beating(self.records.pass_on(update, &mut self.groups)).await
                 }
@@ -164,7 +159,7 @@ impl Engine {
     fn plan(&mut self, name: GroupName) {
         let start = Instant::now();
         let Some((plan, basis)) = self.groups.plan(&name, Timestamp::now()) else { return };
-        if self.leads {
+        if self.groups.leads() {
             self.metrics.reconciled(start.elapsed());
         }
         self.agenda.rest(name.clone(), start.elapsed());
@@ -205,7 +200,7 @@ impl Engine {
     fn sweep(&mut self) {
         self.planned_since_sweep = false;
         self.executor.lanes.sweep();
-        let (mut reasons, sets) = (BTreeMap::new(), self.groups.sets().take_while(|_| self.leads));
+        let (mut reasons, sets) = (BTreeMap::new(), self.groups.sets().take_while(|_| self.groups.leads()));
         for ready in sets.map(|set| Condition::find(&set.status.conditions, Condition::READY)) {
             *reasons.entry(ready.map_or("None", |ready| &ready.reason)).or_default() += 1;
         }

@@ -7,12 +7,12 @@ use tokio::sync::{Semaphore, oneshot};
 
 /// One job of each effort runs at a time, and the rest queue in order. A group has at most one job, so a
 /// costly one waits only behind other costly ones, and takes at most one processor from everybody else.
-pub struct Lanes {
+pub struct Prober {
     quick: Semaphore,
     full: Semaphore,
 }
 
-impl Lanes {
+impl Prober {
     pub fn new() -> Self {
         Self { quick: Semaphore::new(1), full: Semaphore::new(1) }
     }

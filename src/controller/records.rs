@@ -95,8 +95,7 @@ impl Records {
         for head in heads {
             uids.insert(uid(head.summary()));
             // A restore can give a generation another template, so only an archived set may do without its phases.
-            let is_archived = head.summary()["spec"]["lifecycleState"].text() == "Archived";
-            match is_archived.then(|| Record::decode(head.kind(), &head.json())) {
+            match head.is_archived().then(|| Record::decode(head.kind(), &head.json())) {
                 Some(Ok(record)) if !record.needs_phases(groups) => record.pass_on(groups),
                 _ => wanted.push(head.clone()),
             }

@@ -66,8 +66,7 @@ impl<'a> Repair<'a> {
         let (store, outdated) = (&self.store, dangling.groups_of_owning_sets());
         let is_held = |group: &str| is_held(group) || outdated.contains(group);
         let list = async |kind| {
-            let every = HeadRange { after: "", limit: None, filter: &|_| true };
-            let heads = store.heads(kind, Freshness::Latest, &every).await?.objects;
+            let heads = store.heads(kind, Freshness::Latest, &HeadRange::ALL).await?.objects;
             heads.iter().try_for_each(|head| head.require_intact()).map(|()| heads)
         };
         let pause = |object: &mut Json| object.set(&["metadata", "annotations", keys::PAUSED], "true");

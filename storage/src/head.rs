@@ -143,7 +143,8 @@ impl Head {
         self.placeholder().is_none() && (detail == Detail::Whole || self.extent.has_last_applied)
     }
 
-    pub(crate) fn is_archived(&self) -> bool {
+    /// Whether it is a set that has been archived.
+    pub fn is_archived(&self) -> bool {
         is_archived(&self.summary)
     }
 }

@@ -32,6 +32,11 @@ pub struct HeadRange<'a> {
     pub filter: &'a (dyn Fn(&Head) -> bool + Sync),
 }
 
+impl HeadRange<'_> {
+    /// Every head.
+    pub const ALL: HeadRange<'static> = HeadRange { after: "", limit: None, filter: &|_| true };
+}
+
 /// The answer to a list.
 #[derive(Debug)]
 pub struct Page<T = Object> {
@@ -89,7 +94,7 @@ impl Store {
         freshness: Freshness,
         range: &Range<'_>,
     ) -> Result<Page> {
-        let candidates = HeadRange { after: range.after, limit: None, filter: &|_| true };
+        let candidates = HeadRange { after: range.after, ..HeadRange::ALL };
         let Page { objects: heads, revision, .. } = self.heads(kind, freshness, &candidates).await?;
         let mut page = Page { objects: Vec::new(), revision, remaining: heads.len() };
         let mut objects = pin!(self.objects(heads.clone(), revision, Detail::Whole));

@@ -16,9 +16,6 @@ use crate::{Error, Result, json::Json, rules};
 
 const FORMAT_VERSION: u8 = 1;
 const COMPRESSION_LEVEL: i32 = 3;
-/// The controller holds a manifest from this size on compressed, at this level.
-const PACKED_FROM_BYTES: usize = 1 << 10;
-const PACKING_LEVEL: i32 = 1;
 /// Well under etcd's default limit of 1.5 MiB a request.
 const CHUNK_BYTES: usize = 1 << 20;
 /// Escapes can make JSON up to six times as long as [`Json::size`] says.
@@ -103,7 +100,7 @@ impl Content {
 
     pub fn extent(&self, kind: &KindInfo) -> Extent {
         let packed = self.manifests(kind).map(AsRef::as_ref).map(|text: &[u8]| match text.len() {
-            PACKED_FROM_BYTES.. => compress_bytes(text, PACKING_LEVEL).len(),
+            limits::COMPRESSED_FROM_BYTES.. => compress_bytes(text, limits::MANIFEST_COMPRESSION_LEVEL).len(),
             short => short,
         });
         Extent { packed: packed.sum(), ..self.uncompressed_extent(kind) }
@@ -118,7 +115,7 @@ impl Content {
     /// Compresses the content with its `id`, and cuts it into the chunks to store.
     pub fn encode(&self, kind: &KindInfo, id: Uuid) -> Vec<Vec<u8>> {
         let stored_names = PhaseObject::SYNONYMS.map(|(stored, served)| (served, stored));
-        let frame = compress(id.as_bytes(), &rename_fields(kind, self.0.clone(), stored_names));
+        let frame = compress(id.as_bytes(), &Self(self.0.clone()).with_renamed_fields(kind, stored_names).0);
         frame.chunks(CHUNK_BYTES).map(|chunk| [&[FORMAT_VERSION], chunk].concat()).collect()
     }
 
@@ -129,28 +126,26 @@ impl Content {
         }
         let plain = decompress(chunks)?;
         let json = plain.strip_prefix(id.id.as_bytes()).ok_or("it holds another object's content")?;
-        Ok(Self(rename_fields(kind, read(kind, json)?, PhaseObject::SYNONYMS)))
+        Ok(Self(read(kind, json)?).with_renamed_fields(kind, PhaseObject::SYNONYMS))
     }
-}
 
-/// Renames fields in the entries that have a `type`. Those are stored with `object` and `ref`, since a replica of
-/// the first release would otherwise take a revision for empty, and delete what it declares.
-fn rename_fields(kind: &KindInfo, mut content: Json, names: [(&'static str, &'static str); 2]) -> Json {
-    let path = rules::of(kind).phases;
-    let phases = content.at(path.iter().copied()).items();
-    let has_type = |entry: &Json| !entry["type"].is_null();
-    if !phases.iter().flat_map(|phase| phase["objects"].items()).any(has_type) {
-        return content;
-    }
-    map_entries(kind, &mut content, |entry| {
-        for (from, to) in names {
-            if has_type(entry) && !entry[from].is_null() {
-                entry.set(&[to], entry[from].clone());
-                entry.set(&[from], Json::Null);
-            }
+    /// Renames fields in the entries that have a `type`. Those are stored with `object` and `ref`, since a replica of
+    /// the first release would otherwise take a revision for empty, and delete what it declares.
+    fn with_renamed_fields(mut self, kind: &KindInfo, names: [(&'static str, &'static str); 2]) -> Self {
+        let has_type = |entry: &Json| !entry["type"].is_null();
+        if !self.entries(kind).any(has_type) {
+            return self;
         }
-    });
-    content
+        map_entries(kind, &mut self.0, |entry| {
+            for (from, to) in names {
+                if has_type(entry) && !entry[from].is_null() {
+                    entry.set(&[to], entry[from].clone());
+                    entry.set(&[from], Json::Null);
+                }
+            }
+        });
+        self
+    }
 }
 
 /// Changes each entry of an object's phases.

@@ -19,11 +19,6 @@ const MEMORY_LIMIT: u64 = 100 << 20;
 /// What an idle server takes at most, when it is built for release. A debug build takes far more.
 const IDLE_MEMORY: u64 = 30 << 20;
 
-async fn replica_metric(cluster: &Cluster, replica: usize, name: &str) -> f64 {
-    let request = Http::new(&cluster.replicas[replica].direct).get("/metrics").proxied_for_admin();
-    metric(&request.send().await.text(), name, "")
-}
-
 /// `cargo bench` measures by how much they delay it.
 #[tokio::test]
 async fn slow_probes_do_not_stop_another_group() {
@@ -147,7 +142,7 @@ async fn a_damaged_record_stops_its_own_group_and_the_deletions_that_it_could_fo
 
     // Its deployment's template shows what this revision declares, so deletions go on.
     damage("managed-1").await;
-    assert_eq!(replica_metric(cluster, 0, "objectset_damaged_records").await, 1.0);
+    assert_eq!(metric(&cluster.metrics_of(0).await, "objectset_damaged_records", ""), 1.0);
     let list = app.http.get(&cluster.path("clusterobjectsets")).send().await;
     let placeholder = items(&list.ok()["items"])[1].clone();
     assert!(
@@ -199,7 +194,7 @@ async fn a_leader_that_cannot_reach_etcd_passes_the_lease_on_and_stays_alive() {
     cut_off.process.start().unwrap();
     cut_off.wait_until_ready().await.unwrap();
     eventually("it to lead", async || {
-        replica_metric(&cluster, 1, "objectset_controller_leader").await == 1.0
+        metric(&cluster.metrics_of(1).await, "objectset_controller_leader", "") == 1.0
     })
     .await;
 

@@ -110,7 +110,7 @@ impl Inspections {
             |look: &Look| look.taken_at > Some(look.news_at + FRESH) && look.taken_at >= look.failed_at;
         let is_routine = self.looks.get(id).is_some_and(is_routine);
         let has_room = self.running < CONCURRENT_LOOKS && self.is_idle(id);
-        if has_room && if is_routine { plan.may_retry(due) } else { plan.reached(due) } {
+        if has_room && plan.may_send(due, is_routine) {
             self.send(id, id.clone(), resource.clone(), Request::Inspect, plan);
         }
     }

@@ -40,11 +40,13 @@ impl Plan {
         Self { now, actions, wake: None, is_bulk: false, turn, retries, held_back }
     }
 
-    /// Whether a retry or a poll is `due` and has its turn. It must then be the next action.
-    pub(crate) fn may_retry(&mut self, due: Timestamp) -> bool {
-        if !self.reached(due) {
-            return false;
-        }
+    /// Whether a request that is `due` may go. A routine one, which is a poll or a late retry, also needs the group's
+    /// turn, and must then be the next action.
+    pub(crate) fn may_send(&mut self, due: Timestamp, is_routine: bool) -> bool {
+        self.reached(due) && (!is_routine || self.take_turn(due))
+    }
+
+    fn take_turn(&mut self, due: Timestamp) -> bool {
         let has_turn = Some(due) <= self.turn && self.retries.len() < RETRIES_PER_TURN;
         if has_turn {
             self.retries.push(self.actions.len())
@@ -82,11 +84,7 @@ impl Plan {
 
     /// Adds the action, unless it is running, backing off or waiting for a turn.
     pub(crate) fn start(&mut self, attempt: &mut Attempt, action: impl FnOnce() -> Action) -> bool {
-        let due = match attempt.failures {
-            _ if attempt.running => false,
-            ..BRIEF_FAILURES => self.reached(attempt.not_before),
-            _ => self.may_retry(attempt.not_before),
-        };
+        let due = !attempt.running && self.may_send(attempt.not_before, attempt.failures >= BRIEF_FAILURES);
         if due {
             attempt.running = true;
             self.actions.push(action());

@@ -151,7 +151,7 @@ impl Requests {
         // After many failures, the attempt asks for the turn.
         let has_failed = self.work.get(id).is_some_and(|work| work.attempt.failures >= BRIEF_FAILURES);
         let can_send = unwatched && self.running < self.window && !self.is_running(id);
-        if can_send && if has_failed { plan.reached(due) } else { plan.may_retry(due) } {
+        if can_send && plan.may_send(due, !has_failed) {
             self.send(id, resource, cache, plan, || Request::Read);
         }
     }

@@ -9,15 +9,11 @@ use std::{
     sync::{Arc, LazyLock, Weak},
 };
 
-use objectset_openapi::RawJson;
+use objectset_openapi::{RawJson, limits};
 use parking_lot::Mutex;
 use ring::digest::Digest;
 use serde::de::DeserializeOwned;
 use zstd::bulk::{Compressor, Decompressor};
-
-/// The store's quota counts on these two.
-const PACKED_FROM_BYTES: usize = 1 << 10;
-const PACKING_LEVEL: i32 = 1;
 
 /// The texts that are in use, by their digests.
 type Pool = HashMap<Box<[u8]>, Weak<Packed>>;
@@ -49,14 +45,14 @@ impl Text {
     /// `digest` is that of `json`.
     pub fn new(json: RawJson, digest: Digest) -> Self {
         let size = json.as_str().len();
-        if size < PACKED_FROM_BYTES {
+        if size < limits::COMPRESSED_FROM_BYTES {
             return Self(Form::Plain(json));
         }
         let known = POOL.lock().get(digest.as_ref()).and_then(Weak::upgrade);
         Self(Form::Packed(known.unwrap_or_else(|| {
             let frame = COMPRESSOR.with_borrow_mut(|compressor| {
                 compressor
-                    .set_compression_level(PACKING_LEVEL)
+                    .set_compression_level(limits::MANIFEST_COMPRESSION_LEVEL)
                     .and_then(|()| compressor.compress(json.as_ref()))
             });
             // A copy, since the buffer is as large as the text.

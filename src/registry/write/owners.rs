@@ -41,15 +41,14 @@ impl Writer<'_, '_> {
         if self.subject.kind != ClusterObjectDeployment::INFO || !write.ends_orphaning() {
             return Ok(());
         }
-        let every = HeadRange { after: "", limit: None, filter: &|_| true };
-        let sets =
-            self.checked(self.registry.store.heads(ClusterObjectSet::INFO, Freshness::Latest, &every).await)?;
         let may_be_owned = |set: &Head| {
             let unreadable =
                 set.placeholder().is_some() && set.summary()["spec"]["group"].text() == self.subject.name;
             unreadable || set.is_owned_by(write.object()["metadata"]["uid"].text())
         };
-        match sets.objects.iter().find(|set| may_be_owned(set)) {
+        let first = HeadRange { after: "", limit: Some(1), filter: &may_be_owned };
+        let sets = self.registry.store.heads(ClusterObjectSet::INFO, Freshness::Latest, &first).await;
+        match self.checked(sets)?.objects.first() {
             Some(set) => Err(self.subject.conflict(format!(
                 "it still owns the ClusterObjectSet {}, which must be orphaned first",
                 set.name()

@@ -58,9 +58,8 @@ async fn content_that_is_lost_behind_its_back_is_damage_and_never_a_missing_obje
     store.create(&set("b")).await.unwrap();
 
     assert!(matches!(store.get(SETS, "a-1", Freshness::Latest).await, Err(Error::Damaged { .. })));
-    let every = HeadRange { after: "", limit: None, filter: &|_| true };
     eventually("a placeholder", async || {
-        let page = store.heads(SETS, Freshness::Latest, &every).await;
+        let page = store.heads(SETS, Freshness::Latest, &HeadRange::ALL).await;
         page.is_ok_and(|page| page.objects.iter().map(|head| head.placeholder().is_some()).eq([true, false]))
     })
     .await;
