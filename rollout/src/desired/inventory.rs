@@ -15,7 +15,7 @@ use crate::{
     Identity, ObjectId, ObjectType,
     desired::{
         keep::Keep,
-        manifest::Manifest,
+        manifest::{Manifest, check_address},
         packed::{limit_values, unzip},
     },
 };
@@ -124,7 +124,9 @@ pub fn decode(annotation: &str, pinned: &[ObservedPhase]) -> Option<Vec<Entry>> 
             aggregated,
         })
     };
-    Some(note.objects.into_iter().flat_map(entries).collect())
+    let entries: Vec<_> = note.objects.into_iter().flat_map(entries).collect();
+    // Whoever may write the set may write the note, and a teardown reads what it names with the server's rights.
+    entries.iter().all(|entry| check_address(&entry.id, &entry.type_).is_ok()).then_some(entries)
 }
 
 fn digest(pinned: &[ObservedPhase]) -> String {
@@ -167,6 +169,15 @@ mod tests {
         let annotation = encode(&entries, &pins("a"));
         assert!(annotation.len() < limits::ANNOTATION_BYTES, "{}", annotation.len());
         assert!(decode(&annotation, &pins("a")) == Some(entries));
+    }
+
+    #[test]
+    fn a_note_with_a_name_that_leads_to_another_path_is_ignored() {
+        let annotation = encode(&entries(3), &pins("a"));
+        for (name, forged) in [("s1", ".."), ("s1", ""), ("shop", "shop/services/web/proxy"), ("v1", "%2e")] {
+            let forged = annotation.replace(&format!("{name:?}"), &format!("{forged:?}"));
+            assert_eq!(decode(&forged, &pins("a")), None, "{forged}");
+        }
     }
 
     #[test]

@@ -119,7 +119,7 @@ pub fn member<'a, T: Deserialize<'a> + Default>(
 }
 
 /// Checks that each part can be a segment of a URL.
-fn check_address(id: &Identity, type_: &ObjectType) -> Result<(), String> {
+pub(super) fn check_address(id: &Identity, type_: &ObjectType) -> Result<(), String> {
     let parts = [
         ("apiVersion", type_.version.as_str(), true),
         ("apiVersion", &id.group, false),
