@@ -27,8 +27,13 @@ pub(super) async fn rights(mut source: Source, target: &Target, format: Format) 
     let revisions = proposal.cluster.revisions(&source.name, false).await?;
     let forecast = Forecaster::new(&proposal, &proposal.rendered.deployment, revisions).prepared().await?;
     let rules = forecast.least_rules().map_err(Error::msg)?;
-    let objects =
+    // Its Role needs it before `apply --create-namespace` can make it.
+    let new_namespace = proposal.new_namespace.iter().filter(|name| rules.contains_key(*name));
+    let new_namespace = new_namespace
+        .map(|name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
+    let roles =
         rules.iter().flat_map(|(namespace, rules)| bound_role(&source.name, namespace, rules, &account));
+    let objects = new_namespace.chain(roles);
     print_objects(&objects.map(|object| to_raw_value(&object)).collect::<Result<Vec<_>, _>>()?, format)
 }
 

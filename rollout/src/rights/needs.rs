@@ -15,6 +15,7 @@ use crate::{
         inventory::Entry,
         manifest::Manifest,
         records::is_torn_down,
+        rollback::is_rollback,
     },
     write::items,
 };
@@ -151,7 +152,9 @@ impl Subject<'_> {
         let Some(set) = self.set else { return managed.collect() };
         let mut needs: Vec<_> =
             managed.chain(references(set, sources)).chain(soak(set, self.content)).collect();
-        needs.extend(definitions.iter().filter_map(|(id, declared)| self.migration(id, declared)));
+        // A rollback rewrites no objects.
+        let migrating = definitions.iter().filter(|_| !is_rollback(set));
+        needs.extend(migrating.filter_map(|(id, declared)| self.migration(id, declared)));
         needs.extend(grants(self.content));
         needs
     }
@@ -168,10 +171,15 @@ impl Subject<'_> {
         let rights = vec![
             Right::new("list", &type_.group, &plural, "", ""),
             Right::new("patch", &type_.group, &plural, "", ""),
-            Right::new("patch", &id.group, "customresourcedefinitions/status", "", &id.name),
+            to_drop_stored_versions(id),
         ];
         Some(Need { object: id.clone(), purpose: Purpose::Other(rights) })
     }
+}
+
+/// The right to take a version out of a definition's `status.storedVersions`.
+pub(super) fn to_drop_stored_versions(definition: &Identity) -> Right {
+    Right::new("patch", &definition.group, "customresourcedefinitions/status", "", &definition.name)
 }
 
 /// Each Secret that the set refers to is read, and a packed one is owned.

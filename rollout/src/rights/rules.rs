@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use k8s_openapi::api::rbac::v1::PolicyRule;
 
-use super::{Need, Right, needs::Purpose};
+use super::{
+    Need, Right,
+    needs::{Purpose, to_drop_stored_versions},
+};
 
 /// Names that a message gives for one rule.
 const NAMED_OBJECTS: usize = 10;
@@ -36,6 +39,9 @@ fn with_occasional(need: &Need, rolls_back: bool) -> Vec<Right> {
         // changes take an update, since no apply can make them.
         rights.push(Right { verb: "create".into(), ..first.for_any_name() });
         rights.push(Right { verb: "update".into(), ..first });
+        rights.extend(
+            (rolls_back && need.object.is_definition()).then(|| to_drop_stored_versions(&need.object)),
+        );
         if rolls_back && need.object.is("apps", "StatefulSet") {
             rights.extend(
                 ["list", "delete"].map(|verb| Right::new(verb, "", "pods", &need.object.namespace, "")),

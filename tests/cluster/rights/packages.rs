@@ -1,7 +1,10 @@
 //! The output of `kubectl cod rights`, held against real packages from `BUNDLES_DIR`.
 
 use super::*;
-use crate::{harness::bundle_path, upgrades::packages::Package};
+use crate::{
+    harness::bundle_path,
+    upgrades::{failing, named, packages::Package},
+};
 
 /// Whether one of the package's own rules has each wildcard of this one.
 fn has_wildcards_of(package: &Package, rule: &Value) -> bool {
@@ -98,4 +101,29 @@ async fn the_printed_rights_cover_a_replacement_a_migration_and_roles_of_every_s
     assert_eq!(app.get(&new).await["status"]["storedVersions"], json!(["v2"]));
     app.cod("delete", "--delete-data").ok().await;
     assert!(!app.exists(&new).await && !app.exists(&aggregated).await);
+}
+
+#[tokio::test]
+async fn the_printed_rights_cover_a_new_namespace_and_the_rollback_of_a_new_version() {
+    let cluster = strict().await;
+    let app = App { cluster, http: cluster.http(), name: "relapsing" };
+    let (old, mut new) = (app.definition(), app.definition());
+    let mut added = old["spec"]["versions"][0].clone();
+    (added["name"], new["spec"]["versions"][0]["storage"]) = ("v2".into(), false.into());
+    new["spec"]["versions"].as_array_mut().unwrap().push(added);
+    let flags = "--service-account=relapsing/installer --create-namespace --on-failure=rollback";
+    let (config, broken) = (app.config("a", "a"), failing(app.job()));
+    // As an operator's role does, this lets the account see that no object is stored.
+    let rule = json!({"apiGroups": ["relapsing.test"], "resources": ["widgets"], "verbs": ["list"]});
+    let role = json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "rules": [rule]});
+    let role = named(role, app.name);
+    for objects in [&[&old, &role, &config][..], &[&new, &role, &config, &broken]] {
+        let roles = app.cod("rights", &format!("{flags} -f -")).stdin(list(objects)).ok().await;
+        cluster.kubectl(&["apply", "-f", "-"]).stdin(roles).ok().await;
+        match objects.contains(&&broken) {
+            false => drop(app.cod_apply(flags, objects).ok().await),
+            true => assert_says(&app.cod_apply(flags, objects).fails().await, &["has been rolled back"]),
+        }
+    }
+    assert_eq!(app.get(&old).await["status"]["storedVersions"], json!(["v1"]));
 }
