@@ -31,6 +31,8 @@ pub struct Content {
     pub loading: bool,
     /// Reading one has failed, and may succeed in a moment.
     pub retrying: bool,
+    /// The first Secret that could not be read, as opposed to one that is missing.
+    pub unreadable: Option<Box<SecretId>>,
     /// Why the manifests cannot be trusted.
     pub unresolved: Option<Fault>,
     /// Why they cannot be applied, although they are known.
@@ -182,7 +184,7 @@ impl Content {
     }
 
     fn load(&mut self, phases: &[Phase], sources: &Sources) {
-        (self.loading, self.retrying, self.unresolved) = (false, false, None);
+        (self.loading, self.retrying, self.unreadable, self.unresolved) = Default::default();
         for (index, (phase, slots)) in phases.iter().zip(&mut self.phases).enumerate() {
             for (position, (object, slot)) in phase.objects.iter().zip(slots).enumerate() {
                 let mut fail = |reason, message: String| {
@@ -192,6 +194,9 @@ impl Content {
                 if let Some(reference) = &object.reference {
                     let id = SecretId::of(reference, sources.secret_namespace);
                     self.retrying |= sources.secrets.may_yet_be_read(&id);
+                    if self.unreadable.is_none() && sources.secrets.is_unreadable(&id) {
+                        self.unreadable = Some(id.clone().into());
+                    }
                     match sources.secrets.lookup(&id, &reference.key) {
                         Lookup::Loading => self.loading = true,
                         Lookup::Found(manifest) => *slot = Some(manifest.clone()),

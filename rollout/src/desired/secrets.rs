@@ -259,6 +259,11 @@ impl Secrets {
             .is_some_and(|entry| (1..BRIEF_FAILURES).contains(&entry.fetch.failures) && !entry.is_forbidden())
     }
 
+    /// Whether every try to read the Secret has failed, so that it may well exist.
+    pub fn is_unreadable(&self, id: &SecretId) -> bool {
+        self.0.get(id).is_some_and(|entry| entry.content.is_none() && entry.fetch.failures > 0)
+    }
+
     /// The Secrets that the group's accounts may not read, and so have no claim on.
     pub fn forbidden(&self) -> impl Iterator<Item = &SecretId> {
         self.0.iter().filter(|(_, entry)| entry.is_forbidden()).map(|(id, _)| id)

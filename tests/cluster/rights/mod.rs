@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use crate::{
-    harness::{Cluster, Command, Http, build, eventually, options, project_path},
+    harness::{Cluster, Command, Http, Private, build, eventually, options, project_path},
     plugin::assert_says,
     rollout::app::{App, annotated, condition, items, path, with, with_template},
     upgrades::list,
@@ -76,7 +76,10 @@ impl std::ops::Deref for Team {
 impl Team {
     /// Sets the team up as the docs say.
     async fn new(name: &'static str) -> Self {
-        let cluster = strict().await;
+        Self::on(strict().await, name).await
+    }
+
+    async fn on(cluster: &'static Cluster, name: &'static str) -> Self {
         Command::shell(&cluster.kubeconfig, &documented("## Setting a team up", name)).ok().await;
         let kubeconfig =
             cluster.control_plane.write_kubeconfig(&format!("member-of-{name}"), Some(name)).unwrap();

@@ -3,7 +3,7 @@
 use super::*;
 use crate::{
     rollout::app::held,
-    upgrades::{failing, hook, named},
+    upgrades::{failing, hook, named, unending},
 };
 
 async fn lifecycle(name: &'static str) {
@@ -81,6 +81,31 @@ async fn revoked_rights_make_a_rollout_and_a_teardown_wait_until_they_are_back()
     team.lift_finalizers(&late).await;
     team.until_gone(&team.itself()).await;
     assert!(!team.exists(&gate).await);
+}
+
+#[tokio::test]
+async fn an_uninstall_deletes_nothing_while_a_secret_that_may_hold_a_hook_cannot_be_read() {
+    let sandbox = Private(Box::leak(start_strict().await.into()));
+    let team = Team::on(sandbox.0, "forgotten").await;
+    let (config, farewell) = (team.config("a", "a"), hook(unending(team.job()), "pre-delete"));
+    let farewell = with(farewell, annotated(keys::HOOK, "true"));
+    let data = json!({"immutable": true, "stringData": {"key": farewell.to_string()}});
+    team.apply(&team.secret("packed", data)).await;
+    let reference = json!({"ref": {"namespace": team.name, "name": "packed", "key": "key"}});
+    team.try_apply(&team.own(team.deployment(&[&[&config], &[&reference]]))).ok().await;
+    team.until_ready().await;
+
+    // The account could still delete the ConfigMap, and a new leader has never read the Secret.
+    let rest = "kubectl create role rest -n forgotten --verb='*' --resource=configmaps
+        kubectl create rolebinding rest -n forgotten --role=rest --serviceaccount=forgotten:installer";
+    Command::shell(&team.cluster.kubeconfig, rest).ok().await;
+    team.set_rights(false).await;
+    team.cluster.restart_server(true).await;
+    team.delete(&team.itself()).await;
+    team.until_reason(1, "Archiving", "may hold a pre-delete hook").await;
+    team.set_rights(true).await;
+    team.until_reason(1, "Archiving", "The pre-delete hooks have not finished").await;
+    assert!(team.exists(&config).await);
 }
 
 #[tokio::test]

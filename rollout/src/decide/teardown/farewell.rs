@@ -48,6 +48,25 @@ fn is_farewell(manifest: &Manifest) -> bool {
     manifest.hook.is_some_and(|hook| hook.runs_on(Occasion::Uninstall))
 }
 
+fn skip_command(revision: &Revision) -> String {
+    format!("kubectl annotate cos {} {}=skip", revision.set.name(), keys::PRE_DELETE)
+}
+
+/// Why an uninstall cannot tell what its hooks are. With no object left to remove, only a known hook counts.
+pub(super) fn why_hooks_are_unknown(situation: &Situation, has_work: bool) -> Option<String> {
+    let mut revisions = situation.revisions.values().filter(|revision| was_in_service(revision));
+    if !situation.records.is_uninstall() || revisions.clone().any(|each| is_noted(each)) {
+        return None;
+    }
+    revisions.find_map(|revision| {
+        let secret = revision.content.unreadable.as_ref()?;
+        (has_work || revision.content.manifests().any(is_farewell)).then(|| {
+            let skip = skip_command(revision);
+            format!("{secret} cannot be read, and may hold a pre-delete hook. To skip the hooks: {skip}")
+        })
+    })
+}
+
 impl Farewell {
     /// `None` if the teardowns need not wait.
     pub fn of(situation: &Situation) -> Option<Self> {
@@ -66,8 +85,11 @@ impl Farewell {
             return Some(Self::Wait);
         }
         let installed = revisions.max_by_key(|revision| revision.set.status.completed_at.is_some())?;
-        let steps = Steps::on(Occasion::Uninstall, installed, situation);
-        Some(steps.map_or(Self::Note, |steps| Self::Run(installed.set.spec.revision, steps)))
+        match Steps::on(Occasion::Uninstall, installed, situation) {
+            Some(steps) => Some(Self::Run(installed.set.spec.revision, steps)),
+            // The teardowns wait for a Secret that cannot be read, but not for one that is lost.
+            None => installed.content.unreadable.is_none().then_some(Self::Note),
+        }
     }
 
     /// Takes the next step, and reports it on the revisions that are leaving.
@@ -92,9 +114,8 @@ impl Farewell {
             };
             has_ended = report.reason == Reason::AllObjectsReady;
             let message = format!(
-                "The pre-delete hooks have not finished. To skip them: kubectl annotate cos {} {}=skip. {}",
-                revision.set.name(),
-                keys::PRE_DELETE,
+                "The pre-delete hooks have not finished. To skip them: {}. {}",
+                skip_command(revision),
                 report.message
             );
             trouble = (!has_ended).then_some(message);

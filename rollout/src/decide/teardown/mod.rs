@@ -10,6 +10,7 @@ use std::{
 };
 
 pub use farewell::Farewell;
+use farewell::why_hooks_are_unknown;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 pub use memory::TeardownMemory;
@@ -86,7 +87,8 @@ impl Teardown {
         let follower =
             follower.map(|other| format!("the garbage collector has yet to delete {}", other.name()));
         let paused = records.pause().is_some() && !is_deleting(&set.metadata);
-        Self { number: set.spec.revision, targets, missing_fact: unlisted.or(follower), paused }
+        let missing_fact = unlisted.or(follower).or_else(|| why_hooks_are_unknown(situation, has_work));
+        Self { number: set.spec.revision, targets, missing_fact, paused }
     }
 
     /// Whether the revision's account has the rights for the objects that are left.
