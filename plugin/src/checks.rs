@@ -161,12 +161,25 @@ impl Checks<'_> {
         let mut findings = Vec::new();
         for Holder { kind, live } in holders(self.cluster, self.name, self.current).await? {
             if let Some(message) = kind.loss(&live, next)
+                && (declared.contains(&live.id) || self.may_be_of_a_revision(&live.id).await?)
                 && !self.needs_no_consent(&live, declared).await?
             {
                 findings.push(Finding { risk: Risk::Deletion, message, holder: Some(live.version.uid) });
             }
         }
         Ok(findings)
+    }
+
+    /// Whether a revision declares the object, or cannot be read. Anybody can give an object of their own the
+    /// group's label and owner.
+    async fn may_be_of_a_revision(&self, id: &ObjectId) -> Result<bool> {
+        for set in self.cluster.revisions(self.name, false).await? {
+            let objects = self.cluster.objects(set.phases()).await.ok();
+            if objects.is_none_or(|objects| identities(&objects).contains(id)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Whether it is a definition that can be left to the controller, which deletes it only if it is not in

@@ -217,7 +217,7 @@ impl Groups {
         self.update_index();
         let plan = self.retries.begin(name, now);
         let group = self.groups.get_mut(name)?;
-        self.index.now = now;
+        self.index.advance_to(now);
         let plan = match self.leads {
             true => group.plan(&self.index, &self.changing_hands, plan),
             false => group.plan_standing_by(plan),

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use objectset_openapi::v1::GroupKind;
 
@@ -15,6 +15,9 @@ use crate::{
     desired::{dependencies::Dependencies, inventory::Entry, keep::Keep},
     rights::review::Authority,
 };
+
+/// How long the reviews for a question count from its first asking. Each round of them is over well before.
+const PATIENCE: SignedDuration = SignedDuration::from_secs(15);
 
 /// What one group wants to exist.
 #[derive(Default)]
@@ -27,8 +30,9 @@ pub struct Declarations {
     pub forbidden_secrets: BTreeSet<SecretId>,
     /// The objects that its leaving revisions ask to keep. Another group may control a shared one.
     pub wishes: HashMap<ObjectId, Keep>,
-    /// The kinds for which its accounts' rights could not be reviewed, since it found them served in no version.
-    pub unserved: Vec<Arc<ObjectType>>,
+    /// The kinds for which its accounts' rights could not be reviewed, since it did not find them when it last
+    /// looked, at these times.
+    pub unserved: Vec<(Arc<ObjectType>, Timestamp)>,
     /// Why the group itself must not let go of anything yet.
     pub unknown_within: Option<String>,
     /// Why no group may: this one may declare anything.
@@ -58,6 +62,8 @@ pub struct Claims {
     subject: Subject,
     /// Whoever still declares it: the group's own newest revision or its template, or else another group.
     pub heir: Option<Heir>,
+    /// What the heir's claim rests on, as the end of a sentence. Empty if it is certain.
+    pub proviso: &'static str,
     /// Another group that declares it, even if the heir is the group's own.
     pub rival: Option<GroupName>,
     /// What is declared or referred to inside it, in words.
@@ -100,11 +106,13 @@ type Place = (GroupName, usize);
 pub struct Index {
     /// Which groups depend on which.
     pub dependencies: Dependencies,
-    /// The time that authorities are judged at.
-    pub now: Timestamp,
+    now: Timestamp,
+    /// Since when the question about an object has waited for reviews. They are judged as of then, since those of
+    /// several groups might never be fresh all at once.
+    waiting_since: RefCell<HashMap<ObjectId, Timestamp>>,
     /// The groups whose rights an answer has had to wait for.
     unreviewed: RefCell<BTreeSet<GroupName>>,
-    /// Those of them that take the kind of a live object for one that is not served.
+    /// Those of them that did not find a kind, which may be served by now.
     mistaken: RefCell<BTreeSet<GroupName>>,
     groups: HashMap<GroupName, Declarations>,
     objects: BTreeMap<ObjectId, Vec<Place>>,
@@ -116,6 +124,12 @@ pub struct Index {
 }
 
 impl Index {
+    /// Sets the time of the questions that follow.
+    pub fn advance_to(&mut self, now: Timestamp) {
+        self.now = now;
+        self.waiting_since.get_mut().retain(|_, since| now < *since + PATIENCE);
+    }
+
     /// Replaces what a group declares.
     pub fn update(&mut self, group: &GroupName, mut new: Declarations) {
         let old = self.groups.remove(group).unwrap_or_default();
@@ -224,23 +238,26 @@ impl Index {
     }
 
     fn answer(&self, subject: Subject) -> Claims {
-        let inquiry = Inquiry { index: self, asking: &subject.group, unreviewed: RefCell::default() };
+        let since = self.waiting_since.borrow().get(&subject.id).copied().unwrap_or(self.now);
+        let inquiry = Inquiry { index: self, asking: &subject.group, since, unreviewed: RefCell::default() };
         let places: Vec<_> =
-            self.places(&subject.id).filter(|place| inquiry.honours_for_live(place, &subject.id)).collect();
+            self.places(&subject.id).filter(|place| inquiry.honours(place, &subject.id)).collect();
         let preference = |place: &&Place| {
             let (own, declarer) = (place.0 == subject.group, self.declarer(place));
             (own, own || !declarer.uninstalling, declarer.heir.revision.is_some(), (*place).clone())
         };
-        let declared =
-            places.iter().copied().max_by_key(preference).map(|place| self.declarer(place).heir.clone());
+        let declarer = places.iter().copied().max_by_key(preference).map(|place| self.declarer(place));
         let users = subject.packed.iter().flat_map(|secret| inquiry.other_users(secret));
         let referred = users.map(|user| Heir { group: user.clone(), revision: None });
-        let heir = declared.into_iter().chain(referred).next();
+        let heir = declarer.map(|each| each.heir.clone()).into_iter().chain(referred).next();
         let inside =
             Container::of(&subject.id, subject.defines.as_deref()).and_then(|each| inquiry.inside(each));
         let unreviewed = inquiry.unreviewed.into_inner();
         let review = unreviewed.first().map(|group| format!("the rights of {group} are being reviewed"));
-        self.unreviewed.borrow_mut().extend(unreviewed);
+        if review.is_some() {
+            self.waiting_since.borrow_mut().insert(subject.id.clone(), since);
+            self.unreviewed.borrow_mut().extend(unreviewed);
+        }
         let others = self.wishes.iter().filter(|(group, _)| **group != subject.group);
         Claims {
             wish: others.filter_map(|(_, wishes)| wishes.get(&subject.id).copied()).max().unwrap_or_default(),
@@ -251,6 +268,7 @@ impl Index {
                 .min()
                 .cloned(),
             heir,
+            proviso: declarer.map_or("", |each| each.authority.proviso()),
             inside,
             unknown_within: self.groups.get(&subject.group).and_then(|own| own.unknown_within.clone()),
             unknown: self.unknown.values().next().cloned().or(review),
@@ -263,28 +281,26 @@ impl Index {
 struct Inquiry<'a> {
     index: &'a Index,
     asking: &'a str,
+    /// When the question was first asked.
+    since: Timestamp,
     /// The groups whose rights were wanted and are not known.
     unreviewed: RefCell<BTreeSet<GroupName>>,
 }
 
 impl Inquiry<'_> {
     fn honours(&self, place: &Place, id: &Identity) -> bool {
-        *place.0 == *self.asking
-            || self.index.declarer(place).authority.reaches(id, self.index.now).unwrap_or_else(|| {
-                self.unreviewed.borrow_mut().insert(place.0.clone());
-                false
-            })
-    }
-
-    /// The same for an object that exists, whose kind must then be served.
-    fn honours_for_live(&self, place: &Place, id: &Identity) -> bool {
-        let (group, unserved) = (&place.0, &self.index.groups[&place.0].unserved);
-        let is_honoured = self.honours(place, id);
-        if !is_honoured && unserved.iter().any(|type_| id.is(&type_.group, &type_.kind)) {
-            self.unreviewed.borrow_mut().insert(group.clone());
-            self.index.mistaken.borrow_mut().insert(group.clone());
+        let group = &place.0;
+        if **group == *self.asking {
+            return true;
         }
-        is_honoured
+        let reaches = self.index.declarer(place).authority.reaches(id, self.since);
+        let is_outdated = |(type_, looked_at): &(Arc<ObjectType>, Timestamp)| {
+            id.is(&type_.group, &type_.kind) && *looked_at < self.since
+        };
+        let is_mistaken = reaches != Some(true) && self.index.groups[group].unserved.iter().any(is_outdated);
+        self.index.mistaken.borrow_mut().extend(is_mistaken.then(|| group.clone()));
+        self.unreviewed.borrow_mut().extend((is_mistaken || reaches.is_none()).then(|| group.clone()));
+        reaches == Some(true)
     }
 
     /// The other groups that refer to a Secret, and may read it.
@@ -299,7 +315,9 @@ impl Inquiry<'_> {
         let index = self.index;
         let stays =
             |place: &Place, id: &Identity| !index.declarer(place).uninstalling && self.honours(place, id);
-        let declared = |(place, id): (&Place, &ObjectId)| format!("{id}, which {} declares", place.0);
+        let declared = |(place, id): (&Place, &ObjectId)| {
+            format!("{id}, which {} declares{}", place.0, index.declarer(place).authority.proviso())
+        };
         match container {
             Container::Namespace(name) => {
                 let mut objects = index.namespaces.get(name).into_iter().flatten().flat_map(|place| {
@@ -328,6 +346,66 @@ impl Inquiry<'_> {
                     .find_map(|(id, places)| Some((places.iter().find(|place| stays(place, id))?, id)))
                     .map(declared)
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    fn widget() -> Entry {
+        let type_ = Arc::new(ObjectType::new("example.com/v1", "Widget"));
+        Entry::undeclared(Identity::new(&type_, "shop".into(), "a".into()), type_, 1)
+    }
+
+    /// A group that declares the widget, by a review that holds `until` then.
+    fn claimant(group: &str, may_write: bool, until: Timestamp) -> Declarations {
+        let writable = Arc::new(may_write.then(|| widget().id).into_iter().collect());
+        let declarer = Declarer {
+            heir: Heir { group: group.into(), revision: None },
+            inventory: [widget()].into(),
+            uninstalling: false,
+            authority: Authority::Limited { writable, until },
+        };
+        Declarations { declarers: vec![declarer], ..Default::default() }
+    }
+
+    #[test]
+    fn reviews_that_expire_by_turns_do_not_prolong_a_wait() {
+        let mut index = Index::default();
+        let mut waits = |second, [first, other]: [i64; 2]| {
+            index.update(&"first".into(), claimant("first", false, at(first)));
+            index.update(&"other".into(), claimant("other", false, at(other)));
+            index.advance_to(at(second));
+            index.claims("ours", widget().id, None).unknown.is_some()
+        };
+        assert!(waits(10, [9, 11]));
+        assert!(!waits(12, [15, 11]));
+        assert!(waits(30, [15, 11]), "a later question needs new reviews");
+    }
+
+    #[test]
+    fn a_kind_that_was_not_found_is_looked_for_once_more_before_a_claim_is_void() {
+        let namespace = Identity::new(&ObjectType::new("v1", "Namespace"), String::new(), "shop".into());
+        for id in [widget().id, namespace] {
+            let mut index = Index::default();
+            let mut ask = |second, looked_at: Option<i64>| {
+                let unserved = Vec::from_iter(looked_at.map(|second| (widget().type_, at(second))));
+                let claimant = claimant("theirs", looked_at.is_none(), Timestamp::MAX);
+                index.update(&"theirs".into(), Declarations { unserved, ..claimant });
+                index.advance_to(at(second));
+                let claims = index.claims("ours", id.clone(), None);
+                assert_eq!(claims.unknown.is_some(), index.take_mistaken().contains("theirs"));
+                claims.unknown.is_none().then_some(claims.heir.is_some() || claims.inside.is_some())
+            };
+            assert_eq!(ask(10, Some(5)), None);
+            assert_eq!(ask(12, Some(11)), Some(false));
+            assert_eq!(ask(13, None), Some(true));
         }
     }
 }

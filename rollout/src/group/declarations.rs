@@ -134,7 +134,7 @@ impl Group {
     fn declarations(&self, records: &Records) -> Declarations {
         let unserved = self.cache.kinds.iter().filter(|(_, kind)| kind.resource.is_none());
         let mut declarations = Declarations {
-            unserved: unserved.map(|(type_, _)| type_.clone()).collect(),
+            unserved: unserved.map(|(type_, kind)| (type_.clone(), kind.looked_at)).collect(),
             secrets: self.secrets.ids().cloned().collect(),
             forbidden_secrets: self.secrets.forbidden().cloned().collect(),
             unknown_to_all: self.damaged.iter().find_map(|record| record.doubt(records)),

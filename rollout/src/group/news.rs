@@ -11,6 +11,7 @@ use crate::{
     ProbeJob, Reply, Request, SecretId,
     decide::{deadline::Deadline, deployment::Deployment, revision::Revision},
     desired::{
+        dependencies::has_started,
         inventory::Entry,
         meta,
         records::{is_active, is_torn_down},
@@ -59,8 +60,9 @@ impl Group {
             let revision = Revision::new(set, &self.settings.api_version, now);
             return drop(self.revisions.insert(revision.set.spec.revision, revision.into()));
         };
-        // A teardown takes a kind that is not served as proof that its objects are gone.
-        if is_active(&known.set) && !is_active(&set) {
+        // A teardown takes a kind that is not served as proof that its objects are gone, and a start needs the
+        // rights for the kinds that its dependencies have added.
+        if (is_active(&known.set) && !is_active(&set)) || (!has_started(&known.set) && has_started(&set)) {
             self.cache.doubt_unserved();
         }
         known.update(set);
@@ -99,7 +101,7 @@ impl Group {
         self.cache.objects.get_mut(id).into_iter().for_each(|cached| cached.lose(order));
     }
 
-    /// Another group has seen an object of a kind that this one did not find.
+    /// Another group asks about an object of a kind that this one did not find.
     pub fn doubt_unserved_kinds(&mut self) {
         self.cache.doubt_unserved();
     }

@@ -27,9 +27,18 @@ pub struct KnownKind {
     pub resource: Option<Arc<Resource>>,
     /// Fails as `Rejected` while the version is not served.
     pub attempt: Attempt,
+    /// When the last discovery began, of those that have ended and of all.
+    pub looked_at: Timestamp,
+    asked_at: Timestamp,
 }
 
 impl KnownKind {
+    fn discover(&mut self, type_: &Arc<ObjectType>, plan: &mut Plan) {
+        if plan.start(&mut self.attempt, || Action::Discover(type_.clone())) {
+            self.asked_at = plan.now;
+        }
+    }
+
     fn is_unserved(&self) -> bool {
         matches!(self.attempt.fault, Some(Failure::Rejected(_)))
     }
@@ -210,15 +219,14 @@ impl Cache {
     pub fn discover_new(&mut self, plan: &mut Plan) {
         for (type_, kind) in &mut self.kinds {
             if kind.resource.is_none() && !kind.is_unserved() {
-                plan.start(&mut kind.attempt, || Action::Discover(type_.clone()));
+                kind.discover(type_, plan);
             }
         }
     }
 
     /// Looks for a kind that was not served, if another try is due.
     pub fn discover_again(&mut self, type_: &Arc<ObjectType>, plan: &mut Plan) {
-        let kind = self.kinds.entry(type_.clone()).or_default();
-        plan.start(&mut kind.attempt, || Action::Discover(type_.clone()));
+        self.kinds.entry(type_.clone()).or_default().discover(type_, plan);
     }
 
     /// Takes the outcome of a discovery.
@@ -226,10 +234,10 @@ impl Cache {
         let Some(kind) = self.kinds.get_mut(type_) else { return };
         let unknown =
             format!("the cluster does not serve the kind {} in {}", type_.kind, type_.api_version());
-        kind.resource = None;
+        (kind.resource, kind.looked_at) = (None, kind.asked_at);
         match outcome {
             Ok(Reply::Resource(resource)) if *resource.type_ == *type_ => {
-                *kind = KnownKind { resource: Some(resource), attempt: Attempt::default() };
+                (kind.resource, kind.attempt) = (Some(resource), Attempt::default());
             }
             Ok(Reply::Resource(resource)) => {
                 kind.attempt.fail(

@@ -75,6 +75,8 @@ pub enum Clearance {
 #[derive(Clone)]
 pub enum Authority {
     Full,
+    /// Taken as full by a forecast, which cannot review another group's account.
+    Presumed,
     /// Only for the objects that its account may write, as that was known `until` then.
     Limited {
         writable: Arc<HashSet<ObjectId>>,
@@ -86,9 +88,14 @@ impl Authority {
     /// Whether it reaches the object. `None` if that must be reviewed first.
     pub fn reaches(&self, id: &Identity, now: Timestamp) -> Option<bool> {
         match self {
-            Self::Full => Some(true),
+            Self::Full | Self::Presumed => Some(true),
             Self::Limited { writable, until } => (now < *until).then(|| writable.contains(id)),
         }
+    }
+
+    /// What to add to a sentence that rests on it.
+    pub fn proviso(&self) -> &'static str {
+        if matches!(self, Self::Presumed) { ", if its account may write that" } else { "" }
     }
 }
 

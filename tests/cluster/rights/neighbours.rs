@@ -53,7 +53,7 @@ async fn a_team_cannot_hold_up_the_uninstall_of_a_neighbour_or_an_administrator(
     let platform = clingy.neighbour("addon");
     let (namespace, theirs, addons) =
         (build::namespace("addon"), neighbour.config("a", "a"), platform.config("a", "a"));
-    platform.roll_out(&[&[&namespace], &[&addons]]).await;
+    platform.roll_out(&[&[&namespace], &[&addons, &clingy.config("from-the-platform", "a")]]).await;
     neighbour.cod_with("apply", "", &[&neighbour.config("a", "earlier")]).ok().await;
     neighbour.cod_with("apply", "", &[&theirs]).ok().await;
 
@@ -68,6 +68,9 @@ async fn a_team_cannot_hold_up_the_uninstall_of_a_neighbour_or_an_administrator(
     let claim = clingy.own(claims.deployment(&[&[&theirs, &addons, &namespace, &unserved, &reference]]));
     clingy.try_apply(&claim).ok().await;
     claims.until_reason(1, "PreconditionsNotMet", "lacks these rights").await;
+    // No discovery of this version can succeed.
+    let unknowable = with(theirs.clone(), json!({"apiVersion": "v 1"}));
+    clingy.try_apply(&clingy.own(clingy.neighbour("garbled").deployment(&[&[&unknowable]]))).ok().await;
     // An object of its own that cannot go, and that names their revision as its controller.
     for group in [&neighbour.app, &platform] {
         let label = json!({"metadata": {"labels": {keys::OWNER_NAME: group.name}}});
@@ -80,6 +83,23 @@ async fn a_team_cannot_hold_up_the_uninstall_of_a_neighbour_or_an_administrator(
     for object in [&theirs, &addons, &namespace] {
         assert!(!platform.exists(object).await, "{object}");
     }
+}
+
+#[tokio::test]
+async fn a_teams_claim_or_label_does_not_mislead_an_administrators_plan() {
+    let team = Team::new("mimic").await;
+    let platform = App::on(team.cluster, "mimicked").await;
+    let (stays, dropped) = (platform.config("stays", "a"), platform.config("dropped", "a"));
+    platform.cod_apply("", &[&stays, &dropped]).ok().await;
+    team.try_apply(&team.own(team.deployment(&[&[&dropped]]))).ok().await;
+    let label = json!({"metadata": {"labels": {keys::OWNER_NAME: platform.name}}});
+    let owner = controlled_by(&platform.get(&platform.revision(1)).await);
+    team.try_apply(&with(with(build::volume_claim(team.name, "data"), label), owner)).ok().await;
+
+    let plan = platform.cod("plan", "-f -").stdin(list(&[&stays])).run().await;
+    assert_says(&plan.stdout, &["mimic declares it, if its account may write that"]);
+    platform.cod_apply("", &[&stays]).ok().await;
+    platform.until_gone(&dropped).await;
 }
 
 #[tokio::test]

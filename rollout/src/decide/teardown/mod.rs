@@ -158,13 +158,7 @@ impl Teardown {
 fn is_anothers(id: &Identity, is_declared: bool, step: &Step, revision: &Revision, cache: &Cache) -> bool {
     let Some(live) = cache.live(id) else { return false };
     match step {
-        Step::Wait(Obstacle::Object(_)) => {
-            let is_elsewhere = || revision.objects().all(|entry| entry.id.namespace != id.namespace);
-            !is_declared
-                && !id.namespace.is_empty()
-                && revision.content.inventory_is_complete
-                && is_elsewhere()
-        }
+        Step::Wait(Obstacle::Object(_)) => !is_declared && revision.content.inventory_is_complete,
         Step::Delete(_) | Step::HandOver(..) | Step::Release(_) if !is_declared => {
             revision.requests.is_forbidden(id)
         }

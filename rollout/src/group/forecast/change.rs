@@ -158,7 +158,9 @@ impl Change {
         let (verb, note) = match step {
             Step::Delete(deletion) => (Verb::Delete, deletion.reason().into()),
             Step::Release(Release::Spared { reason, .. }) => (Verb::Release, reason),
-            Step::HandOver(hand_over) => (Verb::Release, format!("{} declares it", hand_over.heir.group)),
+            Step::HandOver(hand_over) => {
+                (Verb::Release, format!("{} declares it{}", hand_over.heir.group, hand_over.claims.proviso))
+            }
             Step::Wait(Obstacle::Fact(problem)) => {
                 (Verb::Release, format!("unless this passes: {}", problem.messages.join(", ")))
             }

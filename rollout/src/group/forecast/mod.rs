@@ -225,9 +225,10 @@ impl Forecast {
             for id in Vec::from_iter(group.secrets.ids().cloned()) {
                 group.secrets.fetched(&id, Ok(Reply::Missing), self.now);
             }
-            // Their rights are not for a user to review.
             let mut declarations = group.reshape();
-            declarations.declarers.iter_mut().for_each(|declarer| declarer.authority = Authority::Full);
+            let limited =
+                declarations.declarers.iter_mut().filter(|it| !matches!(it.authority, Authority::Full));
+            limited.for_each(|declarer| declarer.authority = Authority::Presumed);
             self.index.update(&name, declarations);
             self.index.dependencies.update(&name, group.standing());
         }
