@@ -318,9 +318,15 @@ impl History {
                     .any(|set| cluster.is_needed(&set.spec.group))
             })
         };
+        // A kept Pod spares its Namespace, even if the garbage collector takes the Pod with its owner later.
+        let holds_a_kept_pod = |container: Name| {
+            holds(container, POD) && cluster.objects.get(&POD).is_some_and(|it| it.spec.keep == Some("true"))
+        };
         let is_doomed = |(name, it): &(&Name, &Object)| {
-            let is_spared =
-                orphans || holds_a_dependencys(**name) || (keeps_in_use && id(**name).is_holder());
+            let is_spared = orphans
+                || holds_a_dependencys(**name)
+                || holds_a_kept_pod(**name)
+                || (keeps_in_use && id(**name).is_holder());
             it.controller().is_some_and(|owner| cluster.set_of(owner).is_some()) && !is_spared
         };
         let doomed: Vec<_> = cluster
