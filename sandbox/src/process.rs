@@ -12,7 +12,10 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::{
+    io::retry_on_intr,
+    process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid},
+};
 use tokio::time::{Instant, sleep, timeout};
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
@@ -88,9 +91,14 @@ impl Process {
         }
     }
 
-    /// Freezes the program with SIGSTOP.
+    /// Freezes the program with SIGSTOP, and waits until its last thread has stopped.
     pub fn pause(&self) {
-        self.signal(Signal::STOP);
+        self.while_running(|pid| {
+            // `NOWAIT` leaves a program that has ended to be reaped as usual.
+            let stopped = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            kill_process(pid, Signal::STOP)?;
+            retry_on_intr(|| waitid(WaitId::Pid(pid), stopped)).map(drop)
+        });
     }
 
     /// Lets a paused program go on, with SIGCONT.
@@ -99,11 +107,15 @@ impl Process {
     }
 
     fn signal(&self, signal: Signal) {
+        self.while_running(|pid| kill_process(pid, signal));
+    }
+
+    fn while_running(&self, call: impl FnOnce(Pid) -> rustix::io::Result<()>) {
         // The id stays the child's until we reap it, which takes this lock.
         if let Some(child) = &mut *self.child.lock()
             && matches!(child.try_wait(), Ok(None))
         {
-            let _ = kill_process(Pid::from_child(child), signal);
+            let _ = call(Pid::from_child(child));
         }
     }
 
