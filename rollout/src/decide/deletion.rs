@@ -69,7 +69,7 @@ impl Deletion {
 /// What the gate decides.
 #[derive(Debug)]
 pub enum Verdict {
-    Delete(Deletion),
+    Delete(Box<Deletion>),
     /// Somebody else declares the object, and gets it.
     HandOver(Heir),
     /// It loses its owner and keeps its label, for this reason.
@@ -91,8 +91,9 @@ pub enum MissingFact {
 /// Decides what becomes of an object.
 pub fn gate(facts: &Facts) -> Verdict {
     let Facts { claims, keep, uninstall, .. } = facts;
-    let delete =
-        |reason| Verdict::Delete(Deletion { reason, claims: claims.clone(), orphans_dependents: false });
+    let delete = |reason| {
+        Verdict::Delete(Box::new(Deletion { reason, claims: claims.clone(), orphans_dependents: false }))
+    };
     if let Some(reason) = facts.superfluous {
         return spare_declared(facts).unwrap_or_else(|| delete(reason));
     }

@@ -144,13 +144,7 @@ impl Inspections {
             if let Verdict::Delete(deletion) = deletion::gate(&Facts { superfluous, ..facts }) {
                 let type_ = Arc::new(ObjectType::new("v1", "Pod"));
                 let pods = Resource { type_, plural: "pods".into(), namespaced: true, watched: false };
-                self.send(
-                    &workload,
-                    pod.id,
-                    pods.into(),
-                    Request::Delete(pod.version, deletion.into()),
-                    plan,
-                );
+                self.send(&workload, pod.id, pods.into(), Request::Delete(pod.version, deletion), plan);
             }
         }
     }

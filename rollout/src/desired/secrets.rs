@@ -328,7 +328,7 @@ impl Secrets {
                     plan.start(&mut entry.own, || Action::DeleteSecret {
                         id: id.clone(),
                         version,
-                        deletion: deletion.into(),
+                        deletion,
                         account,
                     });
                 }

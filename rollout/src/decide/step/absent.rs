@@ -105,7 +105,7 @@ fn step_through_gate(live: &Live, declared: Keep, revision: &Revision, situation
         (Verdict::Release(reason), _) => {
             Step::Release(Release::Spared { reason, mark_kept: wish.filter(|wish| *wish > live.keep) })
         }
-        (Verdict::Delete(deletion), _) => Step::Delete(Box::new(deletion)),
+        (Verdict::Delete(deletion), _) => Step::Delete(deletion),
         (Verdict::Wait(MissingFact::Contents { with_owners }), _) => {
             Step::Observe(Unknown::Contents { with_owners })
         }

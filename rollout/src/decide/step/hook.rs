@@ -33,7 +33,7 @@ pub(super) fn out_of_turn(
             Some(_) if cached.is_some_and(|cached| cached.needs_reading()) => Step::Observe(Unknown::Object),
             Some(live) => {
                 match replace::ask_gate(manifest, live, "it is a hook that has succeeded", situation) {
-                    Verdict::Delete(deletion) => Step::Delete(Box::new(deletion)),
+                    Verdict::Delete(deletion) => Step::Delete(deletion),
                     _ => Step::Leave(Settled::Idle),
                 }
             }

@@ -55,7 +55,7 @@ pub(super) fn step(
         }
         (impact, _) => {
             deletion.orphans_dependents = *impact == Impact::KeepsDependents;
-            Step::Replace(Box::new(deletion))
+            Step::Replace(deletion)
         }
     }
 }
