@@ -183,7 +183,13 @@ impl Node {
         let list = self.system("exec objectset-etcd-0 -- etcdctl member list").await;
         let is_voter = |line: &str| line.contains(", started, ") && line.ends_with("false");
         assert!(list.lines().count() == count && list.lines().all(is_voter), "{list}");
-        self.system("exec objectset-etcd-0 -- etcdctl endpoint health --cluster").await;
+        // After an election, a member of etcd 3.4.16 can leave its reads unanswered for several seconds.
+        let health = format!("-n {SYSTEM} exec objectset-etcd-0 -- etcdctl endpoint health --cluster");
+        eventually("every member to answer", async || {
+            let run = self.kubectl(&health).run().await;
+            if run.code == Some(0) { Ok(()) } else { Err(run.stderr) }
+        })
+        .await;
     }
 }
 
