@@ -1,4 +1,5 @@
-//! A release in real containers. `tests/containers/run` makes the release and the node, and runs these in turn.
+//! A release in real containers. `tests/containers/run` makes the release and the nodes. A node runs one test
+//! at a time.
 
 mod failures;
 mod faults;
