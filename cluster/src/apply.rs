@@ -65,6 +65,9 @@ impl Writer<'_> {
                 {
                     return self.cluster.migrate(&migration, self.resource, self.id, self.apply).await;
                 }
+                if let Some(have_manifests) = &self.apply.circumstances.checks_stored_objects {
+                    self.cluster.refuse_lost_fields(&live, &declared, have_manifests).await?;
+                }
             }
         }
         match self.write().await {

@@ -8,7 +8,9 @@ mod kinds;
 mod migration;
 mod refusal;
 mod rights;
+mod stored_objects;
 mod survey;
+mod volumes;
 
 use std::{error::Error, iter, sync::Arc};
 
@@ -22,13 +24,14 @@ pub use kinds::DeletableKinds;
 use kube::{Client, core::Status};
 use objectset_openapi::{keys, v1::ServiceAccountReference};
 use objectset_rollout::{
-    Deletion, Disowning, Failure, Identity, ObjectAction, ObjectType, Observation, Outcome, Reply, Request,
-    Resource, SecretContent, SecretId, Version,
+    Deletion, Disowning, Failure, Identity, Live, ObjectAction, ObjectType, Observation, Outcome, Reply,
+    Request, Resource, SecretContent, SecretId, Version,
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use refusal::Setback;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+pub use survey::Selection;
 
 const IMPERSONATE_USER: &str = "impersonate-user";
 const JSON: &str = "application/json";
@@ -157,9 +160,27 @@ impl Cluster {
             Request::Inspect => self.inspect(resource, id).await,
             Request::Apply(apply) => self.apply(resource, apply).await,
             Request::Survey { with_owners } => self.survey(resource, id, *with_owners).await,
+            Request::Anchor(version, owners) | Request::TakeControl(version, owners) => {
+                let mut metadata = preconditions(version);
+                metadata["ownerReferences"] = json!(owners);
+                self.patch(&address, &json!({"metadata": metadata}), JSON).await?.into_reply(resource)
+            }
+            Request::RetainClaims(version) => {
+                let spec = json!({"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Retain"}});
+                let patch = json!({"metadata": preconditions(version), "spec": spec});
+                self.patch(&address, &patch, JSON).await?.into_reply(resource)
+            }
             Request::Disown(disowning) => self.disown(resource, id, disowning).await,
             Request::Delete(version, deletion) => self.delete(&address, version, deletion).await,
         }
+    }
+
+    /// Reads an object, unless it or its kind is gone.
+    pub async fn read_object(&self, resource: &Resource, id: &Identity) -> Result<Option<Live>, Failure> {
+        Ok(match self.read(&Address::of(resource, id)).await?.into_reply(resource)? {
+            Reply::Object(observation) => Some(observation.live),
+            _ => None,
+        })
     }
 
     /// Reads a Secret, and unpacks the manifests in these keys.
@@ -211,7 +232,7 @@ impl Cluster {
             let Some(mut written) = answer.decode::<Value>()? else { return Ok(Reply::Missing) };
             patch["metadata"]["resourceVersion"] = written["metadata"]["resourceVersion"].take();
         }
-        self.patch(&address, &patch, JSON).await?.into_reply(resource)
+        self.patch_as(disowning.manager(), &address, &patch, JSON).await?.into_reply(resource)
     }
 
     /// Sends a JSON merge patch.

@@ -63,7 +63,7 @@ impl Cluster {
     /// Fails if the rewrite would prune a field of any object.
     async fn refuse_loss(&self, migration: &Migration<'_>, change: &SchemaChange<'_>) -> Result<(), Failure> {
         let Some((id, loss)) =
-            self.find(&migration.resource(change.version), |item| change.losses(item).pop()).await?
+            self.find(&migration.resource(change.version), |_, item| change.losses(item).pop()).await?
         else {
             return Ok(());
         };
@@ -82,13 +82,13 @@ impl Cluster {
         let search = async {
             if let Some(migration) = Migration::of(live, declared)
                 && let Some((id, ())) =
-                    self.find(&migration.resource(migration.stored_version()), |_| Some(())).await?
+                    self.find(&migration.resource(migration.stored_version()), |_, _| Some(())).await?
             {
                 return Ok(Some(format!("{id} may be stored in a version that the older form lacks")));
             }
             for change in SchemaChange::all(live, declared) {
                 let resource = Resource::defined_by(live, change.version);
-                if let Some((id, harm)) = self.find(&resource, |item| change.harm(item).pop()).await? {
+                if let Some((id, harm)) = self.find(&resource, |_, item| change.harm(item).pop()).await? {
                     return Ok(Some(format!("under the older form, in {id}, {harm}")));
                 }
             }
@@ -102,15 +102,17 @@ impl Cluster {
     }
 
     /// The first object of a kind that `judge` has something to say about.
-    async fn find<T>(
+    pub(super) async fn find<T>(
         &self,
         resource: &Resource,
-        judge: impl Fn(&Value) -> Option<T>,
+        mut judge: impl FnMut(ObjectId, &Value) -> Option<T>,
     ) -> Result<Option<(ObjectId, T)>, Failure> {
         let mut token = String::new();
         loop {
             let Page { items, next } = self.page(resource, &token, JSON).await?;
-            let found = items.iter().find_map(|item| Some((judge(item)?, identity(resource, item))));
+            let found = items
+                .iter()
+                .find_map(|item| Some((judge(identity(resource, item), item)?, identity(resource, item))));
             if found.is_some() || next.is_empty() {
                 return Ok(found.map(|(verdict, id)| (id, verdict)));
             }

@@ -1,10 +1,11 @@
-//! The lists that a teardown needs: what a container holds, and what a revision owns.
+//! The lists that a teardown needs: what a container holds, what a revision owns, and what a group has released.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use http::{Method, header::ACCEPT};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, OwnerReference};
+use objectset_openapi::keys;
 use objectset_rollout::{
     Contents, Failure, Identity, Live, ObjectType, Observation, Outcome, Reply, Resource,
 };
@@ -13,7 +14,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::timeout;
 
-use super::{Address, Cluster, METADATA_ONLY, escape, unreadable};
+use super::{Address, Cluster, JSON, METADATA_ONLY, escape, unreadable};
 use crate::kinds::DeletableKinds;
 
 pub const METADATA_LIST: &str =
@@ -27,6 +28,24 @@ const OWNERS_TIMEOUT: Duration = Duration::from_secs(10);
 const CONCURRENT_LISTS: usize = 8;
 /// Owners that one survey looks for. The dependents of further ones count as a use.
 const OWNER_LOOKUPS: usize = 1_000;
+
+/// Which objects of a kind to list, and how much of each.
+#[derive(Clone, Copy, Default)]
+pub struct Selection<'a> {
+    /// Empty for all namespaces.
+    pub namespace: &'a str,
+    /// A label selector. Empty for all objects.
+    pub labels: &'a str,
+    /// Not only the metadata.
+    pub is_whole: bool,
+}
+
+impl<'a> Selection<'a> {
+    /// The metadata of all objects in a namespace.
+    pub fn within(namespace: &'a str) -> Self {
+        Self { namespace, ..Self::default() }
+    }
+}
 
 #[derive(Deserialize)]
 struct Page {
@@ -80,7 +99,10 @@ impl Cluster {
             (defined_resource(definition, &mut contents).into_iter().collect(), "")
         };
         let contents = Mutex::new(contents);
-        let failure = self.list_each(&resources, namespace, &|live| contents.lock().add(live)).await.err();
+        let failure = self
+            .list_each(&resources, Selection::within(namespace), &|live| contents.lock().add(live))
+            .await
+            .err();
         let mut contents = contents.into_inner();
         contents.failure = contents.failure.or(failure);
         if with_owners {
@@ -105,8 +127,37 @@ impl Cluster {
             found.lock().extend(Some(live).filter(|live| live.is_owned_by(owner)));
             true
         };
-        let unlisted = self.list_each(&resources, "", &visit).await.err().map(Failure::Transient);
+        let unlisted =
+            self.list_each(&resources, Selection::default(), &visit).await.err().map(Failure::Transient);
         Ok(Reply::Dependents(found.into_inner(), undiscovered.or(unlisted)))
+    }
+
+    /// Lists the whole objects that a group has released, in one namespace or else in all.
+    pub async fn find_released(&self, group: &str, namespace: &str) -> Outcome {
+        let mut resources = self.deletable_kinds().await?.resources;
+        resources.retain(|each| !is_event(&each.type_) && (each.namespaced || namespace.is_empty()));
+        let (labels, found) = (format!("{}={group}", keys::OWNER_NAME), Mutex::new(Vec::new()));
+        let visit = |live: Live| {
+            found.lock().extend(Some(live).filter(|live| live.released_by() == Some(group)));
+            true
+        };
+        let selection = Selection { namespace, labels: &labels, is_whole: true };
+        let unlisted = self.list_each(&resources, selection, &visit).await.err().map(Failure::Transient);
+        Ok(Reply::Dependents(found.into_inner(), unlisted))
+    }
+
+    /// The selected objects of one kind.
+    pub async fn list_all(
+        &self,
+        resource: &Resource,
+        selection: Selection<'_>,
+    ) -> Result<Vec<Live>, Failure> {
+        let found = Mutex::new(Vec::new());
+        let visit = |live| {
+            found.lock().push(live);
+            true
+        };
+        self.list(resource, selection, &visit).await.map(|()| found.into_inner())
     }
 
     async fn deletable_kinds(&self) -> Result<DeletableKinds, Failure> {
@@ -120,10 +171,10 @@ impl Cluster {
     async fn list_each(
         &self,
         resources: &[Resource],
-        namespace: &str,
+        selection: Selection<'_>,
         visit: &(dyn Fn(Live) -> bool + Sync),
     ) -> Result<(), String> {
-        let lists: Vec<_> = resources.iter().map(|resource| self.list(resource, namespace, visit)).collect();
+        let lists: Vec<_> = resources.iter().map(|resource| self.list(resource, selection, visit)).collect();
         let outcomes = timeout(LISTS_TIMEOUT, stream::iter(lists).buffered(CONCURRENT_LISTS).collect());
         let outcomes: Vec<_> = outcomes.await.map_err(|_| "the lists take too long")?;
         outcomes.into_iter().zip(resources).try_for_each(|(outcome, resource)| {
@@ -133,17 +184,22 @@ impl Cluster {
         })
     }
 
-    /// Passes the metadata of each object to `visit`, until that returns false.
-    async fn list(
+    /// Passes each object to `visit`, until that returns false.
+    pub(super) async fn list(
         &self,
         resource: &Resource,
-        namespace: &str,
+        selection: Selection<'_>,
         visit: &(dyn Fn(Live) -> bool + Sync),
     ) -> Result<(), Failure> {
-        let (address, mut token) = (Address::of_all(resource, namespace), String::new());
+        let (address, mut token) = (Address::of_all(resource, selection.namespace), String::new());
+        let accept = if selection.is_whole { JSON } else { METADATA_LIST };
         loop {
-            let query = format!("?limit={PAGE_SIZE}&continue={}", escape(&token));
-            let request = address.request(Method::GET, &query).header(ACCEPT, METADATA_LIST);
+            let query = format!(
+                "?limit={PAGE_SIZE}&labelSelector={}&continue={}",
+                escape(selection.labels),
+                escape(&token)
+            );
+            let request = address.request(Method::GET, &query).header(ACCEPT, accept);
             let answer = timeout(PAGE_TIMEOUT, self.send(&address, request, String::new())).await;
             let answer = answer.map_err(|_| Failure::Transient("no answer".into()))??;
             let page: Page = answer.decode()?.ok_or(Failure::KindGone)?;

@@ -18,14 +18,31 @@ pub const KINDS: &str = "olm.operatorframework.io/kinds";
 pub const INVENTORY: &str = "olm.operatorframework.io/inventory";
 /// Annotation on a set that is being deleted: `"true"` if the deletion orphans its objects.
 pub const ORPHANING: &str = "olm.operatorframework.io/orphaning";
-/// Annotation on a deployment, as `<generation>:<uid>,<uid>`: objects that this generation may delete
-/// although they are in use.
+/// Annotation on a deployment, as `<generation>:<uid>,<uid>`: objects whose data this generation gives up.
 pub const DISCARD: &str = "olm.operatorframework.io/discard";
-/// Annotation on an object: `"true"` makes a teardown orphan it, `"in-use"` does so while it holds data,
-/// and `"false"` gives that data up. On a set, `"in-use"` stands for all of its objects.
+/// Annotation on a StatefulSet's claim: the UID of the revision that deletes it once the StatefulSet is gone.
+pub const DISCARDED_BY: &str = "olm.operatorframework.io/discarded-by";
+/// Annotation on an object: `"true"` makes a teardown release it, and `"false"` gives its data up. On a deployment
+/// or a set it stands for all of their objects.
 pub const KEEP: &str = "olm.operatorframework.io/keep";
-/// The value of [`KEEP`] that keeps an object while it holds data.
+/// The value of [`KEEP`] that spells the default out: an object stays while it is data.
 pub const IN_USE: &str = "in-use";
+/// Annotation on a set: the [`KEEP`] that its deployment had when that was deleted.
+pub const DEPLOYMENT_KEEP: &str = "olm.operatorframework.io/deployment-keep";
+/// Annotation on an object that a teardown has left in the cluster: why.
+pub const RELEASED: &str = "olm.operatorframework.io/released";
+/// Annotation on an installed object: the number of the upgrade that found it in the cluster.
+pub const ADOPTED: &str = "olm.operatorframework.io/adopted";
+/// Annotation on a set, as JSON: hooks of earlier revisions, which it looks after until the uninstall.
+pub const INHERITED_HOOKS: &str = "olm.operatorframework.io/inherited-hooks";
+/// Annotation on a manifest: the safety check that it waives.
+pub const ALLOW: &str = "olm.operatorframework.io/allow";
+/// The value of [`ALLOW`] that lets a definition change although its stored objects lose fields.
+pub const CRD_CHANGE: &str = "crd-change";
+/// Annotation on a deployment: the namespace that it was applied with.
+pub const NAMESPACE: &str = "olm.operatorframework.io/namespace";
+/// Annotation on a deployment, as JSON: the plugin's flags that its spec does not show.
+pub const FLAGS: &str = "olm.operatorframework.io/flags";
 /// Annotation on a manifest: `"true"` lets other groups declare the object too, if they say the same.
 pub const SHARED: &str = "olm.operatorframework.io/shared";
 /// Annotation on a manifest: the `replacePolicy` of this one object.
@@ -35,7 +52,7 @@ pub const REPLACE: &str = "olm.operatorframework.io/replace";
 pub const IGNORE: &str = "olm.operatorframework.io/ignore";
 /// Annotation on a manifest: `"true"` gives its [`HELM_HOOK`] the meaning that it has in Helm.
 pub const HOOK: &str = "olm.operatorframework.io/hook";
-/// Annotation on a set after revision 1: `install` if no earlier one has completed, so that those hooks run.
+/// Annotation on a set: `install` or `upgrade`, where its number would have the wrong hooks run.
 pub const OCCASION: &str = "olm.operatorframework.io/occasion";
 /// Annotation on a set: with any value, its uninstall runs no `pre-delete` hooks, or no more.
 pub const PRE_DELETE: &str = "olm.operatorframework.io/pre-delete";
@@ -114,6 +131,7 @@ pub const SETTINGS: &[(&str, &[&str])] = &[
     (SHARED, &["true", "false"]),
     (REPLACE, &["Never", "Safe", "Always"]),
     (HOOK, &["true", "false"]),
+    (ALLOW, &[CRD_CHANGE]),
     (IGNORE, &[]),
 ];
 
@@ -154,6 +172,7 @@ pub fn ignored_fields(value: &str) -> Result<Vec<Vec<String>>, String> {
 pub fn is_revision_state(key: &str) -> bool {
     REVISION_STATE_ANNOTATIONS.contains(&key)
         || [INVENTORY, ORPHANING, OCCASION, PRE_DELETE, REPLACING, RETRY_OF, ROLLBACK, STARTED].contains(&key)
+        || [DEPLOYMENT_KEEP, INHERITED_HOOKS].contains(&key)
 }
 
 /// The value of an annotation.

@@ -10,9 +10,11 @@ use crate::{
     apply::{Change, roll_out},
     args::{Rollout, Target, TemplateOptions},
     bundle::{Content, Release, Settings},
+    choices::Choices,
     cluster::{self, Cluster, segment},
     connection,
     follow::{Expected, follow},
+    home,
     output::{self, counted},
     source::{self, Proposal},
 };
@@ -36,10 +38,11 @@ pub(super) async fn adopt(
     rollout: &Rollout,
 ) -> Result<()> {
     let cluster = Cluster::connect(target).await?;
-    let namespace = target.namespace.clone().unwrap_or_else(|| connection::default_namespace(target));
+    let current = cluster.find_deployment(name).await?;
+    let namespace = target.namespace.clone().or_else(|| home::recorded(current.as_ref()?));
+    let namespace = namespace.unwrap_or_else(|| connection::default_namespace(target));
     let (records, adopted) =
         (records(&cluster, &namespace, release).await?, format!("{namespace}/{release}"));
-    let current = cluster.find_deployment(name).await?;
     if cluster.revisions(name, false).await?.iter().any(|set| set.status.completed_at.is_some()) {
         let noted = current
             .as_ref()
@@ -55,16 +58,26 @@ pub(super) async fn adopt(
         let latest = records
             .last()
             .with_context(|| format!("there is no Helm release {release} in the namespace {namespace}"))?;
+        let choices = Choices::default().with_options(options, target);
         let settings = Settings {
             collision_protection: CollisionProtection::IfNoController,
+            namespace: Some(namespace.clone()),
             helm_release: Some(adopted.clone()),
-            ..source::settings(name, options, target, &cluster.api_group)
+            ..source::settings(name, options, &choices, target, &cluster.api_group)
         };
         let input = read(&cluster, latest).await?.into_input(&latest.live.id.to_string());
         let mut content = Content::read(&input, &settings, None)?;
         content.skip_rollout_hooks();
+        content.annotate_deployment(keys::NAMESPACE, namespace.clone());
+        content.annotate_deployment(keys::FLAGS, choices.note());
         let rendered = source::build(content, &settings, cluster::discover(&cluster.client)).await?;
-        let proposal = Proposal { cluster: cluster.clone(), current, rendered, new_namespace: None };
+        let proposal = Proposal {
+            cluster: cluster.clone(),
+            current,
+            rendered,
+            new_namespace: None,
+            changed_settings: Vec::new(),
+        };
         roll_out(proposal, Change::Apply(options), rollout).await?;
     }
     if rollout.dry_run || !rollout.waiting.wait {

@@ -9,12 +9,14 @@ use objectset_openapi::{keys, v1::ClusterObjectDeployment};
 
 use crate::{
     args::{Consent, Rollout, Source, Target, TemplateOptions},
-    bundle::{Manifest, Rendered},
+    bundle::Rendered,
+    census::Places,
     checks::{self, Checks, Verdict},
     cluster::{Cluster, NAMESPACES, has_code, secrets_path},
     compatibility,
+    declared::{self, Declared},
     follow::{Expected, follow},
-    output::{self, counted},
+    output::{self, counted, one_line},
     ownership::{claim_template, rehearse},
     plan::Plan,
     releases,
@@ -37,13 +39,13 @@ pub(super) struct Rehearsal {
     pub stored: ClusterObjectDeployment,
     /// Why the safety checks refuse it, if they do.
     pub refusal: Option<String>,
-    /// The objects of the template that it replaces.
-    replaced: Vec<Manifest>,
+    /// The objects that only the template which it replaces has.
+    dropped: Declared,
 }
 
 /// Installs or upgrades from files.
 pub(super) async fn apply(source: &Source, target: &Target, rollout: &Rollout) -> Result<()> {
-    let proposal = Proposal::new(source, target).await?;
+    let proposal = Proposal::new(source, target, &rollout.consent).await?;
     proposal.check_bundle().await?;
     roll_out(proposal, Change::Apply(&source.options), rollout).await
 }
@@ -58,15 +60,15 @@ pub(super) async fn prepare(
     let (cluster, current, name) = (&*cluster, current.as_ref(), deployment.name());
     let is_leaving = current.is_some_and(|current| current.metadata.deletion_timestamp.is_some());
     ensure!(!is_leaving, "{name} is being deleted; wait until it is gone");
-    // A template whose Secrets are lost must not stand in the way of its repair.
-    let replaced =
-        cluster.objects(current.map_or(&[], ClusterObjectDeployment::phases)).await.unwrap_or_default();
-    let is_undo = matches!(change, Change::Undo);
+    let replaced = match current {
+        Some(current) => declared::by_deployment(cluster, current).await,
+        None => Ok(Declared::new()),
+    };
     let accounts = [current, Some(deployment)].map(|each| each?.spec.template.spec.service_account.as_ref());
-    let checks = Checks { cluster, name, current: &replaced, next: objects, accounts, consent, is_undo };
+    let checks = Checks { cluster, name, current: replaced.as_ref(), next: objects, accounts, consent };
     let verdict = checks.run().await?;
     let chosen_policy = match change {
-        Change::Apply(options) => options.replace,
+        Change::Apply(options) => options.replace.as_ref().and_then(|given| given.0),
         Change::Undo => deployment.spec.template.spec.replace_policy,
     };
     // Secrets that no deployment came to own would stay for ever, so the server gets to refuse first.
@@ -80,35 +82,39 @@ pub(super) async fn prepare(
             None
         }
     };
-    Ok(Rehearsal { stored, refusal, replaced })
+    let (mut dropped, next) = (replaced.unwrap_or_default(), checks::identities(objects));
+    dropped.retain(|id, _| !next.contains(id));
+    Ok(Rehearsal { stored, refusal, dropped })
 }
 
 /// Checks, writes and follows a deployment.
 pub(super) async fn roll_out(mut proposal: Proposal, change: Change<'_>, rollout: &Rollout) -> Result<()> {
-    let Rehearsal { mut stored, refusal, replaced } =
-        prepare(&mut proposal, change, &rollout.consent).await?;
+    let Rehearsal { mut stored, refusal, dropped } = prepare(&mut proposal, change, &rollout.consent).await?;
     if let Some(refusal) = refusal {
         bail!(refusal);
     }
+    let (cluster, name) = (&proposal.cluster, proposal.rendered.deployment.name());
+    let follows = rollout.waiting.wait && !rollout.dry_run;
+    let places = Places::of(cluster, name, &if follows { dropped } else { Declared::new() }).await;
+    let before = places.census().await;
     match rollout.dry_run {
-        true => Plan::refuse_if_stuck(&proposal, &stored).await?,
+        true => Plan::check_dry_run(&proposal, &stored).await?,
         false => stored = write(&proposal).await?,
     }
 
-    let Proposal { cluster, current, rendered: Rendered { deployment, objects, .. }, .. } = &proposal;
-    let (name, current) = (deployment.name(), current.as_ref());
+    let (current, Rendered { deployment, objects, .. }) = (proposal.current.as_ref(), &proposal.rendered);
+    proposal.changed_settings.iter().try_for_each(|change| output::print(&one_line(&change.to_string())))?;
     let unchanged = current.is_some_and(|current| current.metadata.generation == stored.metadata.generation);
     let verb = if unchanged { "unchanged" } else { current.map_or("created", |_| "configured") };
     let size =
         format!("{} in {}", counted(objects.len(), "object"), counted(deployment.phases().len(), "phase"));
     output::print(&format!("{name} {verb}: {size}{}", if rollout.dry_run { " (dry run)" } else { "" }))?;
-    if rollout.waiting.wait && !rollout.dry_run {
+    if follows {
         let expected =
             Expected { generation: stored.metadata.generation, is_new: !unchanged, after_revision: None };
         follow(cluster, name, rollout.waiting.timeout, expected).await?;
-        let drops_objects = !checks::identities(&replaced).is_subset(&checks::identities(objects));
-        return match current.and_then(|current| current.status.revision).filter(|_| drops_objects) {
-            Some(replaced) => releases::report(cluster, name, replaced).await,
+        return match current.and_then(|current| current.status.revision).filter(|_| !before.is_empty()) {
+            Some(replaced) => releases::report(cluster, name, replaced, &places, &before).await,
             None => Ok(()),
         };
     }
@@ -119,7 +125,7 @@ pub(super) async fn roll_out(mut proposal: Proposal, change: Change<'_>, rollout
 
 /// Writes the deployment and what it needs, and returns it as it is stored.
 async fn write(
-    Proposal { cluster, current, rendered, new_namespace }: &Proposal,
+    Proposal { cluster, current, rendered, new_namespace, .. }: &Proposal,
 ) -> Result<ClusterObjectDeployment> {
     if let Some(name) = new_namespace {
         create_namespace(cluster, name).await?;

@@ -9,7 +9,7 @@ use objectset_openapi::{
     v1::{ClusterObjectDeployment, ServiceAccountReference},
 };
 use objectset_rollout::{
-    Identity, Live, ObjectId, ObjectType,
+    Identity, ObjectId, ObjectType,
     preview::{self, SchemaChange},
 };
 use serde_json::Value;
@@ -17,8 +17,9 @@ use serde_json::Value;
 use crate::{
     args::{Consent, Risk},
     bundle::{CRD, Manifest},
+    census::Places,
     cluster::{Cluster, has_code, segment},
-    holders::{Holder, holders},
+    declared::Declared,
     output,
 };
 
@@ -43,8 +44,6 @@ pub(super) fn downgrade(current: &ClusterObjectDeployment, next: &ClusterObjectD
 struct Finding {
     risk: Risk,
     message: String,
-    /// The UID of the holder whose data the user gives up by going on.
-    holder: Option<String>,
 }
 
 /// What the checks say of a change.
@@ -59,39 +58,55 @@ pub(super) enum Verdict {
 pub(super) struct Checks<'a> {
     pub cluster: &'a Cluster,
     pub name: &'a str,
-    pub current: &'a [Manifest],
+    /// The objects before the change, or why they are not known.
+    pub current: Result<&'a Declared, &'a anyhow::Error>,
     pub next: &'a [Manifest],
     /// The ServiceAccount before the change, and after it.
     pub accounts: [Option<&'a ServiceAccountReference>; 2],
     pub consent: &'a Consent,
-    pub is_undo: bool,
 }
 
 impl Checks<'_> {
     /// Finds the ways in which the change is not safe, and warns of those that the user allows.
     pub(super) async fn run(&self) -> Result<Verdict> {
-        let (current, next) = (identities(self.current), identities(self.next));
-        let moved = preview::moved_objects(&current, &next);
-        let mut findings =
-            Vec::from_iter(moved.map(|message| Finding { risk: Risk::Move, message, holder: None }));
+        let current =
+            BTreeSet::from_iter(self.current.into_iter().flat_map(|objects| objects.keys().cloned()));
+        let next = identities(self.next);
+        let moved = match self.current {
+            Ok(_) => preview::moved_objects(&current, &next),
+            Err(error) => {
+                Some(format!("cannot tell whether objects would move to another namespace: {error:#}"))
+            }
+        };
+        let mut findings = Vec::from_iter(moved.map(|message| Finding { risk: Risk::Move, message }));
+        let mut given_up = self.deletions(&next).await;
         // The rollout itself rewrites or deletes these.
         let declared = &current | &next;
-        for crd in self.next.iter().filter(|object| object.is(CRD)) {
-            match self.definition_change(crd, &declared).await {
+        let is_checked =
+            |object: &&Manifest| object.is(CRD) && object.annotation(keys::ALLOW) != Some(keys::CRD_CHANGE);
+        for crd in self.next.iter().filter(is_checked) {
+            let check = async {
+                let Some(live) = self.definition(crd.name()).await? else { return Ok(Vec::new()) };
+                // The controller makes a check of its own, and may find more.
+                let is_allowed =
+                    self.consent.allows(Risk::CrdChange) && !SchemaChange::all(&live, &crd.value).is_empty();
+                given_up.extend(live["metadata"]["uid"].as_str().filter(|_| is_allowed).map(String::from));
+                self.definition_change(&live, crd, &declared).await
+            };
+            match check.await {
                 Err(error) if self.may_skip(&error) => {
                     output::warn(&format!("skipped the check of {}: {error}", crd.identity()))
                 }
                 found => findings.extend(found?),
             }
         }
-        findings.extend(self.deletions(&next, &declared).await?);
         if let [Some(account), None] = self.accounts {
             let message = format!(
                 "{} would act with the server's rights, and no longer as {account}; add --service-account {account} \
                  to keep that",
                 self.name
             );
-            findings.push(Finding { risk: Risk::ServiceAccount, message, holder: None });
+            findings.push(Finding { risk: Risk::ServiceAccount, message });
         }
 
         let risks = BTreeSet::from_iter(findings.iter().map(|finding| finding.risk));
@@ -103,13 +118,12 @@ impl Checks<'_> {
             let loses_data = refused.iter().any(|finding| finding.risk != Risk::ServiceAccount);
             let danger = if loses_data { "can lose data" } else { "is not safe" };
             return Ok(Verdict::Refused(format!(
-                "this change {danger}:{list}\nNothing was written. To go on regardless, add --allow={}, or --force to \
-                 allow everything.",
+                "this change {danger}:{list}\nNothing was written. To go on regardless, add --allow={}.",
                 names.join(",")
             )));
         }
         findings.iter().for_each(|finding| output::warn(&finding.message));
-        Ok(Verdict::Allowed(findings.into_iter().filter_map(|finding| finding.holder).collect()))
+        Ok(Verdict::Allowed(given_up))
     }
 
     /// Whether a check has failed only for rights that a team is not expected to have.
@@ -118,15 +132,17 @@ impl Checks<'_> {
     }
 
     /// What a definition's new manifest would do to the objects that are stored under it.
-    async fn definition_change(&self, crd: &Manifest, declared: &BTreeSet<ObjectId>) -> Result<Vec<Finding>> {
-        let Some(live) = self.definition(crd.name()).await? else { return Ok(Vec::new()) };
+    async fn definition_change(
+        &self,
+        live: &Value,
+        crd: &Manifest,
+        declared: &BTreeSet<ObjectId>,
+    ) -> Result<Vec<Finding>> {
         let (mut messages, mut harmed) = (Vec::new(), BTreeSet::new());
         if live["spec"]["scope"] != crd.value["spec"]["scope"] {
-            messages.push(
-                "the scope changes, which Kubernetes allows only by deleting it with its objects".into(),
-            );
+            messages.push("the scope changes, which Kubernetes does not allow".into());
         }
-        for change in SchemaChange::all(&live, &crd.value) {
+        for change in SchemaChange::all(live, &crd.value) {
             let judge = |id: ObjectId, object: Value| {
                 let mut harms = change.harm(&object);
                 if !harms.is_empty() && harmed.insert(id.clone()) && harmed.len() <= NAMED {
@@ -134,7 +150,7 @@ impl Checks<'_> {
                     messages.push(format!("in the stored {id}, {}", harms.join(", ")));
                 }
             };
-            match self.stored_objects(&live, change.version, declared, judge).await {
+            match self.stored_objects(live, change.version, declared, judge).await {
                 Err(error) if self.may_skip(&error) => return Err(error),
                 Err(error) => {
                     messages.push(format!("cannot check its objects in {}: {error:#}", change.version))
@@ -143,60 +159,30 @@ impl Checks<'_> {
             }
         }
         messages.extend((harmed.len() > NAMED).then(|| format!("so too in {} more", harmed.len() - NAMED)));
-        let mut holder = live["metadata"]["uid"].as_str().map(String::from);
-        let finding = |message| Finding {
-            risk: Risk::CrdChange,
-            message: format!("{}: {message}", crd.identity()),
-            holder: holder.take(),
-        };
+        let finding =
+            |message| Finding { risk: Risk::CrdChange, message: format!("{}: {message}", crd.identity()) };
         Ok(messages.into_iter().map(finding).collect())
     }
 
-    /// The installed holders that `next` no longer has.
-    async fn deletions(
-        &self,
-        next: &BTreeSet<ObjectId>,
-        declared: &BTreeSet<ObjectId>,
-    ) -> Result<Vec<Finding>> {
-        let mut findings = Vec::new();
-        for Holder { kind, live } in holders(self.cluster, self.name, self.current).await? {
-            if let Some(message) = kind.loss(&live, next)
-                && (declared.contains(&live.id) || self.may_be_of_a_revision(&live.id).await?)
-                && !self.needs_no_consent(&live, declared).await?
-            {
-                findings.push(Finding { risk: Risk::Deletion, message, holder: Some(live.version.uid) });
-            }
-        }
-        Ok(findings)
-    }
-
-    /// Whether a revision declares the object, or cannot be read. Anybody can give an object of their own the
-    /// group's label and owner.
-    async fn may_be_of_a_revision(&self, id: &ObjectId) -> Result<bool> {
-        for set in self.cluster.revisions(self.name, false).await? {
-            let objects = self.cluster.objects(set.phases()).await.ok();
-            if objects.is_none_or(|objects| identities(&objects).contains(id)) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    /// Whether it is a definition that can be left to the controller, which deletes it only if it is not in
-    /// use. An undo must not be held up, so it leaves them all.
-    async fn needs_no_consent(&self, holder: &Live, declared: &BTreeSet<ObjectId>) -> Result<bool> {
-        if !holder.id.is_definition() || (self.is_undo && !self.consent.allows(Risk::Deletion)) {
-            return Ok(holder.id.is_definition());
-        }
-        let Some(live) = self.definition(&holder.id.name).await? else { return Ok(true) };
-        let served =
-            live["spec"]["versions"].as_array().into_iter().flatten().filter(|each| each["served"] == true);
-        let version =
-            served.max_by_key(|each| each["storage"] == true).and_then(|each| each["name"].as_str());
-        let mut is_empty = true;
-        let listed =
-            self.stored_objects(&live, version.unwrap_or_default(), declared, |_, _| is_empty = false).await;
-        Ok(listed.is_ok() && is_empty)
+    /// Warns of the holders that `next` drops, if the user gives them up, and returns their UIDs.
+    async fn deletions(&self, next: &BTreeSet<ObjectId>) -> Vec<String> {
+        let Some(current) = self.current.ok().filter(|_| self.consent.allows(Risk::Deletion)) else {
+            return Vec::new();
+        };
+        let mut dropped = current.clone();
+        dropped.retain(|id, _| id.is_holder() && !next.contains(id));
+        let places = Places::of(self.cluster, self.name, &dropped).await;
+        let installed = places
+            .census()
+            .await
+            .into_values()
+            .map(|(live, _)| live)
+            .filter(|live| places.is_installed(live));
+        installed
+            .filter_map(|live| {
+                preview::loss(&live).inspect(|loss| output::warn(loss)).map(|_| live.version.uid)
+            })
+            .collect()
     }
 
     async fn definition(&self, name: &str) -> Result<Option<Value>> {

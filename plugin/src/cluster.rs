@@ -133,7 +133,11 @@ impl Cluster {
 
     /// Where a reference that names no namespace looks.
     pub(super) fn secret_namespace(&self) -> &str {
-        self.target.secret_namespace.as_deref().unwrap_or(keys::DEFAULT_SECRET_NAMESPACE)
+        self.target
+            .secret_namespace
+            .as_ref()
+            .and_then(|given| given.0.as_deref())
+            .unwrap_or(keys::DEFAULT_SECRET_NAMESPACE)
     }
 
     /// The URL path of one of our kinds.
@@ -266,12 +270,6 @@ impl Cluster {
             .await
     }
 
-    /// Sends a merge patch to the object at `path`.
-    pub(super) async fn patch_at(&self, path: &str, patch: &Value) -> Result<()> {
-        let uri = format!("{path}?fieldManager={FIELD_MANAGER}");
-        self.write::<IgnoredAny>(Method::PATCH, uri, "application/merge-patch+json", patch).await.map(drop)
-    }
-
     /// Sends a merge patch to the object `name` of one of our kinds.
     pub(super) async fn patch<K: Kind>(&self, name: &str, patch: &Value, dry_run: bool) -> Result<K> {
         let uri = self.write_uri::<K>(name, dry_run);
@@ -327,6 +325,13 @@ impl Cluster {
         let mut revisions = list.items.unwrap_or_default();
         revisions.sort_by_key(|set| set.spec.revision);
         Ok(revisions)
+    }
+
+    /// The objects of some phases or, if a packed Secret cannot be read, those that are inline.
+    pub(super) async fn readable_objects(&self, phases: &[Phase]) -> Vec<Manifest> {
+        let inline = phases.iter().flat_map(|phase| &phase.objects).filter_map(|entry| entry.object.as_ref());
+        let inline = inline.filter_map(|json| Manifest::new(json.decode().ok()?, String::new()).ok());
+        self.objects(phases).await.unwrap_or_else(|_| inline.collect())
     }
 
     /// Returns the objects of some phases, and reads the packed ones from their Secrets.

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::{
     bundle::Manifest,
-    cluster::{Cluster, is_unknown_field},
+    cluster::{Cluster, has_code, is_unknown_field},
 };
 
 /// Every release obeys the first of these, and the others ask for what happens anyway.
@@ -36,14 +36,14 @@ fn too_old(need: &str) -> Error {
     )
 }
 
-/// Refuses to go on with a server that would ignore the annotations that the plugin writes for a `need`.
+/// Refuses to go on with a server that deletes data by default, or ignores what the plugin writes for a `need`. Any
+/// other knows the annotation `allow`, and so refuses it with no value.
 pub(super) async fn require_current(cluster: &Cluster, name: &str, need: &str) -> Result<()> {
-    match cluster
-        .patch::<ClusterObjectDeployment>(name, &json!({"spec": {"failurePolicy": "Wait"}}), true)
-        .await
-    {
-        Err(error) if is_unknown_field(&error, "failurePolicy") => Err(too_old(need)),
-        outcome => outcome.map(drop),
+    let probe = json!({"metadata": {"annotations": {keys::ALLOW: ""}}});
+    match cluster.patch::<ClusterObjectDeployment>(name, &probe, true).await {
+        Ok(_) => Err(too_old(need)),
+        Err(error) if has_code(&error, 422) => Ok(()),
+        Err(error) => Err(error),
     }
 }
 

@@ -2,23 +2,29 @@
 
 use std::{pin::pin, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use futures::StreamExt;
 use objectset_openapi::{
     keys,
     v1::{ClusterObjectDeployment, ClusterObjectSet},
 };
 use serde_json::json;
+use tokio::time::{Instant, timeout_at};
 
 use crate::{
     args::Waiting,
-    bundle::Manifest,
-    cluster::{Cluster, has_code},
+    census::Places,
+    cluster::Cluster,
     compatibility,
+    declared::{self, Declared},
+    disposal::Disposal,
     follow::{DEFAULT_TIMEOUT, snapshots},
-    holders::holders,
+    home, leftovers,
     output::{self, one_line},
 };
+
+/// What stands for a timeout of zero.
+const FOR_EVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// After an interruption, the same command goes on.
 pub(super) async fn delete(
@@ -27,45 +33,102 @@ pub(super) async fn delete(
     delete_data: bool,
     waiting: &Waiting,
 ) -> Result<()> {
-    let deployment = cluster.deployment(name).await?;
-    // A template whose Secrets are lost must not stand in the way.
-    let installed = cluster.objects(deployment.phases()).await.unwrap_or_default();
-    if delete_data {
-        unmark_holders(cluster, name, &installed).await?;
-    } else {
-        compatibility::require_current(cluster, name, "a delete that keeps data (--delete-data works)")
-            .await?;
+    let timeout = Some(waiting.timeout.unwrap_or(DEFAULT_TIMEOUT)).filter(|timeout| !timeout.is_zero());
+    let deadline = Instant::now() + timeout.unwrap_or(FOR_EVER).min(FOR_EVER);
+    let mut disposal = Disposal::default();
+    match cluster.find_deployment(name).await? {
+        Some(deployment) => {
+            let Some(outcome) = uninstall(cluster, &deployment, delete_data, waiting.wait, deadline).await?
+            else {
+                return Ok(());
+            };
+            disposal = outcome;
+            // The teardown may have been past some objects, or its account may have lacked the right to them.
+            if delete_data && !disposal.kept.is_empty() {
+                leftovers::delete(cluster, name, deadline, &mut disposal).await?;
+            }
+        }
+        None if delete_data => ensure!(
+            leftovers::delete(cluster, name, deadline, &mut disposal).await?,
+            "there is no deployment named {name}, and nothing that one has kept"
+        ),
+        None => bail!("there is no deployment named {name}"),
     }
-    // The deployment comes first, since a new revision inherits its annotation.
-    let keep = (!delete_data).then_some(keys::IN_USE);
-    cluster.annotate::<ClusterObjectDeployment>(name, keys::KEEP, keep).await?;
-    for set in cluster.revisions(name, false).await? {
-        let annotated = cluster.annotate::<ClusterObjectSet>(set.name(), keys::KEEP, keep).await;
-        annotated.map(drop).or_else(|error| if has_code(&error, 404) { Ok(()) } else { Err(error) })?;
+    disposal.print(name)?;
+    match delete_data && waiting.wait {
+        true => leftovers::until_all_gone(cluster, &disposal, deadline).await,
+        false => Ok(()),
     }
-    cluster.delete_deployment(&deployment).await?;
-    output::print(&format!("Uninstalling {name}"))?;
-    if waiting.wait {
-        follow_teardown(cluster, &deployment, waiting.timeout.unwrap_or(DEFAULT_TIMEOUT)).await?;
-        output::print(&format!("{name} deleted"))?;
-        list_kept(cluster, name, &installed).await.context("cannot list what is kept")?;
-    }
-    Ok(())
 }
 
-/// Removes `keep: in-use`, which an earlier uninstall leaves on the volumes that it keeps.
-async fn unmark_holders(cluster: &Cluster, name: &str, installed: &[Manifest]) -> Result<()> {
-    for holder in holders(cluster, name, installed).await?.iter().filter(|each| each.live.is_kept_in_use()) {
-        cluster.patch_at(&holder.path(), &json!({"metadata": {"annotations": {keys::KEEP: null}}})).await?;
+/// Returns what has become of the objects, if it is to `wait` for that.
+async fn uninstall(
+    cluster: &Cluster,
+    deployment: &ClusterObjectDeployment,
+    delete_data: bool,
+    wait: bool,
+    deadline: Instant,
+) -> Result<Option<Disposal>> {
+    let name = deployment.name();
+    home::check_deployment(cluster, deployment).await?;
+    let revisions = cluster.revisions(name, false).await?;
+    let mut declared = Declared::new();
+    for set in revisions.iter().filter(|_| wait) {
+        // A revision whose Secrets are lost must not stand in the way.
+        declared.extend(
+            declared::by_revision(cluster, set).await.unwrap_or_else(|_| declared::inline(set.phases())),
+        );
     }
-    Ok(())
+    let look = async {
+        let places = Places::of(cluster, name, &declared).await.with_earlier_releases();
+        let before = places.census().await;
+        (places, before)
+    };
+    let ((places, before), is_current) =
+        tokio::join!(look, compatibility::require_current(cluster, name, "delete"));
+    is_current?;
+    match delete_data {
+        true => delete_with_data(cluster, deployment, &revisions).await?,
+        false => cluster.delete_deployment(deployment).await?,
+    }
+    output::print(&format!("Uninstalling {name}"))?;
+    if !wait {
+        return Ok(None);
+    }
+    follow_teardown(cluster, deployment, deadline).await?;
+    output::print(&format!("{name} deleted"))?;
+    let gave_data_up = delete_data || keys::annotation(&deployment.metadata, keys::KEEP) == Some("false");
+    Ok(Some(places.compare(&before, &places.census().await, gave_data_up)))
+}
+
+/// Gives the data up, and deletes the deployment. If that fails, the data is as safe as it was.
+async fn delete_with_data(
+    cluster: &Cluster,
+    deployment: &ClusterObjectDeployment,
+    revisions: &[ClusterObjectSet],
+) -> Result<()> {
+    let (name, mut records) =
+        (deployment.name(), revisions.iter().map(|set| &set.metadata).chain([&deployment.metadata]));
+    if let Some(kept) = records.find(|record| keys::annotation(record, keys::KEEP) == Some("true")) {
+        let record = kept.name.as_deref().unwrap_or_default();
+        bail!("{record} is annotated {}=true, which keeps every object. Nothing was changed", keys::KEEP);
+    }
+    let annotate = async |keep: Option<&str>| {
+        let metadata = json!({"uid": deployment.metadata.uid, "annotations": {keys::KEEP: keep}});
+        cluster.patch::<ClusterObjectDeployment>(name, &json!({"metadata": metadata}), false).await
+    };
+    annotate(Some("false")).await?;
+    let Err(refusal) = cluster.delete_deployment(deployment).await else { return Ok(()) };
+    let restored = annotate(keys::annotation(&deployment.metadata, keys::KEEP)).await;
+    restored.with_context(|| format!("{refusal:#}; {name} is still annotated {}=false", keys::KEEP))?;
+    Err(refusal)
 }
 
 /// Prints what the teardown waits for, until the deployment is gone.
 async fn follow_teardown(
     cluster: &Cluster,
     deployment: &ClusterObjectDeployment,
-    timeout: Duration,
+    deadline: Instant,
 ) -> Result<()> {
     let (name, mut printed) = (deployment.name(), Vec::new());
     let follow = async {
@@ -81,26 +144,11 @@ async fn follow_teardown(
         }
         Ok(())
     };
-    let ended = tokio::time::timeout(if timeout.is_zero() { Duration::MAX } else { timeout }, follow).await;
+    let ended = timeout_at(deadline, follow).await;
     ended.unwrap_or_else(|_| {
         bail!(
             "timed out waiting for {name} to go:\n  {}\nThe teardown goes on; the same command follows it.",
             printed.join("\n  ")
         )
     })
-}
-
-async fn list_kept(cluster: &Cluster, name: &str, installed: &[Manifest]) -> Result<()> {
-    let lives = holders(cluster, name, installed).await?.into_iter().map(|holder| holder.live);
-    let kept: Vec<_> = lives
-        .filter(|live| !live.is_terminating())
-        .map(|live| format!("  {}", one_line(&live.id.to_string())))
-        .collect();
-    if !kept.is_empty() {
-        output::print(&format!(
-            "Kept, until you delete them or {name} adopts them again:\n{}",
-            kept.join("\n")
-        ))?;
-    }
-    Ok(())
 }

@@ -4,7 +4,10 @@ use anyhow::{Error, Result};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use objectset_cluster::Cluster as Requests;
-use objectset_openapi::v1::{ClusterObjectDeployment, ClusterObjectSet};
+use objectset_openapi::{
+    VERSION,
+    v1::{ClusterObjectDeployment, ClusterObjectSet},
+};
 use objectset_rollout::{
     Account, Action, Failure, Outcome, Reply, SecretContent, Settings, Snapshot,
     forecast::{Forecast, Need, Outlook},
@@ -13,6 +16,8 @@ use objectset_rollout::{
 use crate::{cluster::Cluster, connection, source::Proposal};
 
 const CONCURRENT_REQUESTS: usize = 16;
+/// Only dry runs name the anchor here, and not every user may read its UID.
+const STAND_IN_ANCHOR: &str = "00000000-0000-0000-0000-000000000001";
 
 /// A forecast, with the means to answer it.
 pub(super) struct Forecaster<'a> {
@@ -33,10 +38,7 @@ impl<'a> Forecaster<'a> {
         stored: &ClusterObjectDeployment,
         revisions: Vec<ClusterObjectSet>,
     ) -> Self {
-        let settings = Settings {
-            api_version: stored.api_version.clone(),
-            secret_namespace: proposal.cluster.secret_namespace().into(),
-        };
+        let settings = settings(&proposal.cluster);
         let namespace = proposal.new_namespace.clone();
         Self {
             forecast: Forecast::new(settings, stored.clone(), revisions, namespace, Timestamp::now()),
@@ -82,6 +84,15 @@ impl<'a> Forecaster<'a> {
     }
 }
 
+/// What the controller's decisions need to know of the cluster.
+pub(super) fn settings(cluster: &Cluster) -> Settings {
+    Settings {
+        api_version: format!("{}/{VERSION}", cluster.api_group),
+        secret_namespace: cluster.secret_namespace().into(),
+        anchor: STAND_IN_ANCHOR.into(),
+    }
+}
+
 async fn perform(action: &Action, Clients { user, account }: &Clients, proposal: &Proposal) -> Outcome {
     let wanted = proposal.rendered.deployment.spec.template.spec.service_account.as_ref();
     let is_templates = matches!(action.account(), Account::Service(each) if Some(&**each) == wanted);
@@ -101,13 +112,14 @@ async fn perform(action: &Action, Clients { user, account }: &Clients, proposal:
                 None => requests.fetch_secret(id, keys, *budget).await,
             }
         }
+        Action::FindVolumes { scope, .. } => user.find_volumes(scope).await,
         Action::ReviewRights { needs, .. } => requests.review_rights(needs, user).await,
         Action::Object(action) if !action.writes() => requests.act(action).await,
         _ => Err(Failure::Rejected(format!("a plan cannot {}", action.verb()))),
     }
 }
 
-async fn all_records(cluster: &Cluster) -> Result<Snapshot> {
+pub(super) async fn all_records(cluster: &Cluster) -> Result<Snapshot> {
     let mut all = Snapshot::default();
     cluster
         .for_each(&cluster.collection::<ClusterObjectDeployment>(), |each| all.deployments.push(each))

@@ -4,17 +4,22 @@ mod adopt;
 mod apply;
 mod args;
 mod bundle;
+mod census;
 mod checks;
+mod choices;
 mod cluster;
 mod compatibility;
 mod completion;
 mod connection;
+mod declared;
 mod delete;
+mod disposal;
 mod files;
 mod follow;
 mod forecast;
 mod history;
-mod holders;
+mod home;
+mod leftovers;
 mod logs;
 mod oci;
 mod output;
@@ -62,7 +67,7 @@ pub fn main_with_version(version: &'static str) -> ExitCode {
     // For these, 1 is an answer.
     let answers = matches!(
         cli.command,
-        Command::Diff(_) | Command::Plan { .. } | Command::Status { exit_code: true, .. }
+        Command::Diff { .. } | Command::Plan { .. } | Command::Status { exit_code: true, .. }
     );
     block_on(run(cli)).unwrap_or_else(|error| {
         output::error(&format!("{error:#}"));
@@ -72,10 +77,16 @@ pub fn main_with_version(version: &'static str) -> ExitCode {
 
 async fn run(Cli { command, target }: Cli) -> Result<ExitCode> {
     let connect = || Cluster::connect(&target);
+    let connect_for = async |name: &str| {
+        let cluster = connect().await?;
+        home::check(&cluster, name).await.map(|()| cluster)
+    };
     match command {
-        Command::Diff(source) => return source::diff(&source, &target).await,
+        Command::Diff { source, consent } => return source::diff(&source, &target, &consent).await,
         Command::Render { source, output } => source::render(&source, &target, output).await,
-        Command::Rights { source, output } => rights::rights(source, &target, output).await,
+        Command::Rights { source, output, consent } => {
+            rights::rights(source, &target, &consent, output).await
+        }
         Command::Apply { source, rollout } => apply::apply(&source, &target, &rollout).await,
         Command::Adopt { name, helm_release, options, rollout } => {
             adopt::adopt(&name, &helm_release, &options, &target, &rollout).await
@@ -85,23 +96,27 @@ async fn run(Cli { command, target }: Cli) -> Result<ExitCode> {
         }
         Command::List(output) => status::list(&connect().await?, output).await,
         Command::Status { name, watch: true, timeout, .. } => {
-            status::watch(&connect().await?, &name, timeout).await
+            status::watch(&connect_for(&name).await?, &name, timeout).await
         }
         Command::Status { name, exit_code, output, .. } => {
-            let code = status::status(&connect().await?, &name, output).await?;
+            let code = status::status(&connect_for(&name).await?, &name, output).await?;
             return Ok(if exit_code { code } else { ExitCode::SUCCESS });
         }
-        Command::Manifests { name, revision } => source::manifests(&connect().await?, &name, revision).await,
-        Command::History { name, output } => history::history(&connect().await?, &name, output).await,
-        Command::Retry { name, waiting } => steer::retry(&connect().await?, &name, &waiting).await,
+        Command::Manifests { name, revision } => {
+            source::manifests(&connect_for(&name).await?, &name, revision).await
+        }
+        Command::History { name, output } => {
+            history::history(&connect_for(&name).await?, &name, output).await
+        }
+        Command::Retry { name, waiting } => steer::retry(&connect_for(&name).await?, &name, &waiting).await,
         Command::Delete { name, delete_data, waiting } => {
             delete::delete(&connect().await?, &name, delete_data, &waiting).await
         }
         Command::Undo { name, to_revision, rollout } => {
-            steer::undo(&connect().await?, &name, to_revision, &rollout).await
+            steer::undo(&connect_for(&name).await?, &name, to_revision, &rollout).await
         }
-        Command::Pause { name } => steer::pause(&connect().await?, &name).await,
-        Command::Resume { name } => steer::resume(&connect().await?, &name).await,
+        Command::Pause { name } => steer::pause(&connect_for(&name).await?, &name).await,
+        Command::Resume { name } => steer::resume(&connect_for(&name).await?, &name).await,
     }
     .map(|()| ExitCode::SUCCESS)
 }

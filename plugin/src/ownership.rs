@@ -8,6 +8,16 @@ use serde_json::{Value, json};
 use crate::cluster::{Cluster, FIELD_MANAGER, has_code};
 
 const CONFLICT_RETRIES: usize = 5;
+/// The fields that a cleared setting leaves out, each after its parent.
+const OPTIONAL_SETTINGS: [(&str, &str); 7] = [
+    ("/spec", "failurePolicy"),
+    ("/spec", "revisionHistoryLimit"),
+    ("/spec/template/spec", "dependsOn"),
+    ("/spec/template/spec", "minReadySeconds"),
+    ("/spec/template/spec", "progressDeadlineMinutes"),
+    ("/spec/template/spec", "replacePolicy"),
+    ("/spec/template/spec", "serviceAccount"),
+];
 
 /// What the server would make of the deployment.
 pub(super) async fn rehearse(
@@ -17,13 +27,22 @@ pub(super) async fn rehearse(
 ) -> Result<ClusterObjectDeployment> {
     match current.and_then(claimed_entries) {
         // Until the template is claimed, an apply would add our phases to those of others.
-        Some(_) => cluster.patch(deployment.name(), &json!(deployment), true).await,
+        Some(_) => {
+            let mut patch = json!(deployment);
+            // A merge patch removes only what it names.
+            for (parent, key) in OPTIONAL_SETTINGS {
+                if let Some(Value::Object(fields)) = patch.pointer_mut(parent) {
+                    fields.entry(key).or_insert(Value::Null);
+                }
+            }
+            cluster.patch(deployment.name(), &patch, true).await
+        }
         None => cluster.apply(deployment, true).await,
     }
 }
 
 /// An apply removes only what its own manager set. So that no phase from `kubectl apply` or `kubectl edit`
-/// lingers, the template and the bundle's annotations become ours first.
+/// lingers, the template, the settings and the bundle's annotations become ours first.
 pub(super) async fn claim_template(cluster: &Cluster, mut current: ClusterObjectDeployment) -> Result<()> {
     let mut retries = 0..CONFLICT_RETRIES;
     while let Some(entries) = claimed_entries(&current) {
@@ -51,8 +70,10 @@ fn claimed_entries(deployment: &ClusterObjectDeployment) -> Option<Vec<ManagedFi
     let ours = entries.extract_if(.., is_ours).next().and_then(|entry| entry.fields_v1);
     let (mut fields, mut claimed) = (ours.map_or(json!({}), |fields| fields.0), false);
     let annotations = keys::BUNDLE_ANNOTATIONS.map(|key| ("/f:metadata/f:annotations", format!("f:{key}")));
+    let spec =
+        ["template", "failurePolicy", "revisionHistoryLimit"].map(|key| ("/f:spec", format!("f:{key}")));
     for FieldsV1(theirs) in entries.iter_mut().filter_map(|entry| entry.fields_v1.as_mut()) {
-        for (parent, key) in annotations.iter().chain([&("/f:spec", "f:template".into())]) {
+        for (parent, key) in annotations.iter().chain(&spec) {
             if let Some(taken) = theirs.pointer_mut(parent).and_then(|set| set.as_object_mut()?.remove(key)) {
                 let steps = parent.split('/').skip(1).chain([key.as_str()]);
                 unite(steps.fold(&mut fields, |set, step| &mut set[step]), taken);

@@ -7,13 +7,19 @@ use objectset_openapi::{
     progress::RELEASED,
     v1::{ClusterObjectSet, Condition},
 };
+use objectset_rollout::ObjectId;
 use tokio::time::{Instant, sleep};
 
-use crate::{cluster::Cluster, output, report};
+use crate::{
+    census::{Census, Places},
+    cluster::Cluster,
+    output, report,
+};
 
 /// How long `apply` waits for the teardown of the revision that it has replaced.
-const PATIENCE: Duration = Duration::from_secs(3);
+const PATIENCE: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// A line for each object that the revision has released.
 pub(super) fn lines(set: &ClusterObjectSet) -> Vec<String> {
@@ -22,25 +28,41 @@ pub(super) fn lines(set: &ClusterObjectSet) -> Vec<String> {
     released.map(|object| format!("{} released {}", set.name(), report::describe(object))).collect()
 }
 
-/// Waits a moment for the teardown of a revision, and prints what it has released.
-pub(super) async fn report(cluster: &Cluster, name: &str, revision: i64) -> Result<()> {
+/// Waits a while for the teardown of a revision, and prints what has become of the objects that were there `before`.
+pub(super) async fn report(
+    cluster: &Cluster,
+    name: &str,
+    revision: i64,
+    places: &Places<'_>,
+    before: &Census,
+) -> Result<()> {
     let (deadline, mut pause) = (Instant::now() + PATIENCE, FIRST_PAUSE);
+    let is_at_work = |set: &ClusterObjectSet| {
+        Condition::find(&set.status.conditions, Condition::READY)
+            .is_none_or(|ready| ready.reason != "Archived")
+    };
     // The rollout has succeeded, so a failure here is none of the command's.
-    while let Ok(Some(set)) = cluster.find_revision(name, revision).await {
-        let ready = Condition::find(&set.status.conditions, Condition::READY);
-        let is_done = ready.is_some_and(|ready| ready.reason == "Archived");
-        if is_done || Instant::now() >= deadline {
-            lines(&set).iter().try_for_each(|line| output::print(line))?;
-            if !is_done {
-                output::print(&format!(
-                    "{} is still removing objects; `kubectl cod status {name}` tells what it releases",
-                    set.name()
-                ))?;
-            }
-            break;
-        }
+    let unfinished = async || cluster.find_revision(name, revision).await.ok().flatten().filter(is_at_work);
+    let mut set = unfinished().await;
+    while set.is_some() && Instant::now() < deadline {
         sleep(pause).await;
-        pause *= 2;
+        (pause, set) = (LONGEST_PAUSE.min(pause * 2), unfinished().await);
     }
-    Ok(())
+    let after = places.census().await;
+    let mut disposal = places.compare(before, &after, false);
+    let was_released = |id: &ObjectId| {
+        let [before, after] = [before, &after].map(|census| census.get(id).map(|(live, _)| live));
+        before
+            .zip(after)
+            .is_some_and(|(before, after)| before.released_by().is_some() && before.version == after.version)
+    };
+    disposal.kept.retain(|id, _| !was_released(id));
+    disposal.print(name)?;
+    let hint = |set: &ClusterObjectSet| {
+        format!(
+            "{} is still removing objects; `kubectl cod status {name}` tells what it releases",
+            set.name()
+        )
+    };
+    Ok(set.iter().try_for_each(|set| output::print(&hint(set)))?)
 }

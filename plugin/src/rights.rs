@@ -6,24 +6,29 @@ use objectset_openapi::v1::ServiceAccountReference;
 use serde_json::{Value, json, value::to_raw_value};
 
 use crate::{
-    args::{Format, Source, Target},
+    args::{Consent, Format, Given, Source, Target},
     cluster::Cluster,
     connection,
     forecast::Forecaster,
-    output,
+    home, output,
     source::{Proposal, print_objects},
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// Runs `kubectl cod rights`. The rules also cover the installed revisions, which an upgrade takes down.
-pub(super) async fn rights(mut source: Source, target: &Target, format: Format) -> Result<()> {
-    let account = match source.options.service_account.take() {
+pub(super) async fn rights(
+    mut source: Source,
+    target: &Target,
+    consent: &Consent,
+    format: Format,
+) -> Result<()> {
+    let account = match source.options.service_account.take().and_then(|given| given.0) {
         Some(account) => account,
         None => default_account(&source.name, target).await?,
     };
-    source.options.service_account = Some(account.clone());
-    let proposal = Proposal::new(&source, target).await?;
+    source.options.service_account = Some(Given(Some(account.clone())));
+    let proposal = Proposal::new(&source, target, consent).await?;
     let revisions = proposal.cluster.revisions(&source.name, false).await?;
     let forecast = Forecaster::new(&proposal, &proposal.rendered.deployment, revisions).prepared().await?;
     let rules = forecast.least_rules().map_err(Error::msg)?;
@@ -40,8 +45,9 @@ pub(super) async fn rights(mut source: Source, target: &Target, format: Format) 
 /// The account that the deployment has, or else one named after it.
 async fn default_account(name: &str, target: &Target) -> Result<ServiceAccountReference> {
     let current = Cluster::connect(target).await?.find_deployment(name).await?;
+    let namespace = target.namespace.clone().or_else(|| home::recorded(current.as_ref()?));
     Ok(current.and_then(|current| current.spec.template.spec.service_account).unwrap_or_else(|| {
-        let namespace = target.namespace.clone().unwrap_or_else(|| connection::default_namespace(target));
+        let namespace = namespace.unwrap_or_else(|| connection::default_namespace(target));
         let account = ServiceAccountReference { namespace, name: format!("{name}-installer") };
         output::log(&format!("These rights are for --service-account {account}."));
         account

@@ -2,10 +2,10 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use objectset_openapi::{
     DEFAULT_GROUP, keys,
-    v1::{ClusterObjectDeployment, CollisionProtection, ReplacePolicy},
+    v1::{ClusterObjectDeployment, CollisionProtection, FailurePolicy, ReplacePolicy},
     yaml,
 };
 use serde_json::{
@@ -14,12 +14,13 @@ use serde_json::{
 };
 
 use super::{
-    args::{Format, Source, Target, TemplateOptions},
+    args::{Consent, Format, Risk, Source, Target, TemplateOptions},
     checks,
+    choices::{ChangedSetting, Choices},
     cluster::{self, Cluster},
-    connection, files, output,
+    connection, declared, files, home, output,
 };
-use crate::bundle::{self, Certificates, Content, Manifest, Placement, Rendered, Scopes, Settings};
+use crate::bundle::{self, Content, Manifest, Placement, Rendered, Scopes, Settings};
 
 /// A deployment that is rendered for a cluster, beside the deployment that is there now.
 pub(super) struct Proposal {
@@ -28,21 +29,40 @@ pub(super) struct Proposal {
     pub rendered: Rendered,
     /// The namespace that `--create-namespace` has to make.
     pub new_namespace: Option<String>,
+    pub changed_settings: Vec<ChangedSetting>,
 }
 
 impl Proposal {
     /// Reads the files, fetches the current deployment and renders the new one. It writes nothing.
-    pub(super) async fn new(source: &Source, target: &Target) -> Result<Self> {
+    pub(super) async fn new(source: &Source, target: &Target, consent: &Consent) -> Result<Self> {
         let input = files::read(source).await?;
         let cluster = Cluster::connect(target).await?;
         let current = cluster.find_deployment(&source.name).await?;
+        let (mut remembered, mut home) = (Choices::default(), None);
+        if let Some(current) = &current {
+            (remembered, home) = recall(&cluster, current, &source.options, consent).await?;
+        }
         let earlier = current.as_ref().and_then(|current| Placement::of(&current.spec.template));
-        let adopted = current
+        let mut settings =
+            settings_of(source, &remembered.clone().with_source(source, target), target, &cluster.api_group);
+        settings.helm_release = current
             .as_ref()
-            .and_then(|current| current.spec.template.metadata.annotations.get(keys::HELM_RELEASE));
-        let settings =
-            Settings { helm_release: adopted.cloned(), ..settings_of(source, target, &cluster.api_group) };
-        let content = Content::read(&input, &settings, earlier.as_ref())?;
+            .and_then(|it| it.spec.template.metadata.annotations.get(keys::HELM_RELEASE).cloned());
+        // A bundle that is given no namespace would get a managed one.
+        if !matches!(earlier, Some(Placement::Managed(_))) && (earlier.is_some() || input.bundle.is_none()) {
+            settings.namespace = settings.namespace.or(home.clone());
+        }
+        let mut content = Content::read(&input, &settings, earlier.as_ref())?;
+        if current.as_ref().is_some_and(|current| !Choices::are_noted(current)) {
+            // What the manifests themselves ignore came from no flag.
+            remembered.ignore.retain(|rule| !source.options.ignore.is_empty() || content.lacks(rule));
+        }
+        let choices = remembered.clone().with_source(source, target);
+        content.ignore(if source.options.ignore.is_empty() { &choices.ignore } else { &[] });
+        let home = home.filter(|_| !consent.allows(Risk::Move)).unwrap_or(content.namespace.clone());
+        content.annotate_deployment(keys::NAMESPACE, home);
+        content.annotate_deployment(keys::FLAGS, choices.note());
+        let changed_settings = current.as_ref().map_or(Vec::new(), |_| choices.changes_from(&remembered));
         let rendered = build(content, &settings, cluster::discover(&cluster.client)).await?;
         let namespace = settings.namespace.unwrap_or(settings.default_namespace);
         let is_declared = |object: &Manifest| object.identity().is_namespace() && object.name() == namespace;
@@ -50,7 +70,7 @@ impl Proposal {
             matches!(Placement::of(&rendered.deployment.spec.template), Some(Placement::Managed(_)));
         let is_wanted = source.create_namespace && !is_managed && !rendered.objects.iter().any(is_declared);
         let new_namespace = (is_wanted && !cluster.has_namespace(&namespace).await?).then_some(namespace);
-        Ok(Self { cluster, current, rendered, new_namespace })
+        Ok(Self { cluster, current, rendered, new_namespace, changed_settings })
     }
 
     /// Refuses a bundle whose namespace is missing, and warns of one that is older than the installed one.
@@ -68,37 +88,64 @@ impl Proposal {
     }
 }
 
-fn settings_of(source: &Source, target: &Target, api_group: &str) -> Settings {
-    Settings {
-        watch_namespace: source.watch_namespace.clone(),
-        certificates: source.certificates,
-        collision_protection: source.collision_protection,
-        ..settings(&source.name, &source.options, target, api_group)
+/// The settings and the namespace of a deployment. Fails if `-n` does not fit it.
+async fn recall(
+    cluster: &Cluster,
+    current: &ClusterObjectDeployment,
+    options: &TemplateOptions,
+    consent: &Consent,
+) -> Result<(Choices, Option<String>)> {
+    if !consent.allows(Risk::Move) {
+        let checked = home::check_deployment(cluster, current).await;
+        checked.map_err(|error| anyhow!("{error:#}. To move it, add --allow=move"))?;
+    }
+    let mut objects = Vec::new();
+    if !Choices::are_noted(current) {
+        objects = cluster.readable_objects(current.phases()).await;
+    }
+    let home = match home::recorded(current) {
+        None => home::of(current, declared::by_deployment(cluster, current).await.unwrap_or_default().keys()),
+        recorded => recorded,
+    };
+    match Choices::of(current, &objects) {
+        Err(_) if options.reset_settings => Ok((Choices::default(), home)),
+        choices => Ok((choices?, home)),
     }
 }
 
-/// The settings that need no files.
-pub(super) fn settings(name: &str, options: &TemplateOptions, target: &Target, api_group: &str) -> Settings {
-    let accounts_namespace = options.service_account.as_ref().map(|account| account.namespace.as_str());
-    let secret_namespace = target.secret_namespace.as_deref().or(accounts_namespace);
+fn settings_of(source: &Source, choices: &Choices, target: &Target, api_group: &str) -> Settings {
+    Settings {
+        collision_protection: source.collision_protection,
+        ..settings(&source.name, &source.options, choices, target, api_group)
+    }
+}
+
+/// The settings that need no files. Only the ignored fields in `options` must be found in the input.
+pub(super) fn settings(
+    name: &str,
+    options: &TemplateOptions,
+    choices: &Choices,
+    target: &Target,
+    api_group: &str,
+) -> Settings {
     Settings {
         name: name.into(),
         api_group: api_group.into(),
         namespace: target.namespace.clone(),
         default_namespace: connection::default_namespace(target),
-        watch_namespace: None,
-        certificates: Certificates::CertManager,
-        pack: options.pack,
-        secret_namespace: secret_namespace.unwrap_or(keys::DEFAULT_SECRET_NAMESPACE).into(),
-        service_account: options.service_account.clone(),
+        watch_namespace: choices.watch_namespace.clone(),
+        certificates: choices.certificates.unwrap_or_default(),
+        pack: choices.pack.unwrap_or_default(),
+        secret_namespace: choices.packs_into().into(),
+        service_account: choices.service_account.clone(),
         collision_protection: CollisionProtection::Prevent,
-        progress_deadline_minutes: options.deadline_minutes(),
-        min_ready_seconds: options.min_ready,
-        on_failure: options.on_failure,
-        depends_on: options.depends_on.iter().cloned().collect(),
-        history_limit: options.history_limit,
-        replace: options.replace.unwrap_or(ReplacePolicy::Safe),
-        ignore: options.ignore.clone(),
+        progress_deadline_minutes: choices.deadline_minutes(),
+        min_ready_seconds: choices.min_ready,
+        on_failure: choices.on_failure.unwrap_or(FailurePolicy::Wait),
+        depends_on: choices.depends_on.iter().cloned().collect(),
+        history_limit: choices.history_limit,
+        replace: choices.replace.unwrap_or(ReplacePolicy::Safe),
+        ignore: options.ignore.iter().filter_map(|rule| rule.0.clone()).collect(),
         helm_release: None,
     }
 }
@@ -116,12 +163,16 @@ pub(super) async fn build(
 
 /// Runs `kubectl cod render`: prints the Secrets and the deployment that `apply` would send.
 pub(super) async fn render(source: &Source, target: &Target, format: Format) -> Result<()> {
-    let settings = settings_of(source, target, target.api_group.as_deref().unwrap_or(DEFAULT_GROUP));
+    let choices = Choices::default().with_source(source, target);
+    let settings =
+        settings_of(source, &choices, target, target.api_group.as_deref().unwrap_or(DEFAULT_GROUP));
     // With no cluster to ask, the error names the kind whose scope is unknown.
     let discovery = async { cluster::discover(&connection::client(target)?).await };
     let discovery = async { Ok(discovery.await.unwrap_or_default()) };
-    let rendered =
-        build(Content::read(&files::read(source).await?, &settings, None)?, &settings, discovery).await?;
+    let mut content = Content::read(&files::read(source).await?, &settings, None)?;
+    target.namespace.iter().for_each(|name| content.annotate_deployment(keys::NAMESPACE, name.clone()));
+    content.annotate_deployment(keys::FLAGS, choices.note());
+    let rendered = build(content, &settings, discovery).await?;
     let secrets = rendered.secrets.iter().map(to_raw_value);
     let items = secrets.chain([to_raw_value(&rendered.deployment)]).collect::<Result<Vec<_>, _>>()?;
     print_objects(&items, format)
@@ -155,8 +206,8 @@ pub(super) async fn manifests(cluster: &Cluster, name: &str, revision: Option<i6
 }
 
 /// Runs `kubectl cod diff`: prints the objects that `apply` would change, and exits 1 if there are any.
-pub(super) async fn diff(source: &Source, target: &Target) -> Result<ExitCode> {
-    let Proposal { cluster, current, rendered, .. } = Proposal::new(source, target).await?;
+pub(super) async fn diff(source: &Source, target: &Target, consent: &Consent) -> Result<ExitCode> {
+    let Proposal { cluster, current, rendered, .. } = Proposal::new(source, target, consent).await?;
     let current = cluster.objects(current.as_ref().map_or(&[], ClusterObjectDeployment::phases)).await?;
     let diffs = bundle::diff(&current, &rendered.objects)?;
     diffs

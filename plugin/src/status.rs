@@ -10,7 +10,9 @@ use serde::Serialize;
 use crate::{
     args::Output,
     cluster::Cluster,
+    declared,
     follow::{Expected, follow},
+    home,
     logs::Logs,
     output::{self, clipped, one_line},
     releases,
@@ -27,6 +29,7 @@ const LOG_LINES: usize = 5;
 #[derive(Serialize)]
 struct Summary {
     name: String,
+    namespace: Option<String>,
     revision: Option<i64>,
     version: Option<String>,
     state: String,
@@ -43,6 +46,8 @@ impl Summary {
         let causes = if state == State::Deleting { snapshot.teardown() } else { snapshot.obstacles() };
         Self {
             name: deployment.name().into(),
+            namespace: home::recorded(deployment)
+                .or_else(|| home::of(deployment, declared::inline(deployment.phases()).keys())),
             revision: deployment.status.revision,
             version: match snapshot.latest() {
                 Some(set) => version(&set.metadata, &set.spec.phases),
@@ -64,7 +69,17 @@ impl Summary {
 /// Runs `kubectl cod list`.
 pub(super) async fn list(cluster: &Cluster, format: Output) -> Result<()> {
     let mut summaries = Vec::new();
-    let summarize = |deployment| summaries.push(Summary::of(&Snapshot { deployment, revisions: Vec::new() }));
+    let is_selected = |deployment: &ClusterObjectDeployment| {
+        cluster.target.namespace.as_deref().is_none_or(|given| {
+            home::recorded(deployment).as_deref() == Some(given)
+                || home::namespaces(declared::inline(deployment.phases()).keys()).contains(given)
+        })
+    };
+    let summarize = |deployment| {
+        let selected = Some(deployment).filter(is_selected);
+        summaries
+            .extend(selected.map(|deployment| Summary::of(&Snapshot { deployment, revisions: Vec::new() })));
+    };
     cluster.for_each(&cluster.collection::<ClusterObjectDeployment>(), summarize).await?;
     // The cause is in the revisions.
     for summary in summaries.iter_mut().filter(|summary| summary.state != State::Ready.to_string()) {
@@ -76,14 +91,25 @@ pub(super) async fn list(cluster: &Cluster, format: Output) -> Result<()> {
         return Ok(output::json(&summaries)?);
     }
     if summaries.is_empty() {
-        output::log("There are no deployments.");
+        let place = cluster.target.namespace.as_ref().map(|name| format!(" in the namespace {name}"));
+        output::log(&format!("There are no deployments{}.", place.unwrap_or_default()));
         return Ok(());
     }
     let row = |each: Summary| {
         let state = Some(each.state());
-        [Some(each.name), each.revision.map(|number| number.to_string()), each.version, state, each.cause]
+        [
+            Some(each.name),
+            each.revision.map(|number| number.to_string()),
+            each.version,
+            state,
+            each.namespace,
+            each.cause,
+        ]
     };
-    Ok(output::table(["NAME", "REVISION", "VERSION", "STATE", "CAUSE"], summaries.into_iter().map(row))?)
+    Ok(output::table(
+        ["NAME", "REVISION", "VERSION", "STATE", "NAMESPACE", "CAUSE"],
+        summaries.into_iter().map(row),
+    )?)
 }
 
 /// Runs `kubectl cod status --watch`.

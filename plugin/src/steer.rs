@@ -37,7 +37,9 @@ pub(super) async fn undo(
                 .clone()
         }
     };
-    let (template, annotations) = template_of(target);
+    let (template, mut annotations) = template_of(target);
+    let remembered = |key: &str| Some((key.into(), keys::annotation(&current.metadata, key)?.into()));
+    annotations.extend([keys::NAMESPACE, keys::FLAGS].into_iter().filter_map(remembered));
     let mut spec = current.spec.clone();
     spec.template = template;
     // What had to be replaced on the way here must be replaced on the way back.
@@ -49,8 +51,13 @@ pub(super) async fn undo(
         objects: cluster.objects(&target.spec.phases).await?,
     };
     output::print(&format!("Returning {name} to the content of revision {}", target.spec.revision))?;
-    let proposal =
-        Proposal { cluster: cluster.clone(), current: Some(current), rendered, new_namespace: None };
+    let proposal = Proposal {
+        cluster: cluster.clone(),
+        current: Some(current),
+        rendered,
+        new_namespace: None,
+        changed_settings: Vec::new(),
+    };
     roll_out(proposal, Change::Undo, rollout).await
 }
 

@@ -14,10 +14,13 @@ use serde_json::{Value, json};
 
 use crate::{
     Account, Apply, Contents, Deletion, Findings, GroupName, Live, ObjectId, ObjectType, Observation,
-    ProbeJob, Refusal, Resource, SecretContent, SecretId, Version,
+    ProbeJob, Refusal, Resource, Scope, SecretContent, SecretId, Version, Volumes, bounded,
     desired::{index::Claims, keep::Keep},
     rights::{Need, Right},
 };
+
+/// The most characters in the annotation that says why an object was released.
+const REASON_CHARS: usize = 512;
 
 /// One piece of work for the controller.
 #[derive(Debug)]
@@ -63,6 +66,20 @@ pub enum Action {
         owner: String,
         /// The kinds to look in. With none, every kind.
         kinds: Vec<Arc<ObjectType>>,
+    },
+    /// List the objects, of every kind, that a group has released.
+    FindReleased {
+        /// The UID of the revision that asks.
+        revision: String,
+        /// The group.
+        group: GroupName,
+    },
+    /// List claims and volumes, and what owns them.
+    FindVolumes {
+        /// The UID of the revision that asks.
+        revision: String,
+        /// Where to look.
+        scope: Scope,
     },
     /// Ask which of the rights that a revision or a template needs its account lacks.
     ReviewRights {
@@ -113,6 +130,12 @@ pub enum Request {
     Inspect,
     /// Apply its manifest.
     Apply(Box<Apply>),
+    /// Replace its owners, to add the anchor, if it is still in this state.
+    Anchor(Version, Vec<OwnerReference>),
+    /// Replace its owners, to take control of it as it is, if it is still in this state.
+    TakeControl(Version, Vec<OwnerReference>),
+    /// Have a StatefulSet's claims outlast it, if it is still in this state.
+    RetainClaims(Version),
     /// Hand it over or release it.
     Disown(Box<Disowning>),
     /// Delete it, if it is still in this state.
@@ -134,6 +157,21 @@ pub struct Disowning {
     pub(crate) reason: Option<String>,
     /// For a hand-over, what the index must still say when the request is sent.
     pub(crate) claims: Option<Claims>,
+    pub(crate) trace: Trace,
+}
+
+/// What a revision leaves on an object that it lets go of.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) enum Trace {
+    /// What is there already.
+    #[default]
+    Unchanged,
+    /// The reason for its release.
+    Released,
+    /// That, and what shows whose a StatefulSet's claim was.
+    ReleasedClaim { group: GroupName, revision: i64, discarded_by: Option<String> },
+    /// Nothing of ours, since it is only a copy of an installed object.
+    Erased,
 }
 
 /// Another revision of the same group.
@@ -154,6 +192,14 @@ impl Disowning {
         self.mark_kept.filter(|_| self.new_group.is_some()).map(|keep| json!({keys::KEEP: keep}))
     }
 
+    /// The field manager of the patch. What the in-place manager writes goes with the next apply.
+    pub fn manager(&self) -> &'static str {
+        match self.trace {
+            Trace::Released | Trace::ReleasedClaim { .. } => keys::IN_PLACE_MANAGER,
+            Trace::Unchanged | Trace::Erased => keys::FIELD_MANAGER,
+        }
+    }
+
     /// The JSON merge patch. An apply of the owners alone would drop all our other fields.
     pub fn patch(&self) -> Value {
         let Version { uid, resource_version } = &self.version;
@@ -161,8 +207,22 @@ impl Disowning {
             json!({"uid": uid, "resourceVersion": resource_version, "ownerReferences": self.owners});
         if let Some(group) = &self.new_group {
             metadata["labels"][keys::OWNER_NAME] = json!(group);
-            // The number would be taken for one of the other group's revisions.
-            metadata["annotations"][keys::REVISION] = Value::Null;
+        }
+        // The numbers would be taken for those of another group's revisions.
+        if self.new_group.is_some() || self.trace == Trace::Erased {
+            metadata["annotations"] = json!({keys::REVISION: null, keys::ADOPTED: null});
+        }
+        if let (Trace::Released | Trace::ReleasedClaim { .. }, Some(reason)) = (&self.trace, &self.reason) {
+            metadata["annotations"][keys::RELEASED] = json!(bounded(reason, REASON_CHARS));
+        }
+        match &self.trace {
+            Trace::ReleasedClaim { group, revision, discarded_by } => {
+                metadata["labels"][keys::OWNER_NAME] = json!(group);
+                metadata["annotations"][keys::REVISION] = json!(revision.to_string());
+                metadata["annotations"][keys::DISCARDED_BY] = json!(discarded_by);
+            }
+            Trace::Erased => metadata["labels"][keys::OWNER_NAME] = Value::Null,
+            Trace::Unchanged | Trace::Released => {}
         }
         if let Some(sibling) = &self.unchanged_in {
             metadata["annotations"][keys::REVISION] = json!(sibling.number.to_string());
@@ -279,15 +339,22 @@ impl ObjectAction {
         match &self.request {
             Request::Read | Request::Survey { .. } | Request::Inspect => false,
             Request::Apply(apply) => !apply.dry_run,
-            Request::Disown(_) | Request::Delete(..) => true,
+            Request::Anchor(..)
+            | Request::TakeControl(..)
+            | Request::RetainClaims(_)
+            | Request::Disown(_)
+            | Request::Delete(..) => true,
         }
     }
 
     fn disposal(&self) -> Option<Disposal> {
         let (verb, reason) = match &self.request {
             Request::Delete(_, deletion) => ("Deleted", deletion.reason()),
-            Request::Disown(disowning) => ("Released", disowning.reason.as_deref()?),
-            Request::Read | Request::Survey { .. } | Request::Inspect | Request::Apply(_) => return None,
+            Request::Disown(disowning) => match &disowning.trace {
+                Trace::ReleasedClaim { discarded_by: Some(_), .. } => return None,
+                _ => ("Released", disowning.reason.as_deref()?),
+            },
+            _ => return None,
         };
         let message = format!("{verb} {}: {reason}.", self.id);
         let event = self.id.is_holder().then(|| Transition {
@@ -309,6 +376,8 @@ impl Action {
             Self::FetchSecret { .. } => "read_secret",
             Self::OwnSecret { .. } | Self::DeleteSecret { .. } => "own_secret",
             Self::FindDependents { .. } => "find_dependents",
+            Self::FindReleased { .. } => "find_released",
+            Self::FindVolumes { .. } => "find_volumes",
             Self::ReviewRights { .. } => "review_rights",
             Self::Probe(_) => "probe",
             Self::Object(object) => match &object.request {
@@ -317,7 +386,8 @@ impl Action {
                 Request::Inspect => "inspect",
                 Request::Apply(apply) if apply.dry_run => "dry_run",
                 Request::Apply(_) => "apply",
-                Request::Disown(_) => "set_owners",
+                Request::Anchor(..) | Request::TakeControl(..) | Request::Disown(_) => "set_owners",
+                Request::RetainClaims(_) => "retain_claims",
                 Request::Delete(..) => "delete",
             },
             Self::Record(record) => match record.purpose {
@@ -344,9 +414,12 @@ impl Action {
             | Self::OwnSecret { account, .. }
             | Self::DeleteSecret { account, .. }
             | Self::ReviewRights { account, .. } => account,
-            Self::Discover(_) | Self::FindDependents { .. } | Self::Probe(_) | Self::Record(_) => {
-                &Account::Server
-            }
+            Self::Discover(_)
+            | Self::FindDependents { .. }
+            | Self::FindReleased { .. }
+            | Self::FindVolumes { .. }
+            | Self::Probe(_)
+            | Self::Record(_) => &Account::Server,
         }
     }
 
@@ -368,6 +441,8 @@ impl Action {
             Self::Discover(_)
             | Self::FetchSecret { .. }
             | Self::FindDependents { .. }
+            | Self::FindReleased { .. }
+            | Self::FindVolumes { .. }
             | Self::ReviewRights { .. }
             | Self::Probe(_) => false,
             Self::OwnSecret { .. } | Self::DeleteSecret { .. } => true,
@@ -401,11 +476,11 @@ impl Action {
         }
     }
 
-    /// Whether the action may give an object of the cluster an owner of our kinds.
-    pub fn adds_owner(&self) -> bool {
+    /// Whether the action changes an object of the cluster.
+    pub fn changes_cluster(&self) -> bool {
         match self {
-            Self::OwnSecret { .. } => true,
-            Self::Object(object) => object.writes() && !matches!(object.request, Request::Delete(..)),
+            Self::OwnSecret { .. } | Self::DeleteSecret { .. } => true,
+            Self::Object(object) => object.writes(),
             _ => false,
         }
     }
@@ -439,7 +514,9 @@ pub enum Reply {
     Findings(Box<Findings>),
     /// What the Namespace or the definition holds.
     Contents(Box<Contents>),
-    /// The objects that the revision owns, and why there may be more.
+    /// The claims and volumes, and what owns them.
+    Volumes(Box<Volumes>),
+    /// The objects that the revision owns or that the group has released, and why there may be more.
     Dependents(Vec<Live>, Option<Failure>),
     /// The position of each need that is not met, with the rights that it misses.
     MissingRights(Vec<(usize, Vec<Right>)>),

@@ -30,14 +30,15 @@ mod tests;
 mod write;
 
 pub use action::*;
-pub use decide::{deletion::Deletion, plan::Plan, preview};
+pub use decide::{deletion::Deletion, plan::Plan, preview, volume_search::Scope};
 pub use desired::{
+    anchor::{ANCHOR, is_anchor},
     damage::DamagedRecord,
     packed::unpack_manifest,
     rollback::rolled_back_by,
     secrets::{SecretContent, SecretId},
 };
-pub use group::{Settings, forecast};
+pub use group::{Settings, forecast, leftovers};
 pub use groups::{Basis, GroupName, Groups, Snapshot};
 pub use object::{Container, Identity, ObjectId, ObjectType, Resource, Version};
 pub use observed::{
@@ -45,6 +46,7 @@ pub use observed::{
     contents::Contents,
     live::{Live, Observation},
     probe::{Effort, ProbeJob},
+    volumes::Volumes,
 };
 pub use rights::Account;
 pub use status::{report::without_remedy, text::bounded};

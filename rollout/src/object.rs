@@ -43,6 +43,12 @@ pub struct Resource {
 }
 
 impl Resource {
+    /// One of Kubernetes' own kinds, whose plural ends in a plain `s`.
+    pub fn built_in(api_version: &str, kind: &str, namespaced: bool) -> Self {
+        let plural = format!("{}s", kind.to_lowercase());
+        Self { type_: ObjectType::new(api_version, kind).into(), plural, namespaced, watched: false }
+    }
+
     /// How a CustomResourceDefinition has its kind served in one version.
     pub fn defined_by(definition: &Value, version: &str) -> Self {
         let text = |pointer| definition.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
@@ -84,6 +90,11 @@ impl Identity {
         self.is("", "Secret")
     }
 
+    /// Whether it is a ConfigMap.
+    pub fn is_config_map(&self) -> bool {
+        self.is("", "ConfigMap")
+    }
+
     /// Whether it is a Namespace.
     pub fn is_namespace(&self) -> bool {
         self.is("", "Namespace")
@@ -92,6 +103,11 @@ impl Identity {
     /// Whether it is a CustomResourceDefinition.
     pub fn is_definition(&self) -> bool {
         self.is("apiextensions.k8s.io", "CustomResourceDefinition")
+    }
+
+    /// Whether it is a StatefulSet.
+    pub fn is_stateful_set(&self) -> bool {
+        self.is("apps", "StatefulSet")
     }
 
     /// Whether it is a Job.
@@ -121,14 +137,32 @@ impl Identity {
         self.is("rbac.authorization.k8s.io", "ClusterRole")
     }
 
+    /// Whether it is a PersistentVolumeClaim.
+    pub fn is_claim(&self) -> bool {
+        self.is("", "PersistentVolumeClaim")
+    }
+
     /// Whether it is a PersistentVolume or a claim on one.
     pub fn is_volume(&self) -> bool {
-        self.is("", "PersistentVolumeClaim") || self.is("", "PersistentVolume")
+        self.is_claim() || self.is("", "PersistentVolume")
     }
 
     /// Whether it is a *holder*: an object whose deletion takes users' data along.
     pub fn is_holder(&self) -> bool {
         self.is_namespace() || self.is_definition() || self.is_volume()
+    }
+
+    /// Whether its kind is none of Kubernetes' own, so that an operator may stand behind it.
+    pub fn is_custom(&self) -> bool {
+        self.group.contains('.') && !self.group.ends_with(".k8s.io")
+    }
+
+    /// The name of the template that it would come from, if it is named like a claim of the StatefulSet.
+    pub fn claim_template_in(&self, stateful_set: &Self) -> Option<&str> {
+        let (stem, ordinal) = self.name.rsplit_once('-')?;
+        let template = stem.strip_suffix(&stateful_set.name)?.strip_suffix('-')?;
+        let is_neighbour = self.is_claim() && self.namespace == stateful_set.namespace;
+        (is_neighbour && ordinal.parse::<u32>().is_ok()).then_some(template)
     }
 
     /// `namespace/name`, or the name alone.

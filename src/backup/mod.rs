@@ -11,10 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::{
-    api::core::v1::{Namespace, Secret},
-    apimachinery::pkg::apis::meta::v1::ListMeta,
-};
+use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ListMeta};
 use kube::{Api, Client};
 use objectset_openapi::{
     VERSION,
@@ -69,8 +66,7 @@ pub async fn run(args: Args) -> Result<()> {
 
 /// The UID of `kube-system`, by which one cluster is told from another.
 pub(crate) async fn cluster_identity(client: &Client) -> Result<String> {
-    let namespace = Api::<Namespace>::all(client.clone()).get("kube-system").await;
-    Ok(namespace.context("cannot read the namespace kube-system")?.metadata.uid.unwrap_or_default())
+    crate::guard::namespace_uid(client, "kube-system").await
 }
 
 async fn save(client: &Client, args: &Args, out: impl io::Write) -> Result<()> {

@@ -48,12 +48,13 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn new(config: Config, term: Term) -> Self {
+    pub fn new(config: Config, term: Term, anchor: Arc<str>) -> Self {
         let (notify, notices) = mpsc::channel(NOTICE_QUEUE);
         let (confirm, confirmations) = mpsc::channel(CONFIRMATION_QUEUE);
         let settings = Settings {
             api_version: config.store.api_version().into(),
             secret_namespace: config.secret_namespace.clone(),
+            anchor,
         };
         Self {
             metrics: config.metrics.clone(),

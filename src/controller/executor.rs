@@ -128,7 +128,8 @@ impl Executor {
 
     async fn check_and_send(&self, action: &Action, batch: &Batch, has_queued: bool) -> Outcome {
         self.may_act(action)?;
-        if action.adds_owner() {
+        // A store that lacks what this rests on must never be accepted again.
+        if action.changes_cluster() {
             let unsecured = |error| Failure::Transient(format!("cannot record the store's mark: {error:#}"));
             self.config.mark.secure().await.map_err(unsecured)?;
         }
@@ -150,6 +151,8 @@ impl Executor {
                 cluster.delete_secret(id, version, deletion).await
             }
             Action::FindDependents { owner, kinds } => cluster.find_dependents(owner, kinds).await,
+            Action::FindReleased { group, .. } => cluster.find_released(group, "").await,
+            Action::FindVolumes { scope, .. } => cluster.find_volumes(scope).await,
             Action::ReviewRights { needs, .. } => cluster.review_rights(needs, &self.cluster).await,
             Action::Object(action) => cluster.act(action).await,
             Action::Record(action) => self.write(action).await,

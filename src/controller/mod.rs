@@ -15,17 +15,21 @@ mod records;
 mod tests;
 mod watches;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use engine::Engine;
 pub use leader::Election;
 use leader::{Candidate, Term};
 use liveness::Watchdog;
 pub use metrics::Metrics;
+use objectset_rollout::ANCHOR;
 use tokio::time::{Instant, sleep};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use crate::{guard::Mark, registry::Local};
+use crate::{
+    guard::{Mark, namespace_uid},
+    registry::Local,
+};
 
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 const HEALTH_INTERVAL: Duration = Duration::from_millis(250);
@@ -40,7 +44,7 @@ pub struct Config {
     /// Where a reference that names no namespace looks.
     pub secret_namespace: String,
     pub election: Election,
-    /// Is secured before each write that may give an object of the cluster a new owner of our kinds.
+    /// Is secured before each write to an object of the cluster.
     pub mark: Mark,
     pub metrics: Metrics,
     pub watchdog: Watchdog,
@@ -52,6 +56,7 @@ pub struct Config {
 pub async fn run(config: Config, shutdown: CancellationToken) {
     let mut candidate = Candidate::new(config.cluster.clone(), config.election.clone());
     let terms = async {
+        let anchor = config.anchor().await;
         loop {
             while config.stall().is_some() {
                 sleep(HEALTH_INTERVAL).await;
@@ -69,7 +74,7 @@ pub async fn run(config: Config, shutdown: CancellationToken) {
             };
             let (tenure, trouble) = tokio::select! {
                 ended = lead => ended,
-                never = run_engine(&config, &term) => never,
+                never = run_engine(&config, &term, &anchor) => never,
             };
             config.metrics.set_leading(false);
             match trouble {
@@ -87,6 +92,19 @@ pub async fn run(config: Config, shutdown: CancellationToken) {
 }
 
 impl Config {
+    /// The UID of the Namespace that every installed object gets as an owner, once the cluster tells it.
+    async fn anchor(&self) -> Arc<str> {
+        loop {
+            match namespace_uid(&self.cluster, ANCHOR).await {
+                Ok(uid) => return uid.into(),
+                Err(error) => {
+                    tracing::warn!(error = format!("{error:#}"), "the controllers cannot start yet")
+                }
+            }
+            sleep(RESTART_DELAY).await;
+        }
+    }
+
     /// What has stopped making progress, if anything has.
     fn stall(&self) -> Option<String> {
         let parts =
@@ -112,9 +130,9 @@ impl Config {
 }
 
 /// Runs the engine for ever. It has a task of its own, so that its work cannot delay the lease's renewal.
-async fn run_engine(config: &Config, term: &Term) -> ! {
+async fn run_engine(config: &Config, term: &Term, anchor: &Arc<str>) -> ! {
     loop {
-        let engine = Engine::new(config.clone(), term.clone());
+        let engine = Engine::new(config.clone(), term.clone(), anchor.clone());
         let ended = AbortOnDropHandle::new(tokio::spawn(engine.run())).await;
         tracing::error!(?ended, "the controllers failed; starting them afresh");
         sleep(RESTART_DELAY).await;

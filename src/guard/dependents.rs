@@ -1,9 +1,10 @@
-//! Finds the objects, of every kind in the cluster, that name an owner of our kinds.
+//! Finds the objects, of every kind in the cluster, that a revision has installed or that name an owner
+//! of our kinds.
 
-use std::{collections::HashSet, fmt};
+use std::{collections::HashSet, fmt, io::Write as Output};
 
 use anyhow::{Context, Result};
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{
     Api, Client,
@@ -11,32 +12,38 @@ use kube::{
 };
 use objectset_cluster::DeletableKinds;
 use objectset_openapi::{
-    VERSION,
+    VERSION, keys,
     v1::{ClusterObjectSet, KINDS, Kind},
 };
-use objectset_rollout::Resource;
+use objectset_rollout::{Resource, is_anchor};
 use serde_json::json;
 
 const CONCURRENT_LISTS: usize = 8;
+const CONCURRENT_RELEASES: usize = 16;
 const PAGE_SIZE: u32 = 500;
 
-/// An object in the cluster with an owner reference to one of our kinds.
+/// An object in the cluster that has, or has had, an owner of our kinds.
 pub(super) struct Dependent {
     resource: ApiResource,
     namespace: Option<String>,
     name: String,
     /// Its owners of our kinds.
     pub owners: Vec<OwnerReference>,
+    /// The group and the number of the revision that has applied it, if it has the anchor. That outlasts the
+    /// owners, which the garbage collector removes once they are not found.
+    installed_by: Option<(String, i64)>,
 }
 
 /// The result of searching the cluster for dependents: those found, and what could not be searched.
 #[derive(Default)]
 pub(super) struct Census {
     pub dependents: Vec<Dependent>,
+    /// The revisions that have applied the anchored objects.
+    revisions: HashSet<(String, i64)>,
     /// Aggregated APIs that are down, so that not even their kinds are known.
-    pub unavailable: Vec<String>,
+    unavailable: Vec<String>,
     /// Why some known kinds could not be listed.
-    pub failures: Vec<String>,
+    failures: Vec<String>,
 }
 
 impl Census {
@@ -54,7 +61,14 @@ impl Census {
                 Err(error) => census.failures.push(format!("{error:#}")),
             }
         }
+        census.revisions = census.dependents.iter().filter_map(|each| each.installed_by.clone()).collect();
         Ok(census)
+    }
+
+    /// What could not be searched.
+    pub fn gaps(&self) -> Vec<String> {
+        let down = self.unavailable.iter().map(|api| format!("{api} is unavailable"));
+        down.chain(self.failures.clone()).collect()
     }
 
     /// Keeps only the owners that are not among `uids`, and the objects that have such an owner.
@@ -65,11 +79,28 @@ impl Census {
         });
     }
 
-    /// The groups of the sets that are named as owners.
-    pub fn groups_of_owning_sets(&self) -> HashSet<&str> {
+    /// The groups of the sets that are named as owners, and those whose objects are newer than the `highest`
+    /// revision that is known of them.
+    pub fn groups_ahead_of(&self, highest: impl Fn(&str) -> Option<i64>) -> HashSet<&str> {
         let owners = self.dependents.iter().flat_map(|dependent| &dependent.owners);
         let sets = owners.filter(|owner| owner.kind == ClusterObjectSet::INFO.kind);
-        sets.filter_map(|set| Some(set.name.rsplit_once('-')?.0)).collect()
+        let newer = self.revisions.iter().filter(|(group, number)| Some(*number) > highest(group));
+        sets.filter_map(|set| Some(set.name.rsplit_once('-')?.0))
+            .chain(newer.map(|(group, _)| &**group))
+            .collect()
+    }
+
+    /// Removes the remaining owners from the objects that have no anchor: packed Secrets, other clients' objects, and
+    /// those that no leader has seen since anchors exist. The garbage collector would delete them.
+    pub async fn release_unanchored(&self, client: &Client, out: &mut impl Output) -> Result<()> {
+        let releases: Vec<_> = self.unanchored().map(|each| each.release(client)).collect();
+        stream::iter(releases).buffered(CONCURRENT_RELEASES).try_collect::<()>().await?;
+        Ok(self.unanchored().try_for_each(|dependent| writeln!(out, "Released {dependent}"))?)
+    }
+
+    /// The objects that the garbage collector would delete if they lost their owners.
+    pub fn unanchored(&self) -> impl Iterator<Item = &Dependent> {
+        self.dependents.iter().filter(|dependent| dependent.installed_by.is_none())
     }
 
     /// One version of each resource that the garbage collector could delete, apart from our own.
@@ -105,10 +136,22 @@ async fn list(client: &Client, resource: &ApiResource, group: &str) -> Result<Ve
             }
         };
         for metadata in page.items.into_iter().map(|object| object.metadata) {
+            let installed_by = || {
+                metadata.owner_references.iter().flatten().find(|owner| is_anchor(owner))?;
+                let number = keys::annotation(&metadata, keys::REVISION).and_then(|text| text.parse().ok());
+                Some((metadata.labels.as_ref()?.get(keys::OWNER_NAME)?.clone(), number.unwrap_or(0)))
+            };
+            let installed_by = installed_by();
             let owners: Vec<_> = metadata.owner_references.into_iter().flatten().filter(is_ours).collect();
-            if !owners.is_empty() {
+            if !owners.is_empty() || installed_by.is_some() {
                 let (namespace, name) = (metadata.namespace, metadata.name.unwrap_or_default());
-                dependents.push(Dependent { resource: resource.clone(), namespace, name, owners });
+                dependents.push(Dependent {
+                    resource: resource.clone(),
+                    namespace,
+                    name,
+                    owners,
+                    installed_by,
+                });
             }
         }
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
@@ -120,7 +163,7 @@ async fn list(client: &Client, resource: &ApiResource, group: &str) -> Result<Ve
 
 impl Dependent {
     /// Removes the references to `self.owners`, and leaves all others.
-    pub async fn release(&self, client: &Client) -> Result<()> {
+    async fn release(&self, client: &Client) -> Result<()> {
         let api: Api<DynamicObject> = match &self.namespace {
             Some(namespace) => Api::namespaced_with(client.clone(), namespace, &self.resource),
             None => Api::all_with(client.clone(), &self.resource),

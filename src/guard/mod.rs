@@ -1,8 +1,8 @@
 //! The store guard, which keeps the server from serving the wrong etcd.
 //!
-//! The garbage collector deletes every object whose owner answers 404, so a server on an empty, foreign
-//! or older etcd would uninstall everything. The cluster therefore holds a record of the store's identity
-//! and of a mark on its write counter, and a store that does not match it is not served.
+//! Controllers on an empty, foreign or older etcd would install what was removed, and undo upgrades. The cluster
+//! therefore holds a record of the store's identity and of a mark on its write counter, and a store that does not
+//! match it is not served.
 
 mod dependents;
 mod mark;
@@ -15,7 +15,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::future::BoxFuture;
-use kube::Client;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{Api, Client};
 use objectset_storage::{Guard, Inspector, Stamp};
 use parking_lot::Mutex;
 use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
@@ -32,7 +33,7 @@ const CENSUS_INTERVAL: Duration = Duration::from_secs(30);
 const REMEDY: &str = "point the server at the right etcd, `objectset-apiserver restore` a backup, or run `objectset-apiserver recover` to accept this one";
 
 /// The [`Guard`] that admits an etcd only if it matches the cluster's record of the store.
-/// With no record yet, etcd must hold every owner of our kinds that the cluster's objects name.
+/// A new installation may start with an empty one.
 pub struct StoreGuard {
     client: Client,
     group: String,
@@ -52,56 +53,68 @@ impl StoreGuard {
 
     /// The outer error means that no verdict could be reached.
     async fn judge(&self, etcd: &Inspector, seen: Option<&Stamp>) -> Result<Result<Stamp, String>> {
+        let installation = namespace_uid(&self.client, self.client.default_namespace()).await?;
         loop {
             // The record first: a mark that was read after the stamp could be ahead of a healthy store.
             let reading = self.record.read().await?;
             let stamp = etcd.stamp().await?;
-            if let Some(mut mark) = reading.mark() {
-                if let Some(seen) = seen.filter(|seen| is_behind(stamp.as_ref(), seen)) {
-                    // Writes were lost. Other replicas, and this one after a restart, must know.
-                    if self.record.raise(seen).await? {
-                        mark.counter = mark.counter.max(seen.counter);
+            // Deleting our namespace deletes etcd's volumes, so nobody expects that store back.
+            let is_reinstalled =
+                reading.is_of_other(&installation) && etcd.uids().await.is_ok_and(|all| all.is_empty());
+            let mark = reading.mark().filter(|mark| !is_reinstalled || mark.identity == RECOVERING);
+            let (stamp, mark) = match mark {
+                Some(mut mark) => {
+                    if let Some(seen) = seen.filter(|seen| is_behind(stamp.as_ref(), seen)) {
+                        // Writes were lost. Other replicas, and this one after a restart, must know.
+                        if self.record.raise(seen).await? {
+                            mark.counter = mark.counter.max(seen.counter);
+                        }
+                    }
+                    match compare(stamp, &mark) {
+                        Ok(stamp) if reading.installation() != Some(&installation) => (stamp, mark),
+                        verdict => return Ok(verdict.map_err(|why| format!("{why} ({})", self.record))),
                     }
                 }
-                return Ok(compare(stamp, &mark).map_err(|why| format!("{why} ({})", self.record)));
-            }
-            if let Some(refusal) = self.lost_owners(etcd).await? {
-                return Ok(Err(refusal));
-            }
-            let stamp = etcd.initialize().await?;
-            if self.record.swap(reading, &stamp).await? {
+                None => match self.judge_unrecorded(etcd).await? {
+                    Some(refusal) => return Ok(Err(refusal)),
+                    None => etcd.initialize().await.map(|stamp| (stamp.clone(), stamp))?,
+                },
+            };
+            if self.record.swap(reading.for_installation(&installation), &mark).await? {
                 return Ok(Ok(stamp));
             }
         }
     }
 
-    /// With no record, a store is good if it has every owner that the cluster's objects name.
-    async fn lost_owners(&self, etcd: &Inspector) -> Result<Option<String>> {
+    /// With no record to go by, an empty store is a new one. Any other must not be behind the cluster's objects.
+    async fn judge_unrecorded(&self, etcd: &Inspector) -> Result<Option<String>> {
         let last = self.last_census.lock().clone();
         if let Some((_, refusal)) = last.filter(|(at, _)| at.elapsed() < CENSUS_INTERVAL) {
             return Ok(Some(refusal));
         }
-        let mut census = Census::take(&self.client, &self.group).await?;
-        census.retain_dangling(&etcd.uids().await?);
-        let refusal = match (census.dependents.first(), census.failures.first()) {
-            (Some(first), _) => format!(
-                "etcd lacks the owners of {} object(s), such as {first}; {REMEDY}",
-                census.dependents.len()
-            ),
-            (None, Some(failure)) => {
-                format!("{failure}; repair that, or run `objectset-apiserver recover --ignore-unavailable`")
-            }
-            (None, None) => {
-                // Or one dead metrics server would block every first install.
-                for api in census.unavailable {
-                    tracing::warn!(api, "accepting the store without a look at an API that is down");
-                }
-                return Ok(None);
-            }
-        };
-        *self.last_census.lock() = Some((Instant::now(), refusal.clone()));
-        Ok(Some(refusal))
+        let (mut census, uids) = (Census::take(&self.client, &self.group).await?, etcd.uids().await?);
+        census.retain_dangling(&uids);
+        if let Some(first) = census.dependents.first().filter(|_| !uids.is_empty()) {
+            let count = census.dependents.len();
+            let refusal = format!("etcd lacks the owners of {count} object(s), such as {first}; {REMEDY}");
+            *self.last_census.lock() = Some((Instant::now(), refusal.clone()));
+            return Ok(Some(refusal));
+        }
+        for gap in census.gaps() {
+            tracing::warn!(gap, "accepting the store without a look at every kind");
+        }
+        census.release_unanchored(&self.client, &mut std::io::sink()).await.map(|()| None)
     }
+}
+
+/// The UID of a Namespace.
+pub(crate) async fn namespace_uid(client: &Client, name: &str) -> Result<String> {
+    let namespace = Api::<Namespace>::all(client.clone()).get_metadata(name).await;
+    Ok(namespace
+        .with_context(|| format!("cannot read the namespace {name}"))?
+        .metadata
+        .uid
+        .unwrap_or_default())
 }
 
 impl Guard for StoreGuard {

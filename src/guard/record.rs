@@ -1,14 +1,14 @@
 //! The cluster's record of which store it depends on, and how far that store had come.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, Client, api::ObjectMeta};
+use kube::{Api, Client};
 use objectset_storage::Stamp;
 
 /// Not our own namespace, so that the record outlives an uninstall.
 const NAMESPACE: &str = "kube-system";
+/// The record's key for the UID of the namespace that the server runs in, which a new installation makes anew.
+const INSTALLATION: &str = "installation";
 /// The identity that the record holds while `recover` works. No store has it.
 pub(super) const RECOVERING: &str = "recovering";
 
@@ -35,13 +35,14 @@ impl Record {
 
     /// Writes `mark` if the record is still as in `reading`. False if somebody else wrote first.
     pub async fn swap(&self, reading: Reading, mark: &Stamp) -> Result<bool> {
-        let exists = reading.0.is_some();
-        let metadata = ObjectMeta { name: Some(self.name.clone()), ..Default::default() };
-        let mut record = reading.0.unwrap_or(ConfigMap { metadata, ..Default::default() });
-        record.data = Some(BTreeMap::from([
+        let mut record = reading.0.unwrap_or_default();
+        let exists = record.metadata.resource_version.is_some();
+        record.metadata.name = Some(self.name.clone());
+        let data = record.data.get_or_insert_default();
+        data.extend([
             ("identity".into(), mark.identity.clone()),
             ("counter".into(), mark.counter.to_string()),
-        ]));
+        ]);
         let written = match exists {
             true => self.api.replace(&self.name, &Default::default(), &record).await,
             false => self.api.create(&Default::default(), &record).await,
@@ -74,6 +75,23 @@ impl Record {
 }
 
 impl Reading {
+    /// Whether the record names an installation, and another than this one.
+    pub fn is_of_other(&self, installation: &str) -> bool {
+        self.installation().is_some_and(|recorded| recorded != installation)
+    }
+
+    /// The installation that last accepted a store.
+    pub fn installation(&self) -> Option<&str> {
+        self.0.as_ref()?.data.as_ref()?.get(INSTALLATION).map(String::as_str)
+    }
+
+    /// Has the next [swap](Record::swap) name this installation.
+    pub fn for_installation(mut self, installation: &str) -> Self {
+        let data = self.0.get_or_insert_default().data.get_or_insert_default();
+        data.insert(INSTALLATION.into(), installation.into());
+        self
+    }
+
     /// The recorded mark, or `None` with no record. A damaged record gives a mark that no store reaches.
     pub fn mark(&self) -> Option<Stamp> {
         let data = &self.0.as_ref()?.data;

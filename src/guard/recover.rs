@@ -16,14 +16,14 @@ pub struct Recovery {
     /// Only print what would change.
     #[arg(long)]
     pub dry_run: bool,
-    /// Go on even if some kinds cannot be listed. Their objects may be garbage-collected later.
+    /// Go on even if some kinds cannot be listed. Their objects then tell nothing of lost revisions.
     #[arg(long)]
     pub ignore_unavailable: bool,
 }
 
 impl Recovery {
-    /// Makes the cluster accept the store in etcd: pauses its rollouts, removes the owner references to
-    /// objects that it lacks, and records it. Reports to `out`, and leaves an accepted store alone.
+    /// Makes the cluster accept the store in etcd: pauses its rollouts, protects what only its lost records
+    /// owned, and records it. Reports to `out`, and leaves an accepted store alone.
     pub async fn run(self, client: &Client, config: Config, out: &mut impl Output) -> Result<()> {
         let (group, repair) = (config.group.clone(), Repair::begin(client, config).await?);
         let (mark, stamp) = (repair.record.read().await?.mark(), repair.etcd.stamp().await?);
@@ -33,11 +33,11 @@ impl Recovery {
         // While the store is refused, nothing gets a new owner, so this stays true.
         let mut census = self.census(client, &group).await?;
         census.retain_dangling(&repair.etcd.uids().await?);
-        if mark.is_none() && census.dependents.is_empty() && census.failures.is_empty() {
+        if mark.is_none() && census.dependents.is_empty() {
             return Ok(writeln!(out, "{HEALTHY}")?);
         }
         if self.dry_run {
-            for dependent in &census.dependents {
+            for dependent in census.unanchored() {
                 writeln!(out, "Would release {dependent}")?;
             }
             return Ok(writeln!(out, "Would pause every group in the store, and then accept it.")?);
@@ -56,8 +56,7 @@ impl Recovery {
     /// Finds the objects that name an owner of our kinds, in all kinds unless told otherwise.
     pub(super) async fn census(self, client: &Client, group: &str) -> Result<Census> {
         let census = Census::take(client, group).await?;
-        let down = census.unavailable.iter().map(|api| format!("{api} is unavailable"));
-        let gaps: Vec<_> = down.chain(census.failures.clone()).collect();
+        let gaps = census.gaps();
         if !gaps.is_empty() && !self.ignore_unavailable {
             bail!("{}; nothing was changed. Repair that, or pass --ignore-unavailable", gaps.join("; "));
         }

@@ -3,10 +3,15 @@
 //! The record blocks every replica from the first step to the last, and each step can be repeated, so
 //! an interrupted command is simply run again.
 
-use std::{collections::HashSet, io::Write as Output, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    io::Write as Output,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow};
-use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream};
+use futures::future::BoxFuture;
 use kube::Client;
 use objectset_openapi::{
     keys,
@@ -24,7 +29,6 @@ use super::{
     record::{RECOVERING, Record},
 };
 
-const CONCURRENT_RELEASES: usize = 16;
 /// How long etcd may take to answer, and the store to load.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -56,19 +60,22 @@ impl<'a> Repair<'a> {
     }
 
     /// Pauses the groups that have lost a revision and those that `is_held`, so that no earlier revision
-    /// touches what a lost one installed. It must come first: the `dangling` references are the only trace.
+    /// touches what a lost one installed. It must come first: the `dangling` references may be the only trace.
     pub async fn hold_groups(
         &self,
         dangling: &Census,
         is_held: impl Fn(&str) -> bool,
         out: &mut impl Output,
     ) -> Result<()> {
-        let (store, outdated) = (&self.store, dangling.groups_of_owning_sets());
-        let is_held = |group: &str| is_held(group) || outdated.contains(group);
+        let store = &self.store;
         let list = async |kind| {
             let heads = store.heads(kind, Freshness::Latest, &HeadRange::ALL).await?.objects;
             heads.iter().try_for_each(|head| head.require_intact()).map(|()| heads)
         };
+        let sets = list(ClusterObjectSet::INFO).await?;
+        let highest = highest_revisions(sets.iter().map(|set| set.name()));
+        let outdated = dangling.groups_ahead_of(|group| highest.get(group).copied());
+        let is_held = |group: &str| is_held(group) || outdated.contains(group);
         let pause = |object: &mut Json| object.set(&["metadata", "annotations", keys::PAUSED], "true");
         let deployments = list(ClusterObjectDeployment::INFO).await?;
         for deployment in deployments.iter().filter(|deployment| is_held(deployment.name())) {
@@ -76,7 +83,6 @@ impl<'a> Repair<'a> {
             writeln!(out, "Paused ClusterObjectDeployment {}", deployment.name())?;
         }
         let uids: HashSet<_> = deployments.iter().map(|it| it.summary()["metadata"]["uid"].text()).collect();
-        let sets = list(ClusterObjectSet::INFO).await?;
         for set in sets.iter().filter(|set| is_held(set.summary()["spec"]["group"].text())) {
             let json = set.json();
             let (metadata, spec) = (&json["metadata"], &json["spec"]);
@@ -97,15 +103,21 @@ impl<'a> Repair<'a> {
         Ok(())
     }
 
-    /// Removes the `dangling` references, and has the cluster accept the store.
+    /// Removes the `dangling` references that would cost their objects, and has the cluster accept the store.
     pub async fn finish(&self, dangling: &Census, out: &mut impl Output) -> Result<()> {
-        let releases = dangling.dependents.iter().map(async |it| it.release(self.client).await.map(|()| it));
-        let mut released = stream::iter(releases).buffered(CONCURRENT_RELEASES);
-        while let Some(dependent) = released.try_next().await? {
-            writeln!(out, "Released {dependent}")?;
-        }
+        dangling.release_unanchored(self.client, out).await?;
         self.record.overwrite(&self.etcd.stamp().await?.context("etcd was wiped meanwhile")?).await
     }
+}
+
+/// The highest number in each group, among the sets of these names.
+pub(super) fn highest_revisions<'a>(names: impl Iterator<Item = &'a str>) -> HashMap<&'a str, i64> {
+    let mut highest = HashMap::new();
+    for (group, number) in names.filter_map(|name| name.rsplit_once('-')) {
+        let known = highest.entry(group).or_default();
+        *known = number.parse().unwrap_or(0).max(*known);
+    }
+    highest
 }
 
 /// The guard of a repair: it lends out the store, and admits it once it has been renewed.

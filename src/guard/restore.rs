@@ -10,7 +10,12 @@ use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::{Api, Client, api::ObjectMeta};
 use objectset_storage::{Config, Error, Write, json::Json};
 
-use super::{Recovery, dependents::Census, record::RECOVERING, repair::Repair};
+use super::{
+    Recovery,
+    dependents::Census,
+    record::RECOVERING,
+    repair::{Repair, highest_revisions},
+};
 use crate::backup::{Backup, cluster_identity};
 
 impl Recovery {
@@ -39,7 +44,10 @@ impl Recovery {
         let is_same_cluster = cluster_identity(client).await? == backup.header.cluster;
         let uninstalled = if is_same_cluster { uninstalled_groups(backup, &census) } else { HashSet::new() };
         census.retain_dangling(&saved);
-        let changed = &census.groups_of_owning_sets() | &uninstalled;
+        let sets =
+            backup.records.iter().map(Write::object).filter(|record| !record["spec"]["group"].is_null());
+        let highest = highest_revisions(sets.map(|set| set["metadata"]["name"].text()));
+        let changed = &census.groups_ahead_of(|group| highest.get(group).copied()) | &uninstalled;
         let changed = Vec::from_iter(BTreeSet::from_iter(changed)).join(", ");
         let summary = format!("{} record(s) of {}", saved.len(), backup.header.time.escape_debug());
 
@@ -87,7 +95,7 @@ fn uninstalled_groups<'a>(backup: &'a Backup, census: &Census) -> HashSet<&'a st
             && !set["status"]["completedAt"].is_null()
             && set["spec"]["phases"].items().iter().any(|phase| !phase["objects"].items().is_empty())
     };
-    let (sets, owning) = (backup.records.iter().map(Write::object), census.groups_of_owning_sets());
+    let (sets, owning) = (backup.records.iter().map(Write::object), census.groups_ahead_of(|_| None));
     sets.filter(has_objects)
         .map(|set| set["spec"]["group"].text())
         .filter(|it| !owning.contains(it))

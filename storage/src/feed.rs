@@ -225,7 +225,7 @@ impl<G: Guard> Feed<G> {
             for kind in KINDS {
                 objects.insert(kind.plural, self.load_kind(kind, at).await?);
             }
-            self.shared.last_creation.send_replace(Some(Stamp::of(marker)));
+            self.shared.last_change.send_replace(Some(Stamp::of(marker)));
             self.shared.change(|cache| cache.replace(objects, then.mod_revision(), Some(Stamp::of(&then))));
             return Ok(at);
         }
@@ -253,7 +253,7 @@ impl<G: Guard> Feed<G> {
     /// Applies the events of one etcd transaction at once.
     async fn apply(&self, events: &[etcd_client::Event], target: &Stamp) -> Result<()> {
         let keys = &self.shared.etcd.keys;
-        let (mut changes, mut stamp, mut revision, mut created) = (Vec::new(), None, 0, false);
+        let (mut changes, mut stamp, mut revision) = (Vec::new(), None, 0);
         for (event_type, record) in events.iter().filter_map(|event| Some((event.event_type(), event.kv()?)))
         {
             revision = record.mod_revision();
@@ -264,11 +264,10 @@ impl<G: Guard> Feed<G> {
                 }
                 stamp = Some(Stamp::of(record));
             } else if let Some((kind, name)) = keys.parse_head(record.key()) {
-                created |= record.version() == 1;
                 changes.push((kind, name, (event_type == EventType::Put).then_some(record)));
             }
         }
-        let mut loaded = Vec::new();
+        let (mut loaded, mut changes_spec) = (Vec::new(), false);
         for (kind, name, head) in changes {
             let old = self.shared.cache.read().get(kind, name).cloned();
             let entry = match head {
@@ -276,14 +275,15 @@ impl<G: Guard> Feed<G> {
                 None => None,
             };
             let [old, new] = [&old, &entry].map(|entry| entry.as_ref().map(Entry::head));
+            changes_spec |= old.map(|head| head.generation) != new.map(|head| head.generation);
             let stays = |old: &&Arc<Head>| new.is_some_and(|new| new.content == old.content);
             let unwanted = [old.filter(|old| !stays(old)), new.filter(|new| new.is_archived())];
             unwanted.into_iter().flatten().for_each(|head| self.shared.contents.lock().fade(head.content.id));
             loaded.push((kind, name, entry));
         }
-        // Before the object can be seen, so that whoever sees it can also cover it.
-        if let Some(stamp) = stamp.as_ref().filter(|_| created) {
-            self.shared.last_creation.send_if_modified(|last| {
+        // Before the change can be seen, so that whoever sees it can also cover it.
+        if let Some(stamp) = stamp.as_ref().filter(|_| changes_spec) {
+            self.shared.last_change.send_if_modified(|last| {
                 let later = !continues(last.as_ref(), Some(stamp));
                 later.then(|| *last = Some(stamp.clone())).is_some()
             });

@@ -1,7 +1,7 @@
 //! Telling the right store from an empty, foreign or older one.
 //!
-//! Kubernetes deletes every object whose owner answers "not found", so serving from the wrong store
-//! would uninstall everything. The store serves nothing until a [`Guard`] has admitted it.
+//! Controllers that act on the wrong store would undo upgrades and uninstalls. The store serves nothing until a
+//! [`Guard`] has admitted it.
 
 use std::{collections::HashSet, sync::Arc};
 

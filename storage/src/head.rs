@@ -29,6 +29,8 @@ const SUMMARY: [&[&str]; 7] = [
 pub struct Head {
     pub(crate) kind: &'static KindInfo,
     pub(crate) revision: i64,
+    /// It rises with each change of the spec, and when a deletion begins.
+    pub(crate) generation: Option<i64>,
     pub(crate) content: ContentId,
     pub(crate) extent: Extent,
     /// The length of its JSON.
@@ -60,6 +62,7 @@ impl Head {
         Self {
             kind,
             revision,
+            generation: json["metadata"]["generation"].as_i64(),
             content,
             extent,
             size: json.size(),
@@ -75,6 +78,7 @@ impl Head {
         Self {
             kind,
             revision,
+            generation: None,
             content,
             extent: Extent::default(),
             size,

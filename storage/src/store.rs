@@ -95,7 +95,7 @@ pub(crate) struct Shared {
     pub large_reads: tokio::sync::Mutex<()>,
     pub limits: Limits,
     pub changed: watch::Sender<()>,
-    pub last_creation: watch::Sender<Option<Stamp>>,
+    pub last_change: watch::Sender<Option<Stamp>>,
     pub recheck: Notify,
     pub must_reload: AtomicBool,
     pub space: Space,
@@ -216,7 +216,7 @@ impl Store {
             etcd: Arc::new(etcd),
             cache: RwLock::new(Cache::new()),
             changed: watch::Sender::new(()),
-            last_creation: watch::Sender::new(None),
+            last_change: watch::Sender::new(None),
             recheck: Notify::new(),
             space: Space::new(config.compaction_interval.is_some()),
             last_beat: Mutex::new(Instant::now()),
@@ -250,9 +250,9 @@ impl Store {
         self.shared.read(Freshness::Latest, |_| Ok(())).await
     }
 
-    /// A stamp at or after the creation of every object that this replica has seen.
-    pub fn last_creation(&self) -> watch::Receiver<Option<Stamp>> {
-        self.shared.last_creation.subscribe()
+    /// A stamp at or after every creation, deletion and change of a spec that this replica has seen.
+    pub fn last_change(&self) -> watch::Receiver<Option<Stamp>> {
+        self.shared.last_change.subscribe()
     }
 
     /// Makes the store consult its guard again.

@@ -10,6 +10,7 @@ pub mod harness;
 mod admission;
 mod api;
 mod containers;
+mod data;
 mod deletion;
 mod dev;
 mod failures;

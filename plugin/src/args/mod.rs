@@ -8,13 +8,13 @@ use std::{path::PathBuf, time::Duration};
 use clap::{
     ArgAction, Args, Parser, Subcommand, ValueEnum,
     builder::{PossibleValuesParser, TypedValueParser},
-    value_parser,
 };
 use objectset_openapi::v1::{CollisionProtection, FailurePolicy, ReplacePolicy, ServiceAccountReference};
 pub(super) use target::Target;
+pub(super) use values::Given;
 use values::{
-    collision_protection, deadline_minutes, deployment_name, duration, failure_policy, namespace_name,
-    ready_seconds, release_name, replace_policy, service_account,
+    collision_protection, deadline_minutes, deployment_name, duration, failure_policy, history_limit,
+    namespace_name, or_empty, ready_seconds, release_name, replace_policy, service_account, word_or_empty,
 };
 
 use crate::bundle::{Certificates, IgnoreRule, Pack};
@@ -75,9 +75,16 @@ pub(super) enum Command {
         /// The output format
         #[arg(short, long, default_value = "yaml")]
         output: Format,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// Show the objects that apply would change. Exits 0 for nothing, 1 for changes, 2 for an error
-    Diff(Source),
+    Diff {
+        #[command(flatten)]
+        source: Source,
+        #[command(flatten)]
+        consent: Consent,
+    },
     /// List the deployments
     #[command(visible_alias = "ls")]
     List(Output),
@@ -134,12 +141,12 @@ pub(super) enum Command {
         #[command(flatten)]
         waiting: Waiting,
     },
-    /// Uninstall, and follow the teardown
+    /// Uninstall, but keep the data
     Delete {
         /// The deployment
         #[arg(value_parser = deployment_name)]
         name: String,
-        /// Also delete the claims, volumes, Namespaces and CRDs that are in use, with all that they hold
+        /// Also delete the data, for good, and whatever an earlier upgrade or uninstall of this name has kept
         #[arg(long)]
         delete_data: bool,
         #[command(flatten)]
@@ -182,51 +189,49 @@ pub(super) struct Source {
     #[arg(long, default_value = "Prevent", value_name = "LEVEL", value_parser = collision_protection)]
     pub collision_protection: CollisionProtection,
     /// The one namespace that a bundle's operator watches
-    #[arg(long, value_name = "NAMESPACE", value_parser = namespace_name)]
-    pub watch_namespace: Option<String>,
-    /// Where a bundle's webhooks get their certificates
-    #[arg(long, default_value = "cert-manager", value_name = "PROVIDER")]
-    pub certificates: Certificates,
+    #[arg(long, value_name = "NAMESPACE", value_parser = or_empty(namespace_name), help_heading = SETTINGS)]
+    pub watch_namespace: Option<Given<String>>,
+    /// Where a bundle's webhooks get their certificates [default: cert-manager]
+    #[arg(long, value_name = "PROVIDER", value_parser = word_or_empty::<Certificates>(), help_heading = SETTINGS)]
+    pub certificates: Option<Given<Certificates>>,
 }
+
+const SETTINGS: &str = "Settings (a deployment keeps each until you change it, and an empty value clears it)";
 
 #[derive(Args)]
 pub(super) struct TemplateOptions {
+    /// Start from the defaults, and not from the settings that the deployment has
+    #[arg(long, help_heading = SETTINGS)]
+    pub reset_settings: bool,
     /// The ServiceAccount whose rights the rollout uses [default: the server's own rights]
-    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = service_account)]
-    pub service_account: Option<ServiceAccountReference>,
-    /// What to move out of the deployment into Secrets
-    #[arg(long, default_value = "secrets")]
-    pub pack: Pack,
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = or_empty(service_account), help_heading = SETTINGS)]
+    pub service_account: Option<Given<ServiceAccountReference>>,
+    /// What to move out of the deployment into Secrets [default: secrets]
+    #[arg(long, value_parser = word_or_empty::<Pack>(), help_heading = SETTINGS)]
+    pub pack: Option<Given<Pack>>,
     /// When an unfinished rollout counts as failed, in minutes or as a duration such as 1h [default: never, or 5 with
     /// --on-failure=rollback]
-    #[arg(long, value_name = "MINUTES", value_parser = deadline_minutes)]
-    progress_deadline: Option<i32>,
+    #[arg(long, value_name = "MINUTES", value_parser = or_empty(deadline_minutes), help_heading = SETTINGS)]
+    pub progress_deadline: Option<Given<i32>>,
     /// How long every object must stay ready, with no container restarting, until the rollout is complete
-    #[arg(long, value_name = "DURATION", value_parser = ready_seconds)]
-    pub min_ready: Option<i32>,
-    /// What to do when an upgrade fails: wait or rollback
-    #[arg(long, default_value = "wait", value_name = "POLICY", value_parser = failure_policy)]
-    pub on_failure: FailurePolicy,
+    #[arg(long, value_name = "DURATION", value_parser = or_empty(ready_seconds), help_heading = SETTINGS)]
+    pub min_ready: Option<Given<i32>>,
+    /// What to do when an upgrade fails: wait or rollback [default: wait]
+    #[arg(long, value_name = "POLICY", value_parser = or_empty(failure_policy), help_heading = SETTINGS)]
+    pub on_failure: Option<Given<FailurePolicy>>,
     /// Deployments that must be Ready first, and that an uninstall removes later. May be repeated
-    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = deployment_name)]
-    pub depends_on: Vec<String>,
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = or_empty(deployment_name), help_heading = SETTINGS)]
+    pub depends_on: Vec<Given<String>>,
     /// How many archived revisions to keep [default: 5]
-    #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(0..=50))]
-    pub history_limit: Option<i32>,
+    #[arg(long, value_name = "N", value_parser = or_empty(history_limit), help_heading = SETTINGS)]
+    pub history_limit: Option<Given<i32>>,
     /// What to do about an object that cannot be updated in place: never, safe (replace it if that interrupts
     /// nothing) or always [default: safe]
-    #[arg(long, value_name = "POLICY", value_parser = replace_policy)]
-    pub replace: Option<ReplacePolicy>,
+    #[arg(long, value_name = "POLICY", value_parser = or_empty(replace_policy), help_heading = SETTINGS)]
+    pub replace: Option<Given<ReplacePolicy>>,
     /// A field that others may overwrite, such as Deployment/web:/spec/replicas. May be repeated
-    #[arg(long, value_name = "KIND[/NAME]:POINTER")]
-    pub ignore: Vec<IgnoreRule>,
-}
-
-impl TemplateOptions {
-    /// The progress deadline. A rollback needs one, since most objects never say that they have failed.
-    pub(super) fn deadline_minutes(&self) -> Option<i32> {
-        self.progress_deadline.or((self.on_failure == FailurePolicy::Rollback).then_some(5))
-    }
+    #[arg(long, value_name = "KIND[/NAME]:POINTER", value_parser = or_empty(str::parse::<IgnoreRule>), help_heading = SETTINGS)]
+    pub ignore: Vec<Given<IgnoreRule>>,
 }
 
 #[derive(Args)]
@@ -258,7 +263,7 @@ pub(super) struct Consent {
     /// Go on although these safety checks fail
     #[arg(long, value_name = "CHECKS", value_delimiter = ',')]
     allow: Vec<Risk>,
-    /// Go on although any safety check fails
+    /// Go on although any safety check fails. It deletes no data
     #[arg(long)]
     force: bool,
 }
@@ -266,7 +271,7 @@ pub(super) struct Consent {
 impl Consent {
     /// Whether the user accepts this sort of risk.
     pub(super) fn allows(&self, risk: Risk) -> bool {
-        self.force || self.allow.contains(&risk)
+        self.allow.contains(&risk) || (self.force && risk != Risk::Deletion)
     }
 }
 
@@ -275,9 +280,9 @@ impl Consent {
 pub(super) enum Risk {
     /// A CRD changes so that a stored object loses a field or becomes invalid
     CrdChange,
-    /// A CRD, Namespace, volume or claim is deleted with what it holds
+    /// A CRD, Namespace, volume or claim that the input drops is deleted with what it holds, and not kept
     Deletion,
-    /// Objects move to another namespace
+    /// The deployment, or some of its objects, move to another namespace
     Move,
     /// The deployment loses its ServiceAccount, and so gains the server's rights
     ServiceAccount,

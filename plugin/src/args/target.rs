@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::Args;
 
-use super::values::{namespace_name, seconds};
+use super::values::{Given, namespace_name, or_empty, seconds};
 
 #[derive(Args, Clone)]
 pub(crate) struct Target {
@@ -41,13 +41,14 @@ pub(crate) struct Target {
     /// From level 6, list each request on standard error
     #[arg(short = 'v', long = "v", global = true, default_value = "0", value_name = "LEVEL")]
     pub verbosity: u8,
-    /// Where objects with no namespace go; for an OLM bundle, an existing namespace to install into
+    /// The deployment's namespace: where objects with no namespace go, or an OLM bundle's operator [default: the one
+    /// that it was applied with]
     #[arg(short, long, global = true, value_parser = namespace_name)]
     pub namespace: Option<String>,
     /// The group that serves the kinds [default: found through discovery]
     #[arg(long, global = true, value_name = "GROUP")]
     pub api_group: Option<String>,
     /// Where packed Secrets live [default: the namespace of --service-account, or else objectset-data]
-    #[arg(long, global = true, value_name = "NAMESPACE", value_parser = namespace_name)]
-    pub secret_namespace: Option<String>,
+    #[arg(long, global = true, value_name = "NAMESPACE", value_parser = or_empty(namespace_name))]
+    pub secret_namespace: Option<Given<String>>,
 }

@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+use clap::{
+    ValueEnum,
+    builder::{PossibleValue, PossibleValuesParser, TypedValueParser},
+};
 use jiff::SignedDuration;
 use objectset_openapi::{
     limits,
@@ -12,6 +16,29 @@ use objectset_openapi::{
 };
 
 use crate::bundle::is_dns_label;
+
+/// What a flag says of a setting that is remembered: a value or, if it is empty, that the setting is cleared.
+#[derive(Clone)]
+pub(crate) struct Given<T>(pub Option<T>);
+
+/// Reads a setting with `parse`, unless it is empty.
+pub(super) fn or_empty<T, E>(
+    parse: fn(&str) -> Result<T, E>,
+) -> impl Fn(&str) -> Result<Given<T>, E> + Clone {
+    move |text| (!text.is_empty()).then(|| parse(text)).transpose().map(Given)
+}
+
+/// Reads a setting that is one of a few words, unless it is empty.
+pub(super) fn word_or_empty<T: ValueEnum + Send + Sync + 'static>() -> impl TypedValueParser<Value = Given<T>>
+{
+    let words = T::value_variants().iter().filter_map(T::to_possible_value);
+    PossibleValuesParser::new(words.chain([PossibleValue::new("").hide(true)]))
+        .map(|word| Given(T::from_str(&word, false).ok()))
+}
+
+pub(super) fn history_limit(text: &str) -> Result<i32, &'static str> {
+    text.parse().ok().filter(|limit| (0..=50).contains(limit)).ok_or("use a number from 0 to 50")
+}
 
 /// A name by itself, or after its kind as kubectl prints and takes it: `cod/web`.
 pub(super) fn deployment_name(text: &str) -> Result<String, String> {

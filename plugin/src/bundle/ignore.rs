@@ -1,6 +1,6 @@
 //! `--ignore`: fields that others may overwrite, which become an annotation of their objects.
 
-use std::str::FromStr;
+use std::{fmt, str::FromStr};
 
 use anyhow::{Result, ensure};
 use objectset_openapi::keys;
@@ -8,7 +8,7 @@ use objectset_openapi::keys;
 use super::Manifest;
 
 /// One `KIND[/NAME]:POINTER`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct IgnoreRule {
     objects: String,
     pointer: String,
@@ -26,7 +26,27 @@ impl FromStr for IgnoreRule {
     }
 }
 
+impl fmt::Display for IgnoreRule {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}:{}", self.objects, self.pointer)
+    }
+}
+
 impl IgnoreRule {
+    /// A rule for each pointer in the annotation of an installed object.
+    pub(crate) fn all_in(object: &Manifest) -> impl Iterator<Item = Self> {
+        let objects = format!("{}/{}", object.kind_name().kind, object.name());
+        let pointers = object.annotation(keys::IGNORE).into_iter().flat_map(|list| list.split(','));
+        pointers.filter_map(move |pointer| format!("{objects}:{}", pointer.trim()).parse().ok())
+    }
+
+    /// Whether it selects an object whose annotation lacks its pointer.
+    pub(super) fn adds_to(&self, objects: &[Manifest]) -> bool {
+        objects
+            .iter()
+            .any(|object| self.selects(object) && !Self::all_in(object).any(|it| it.pointer == self.pointer))
+    }
+
     fn selects(&self, object: &Manifest) -> bool {
         let (kind, name) = self.objects.split_once('/').unwrap_or((&self.objects, object.name()));
         kind.eq_ignore_ascii_case(&object.kind_name().kind) && name == object.name()
@@ -39,11 +59,16 @@ impl IgnoreRule {
             "--ignore: the input has no {}",
             self.objects
         );
+        self.annotate_any(objects);
+        Ok(())
+    }
+
+    /// The same for a remembered rule, whose object the input may have dropped.
+    pub(super) fn annotate_any(&self, objects: &mut [Manifest]) {
         for object in objects.iter_mut().filter(|object| self.selects(object)) {
             let pointers: Vec<_> =
                 object.annotation(keys::IGNORE).into_iter().chain([&*self.pointer]).collect();
             object.annotate(keys::IGNORE, &pointers.join(","));
         }
-        Ok(())
     }
 }

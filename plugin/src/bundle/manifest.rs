@@ -49,7 +49,7 @@ impl Manifest {
     }
 
     /// The object's `apiVersion`.
-    pub(super) fn api_version(&self) -> &str {
+    pub(crate) fn api_version(&self) -> &str {
         self.text("/apiVersion").unwrap_or_default()
     }
 

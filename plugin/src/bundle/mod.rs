@@ -32,7 +32,7 @@ use objectset_openapi::{
         ServiceAccountReference, TemplateMetadata,
     },
 };
-pub(crate) use olm::{Certificates, Placement};
+pub(crate) use olm::{Certificates, Placement, watched_by};
 pub(crate) use pack::{Pack, unpack};
 
 /// What the user chose, beside the files.
@@ -65,7 +65,8 @@ pub(crate) struct Settings {
 pub(crate) struct Content {
     objects: Vec<Manifest>,
     annotations: BTreeMap<String, String>,
-    namespace: String,
+    /// Where those go.
+    pub namespace: String,
     /// How an OLM bundle got its namespace.
     pub placement: Option<Placement>,
     pub warnings: Vec<String>,
@@ -102,6 +103,21 @@ impl Content {
         refuse_unknown_settings(&content.objects)?;
         kinds::refuse_removed_versions(&content.objects)?;
         Ok(content)
+    }
+
+    /// Whether a rule would add a field to those that the manifests ignore.
+    pub(crate) fn lacks(&self, rule: &IgnoreRule) -> bool {
+        rule.adds_to(&self.objects)
+    }
+
+    /// Adds the fields that an earlier command has had ignored.
+    pub(crate) fn ignore(&mut self, remembered: &[IgnoreRule]) {
+        remembered.iter().for_each(|rule| rule.annotate_any(&mut self.objects));
+    }
+
+    /// Adds an annotation to the deployment.
+    pub(crate) fn annotate_deployment(&mut self, key: &str, value: String) {
+        self.annotations.insert(key.into(), value);
     }
 
     /// Drops the hooks of an install or an upgrade, for objects that are installed already.

@@ -11,6 +11,7 @@ use objectset_openapi::{
 };
 use objectset_rollout::unpack_manifest;
 use ring::digest::{self, SHA256};
+use serde::{Deserialize, Serialize};
 
 use super::{
     Manifest, Settings,
@@ -20,14 +21,30 @@ use super::{
 const SECRET_BYTES: usize = 900 << 10;
 const GZIP_FROM_BYTES: usize = 64 << 10;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub(crate) enum Pack {
     /// Secret objects, so that their values stay out of the deployment
+    #[default]
     Secrets,
     /// Every object
     All,
     /// Nothing
     None,
+}
+
+impl Pack {
+    /// How these phases, which hold these objects, were packed.
+    pub(crate) fn of(phases: &[Phase], objects: &[Manifest]) -> Self {
+        let entries = || phases.iter().flat_map(|phase| &phase.objects);
+        let mut keys = entries().filter_map(|entry| Some(&entry.reference.as_ref()?.key));
+        if keys.clone().next().is_none() && objects.iter().any(|object| object.is(SECRET)) {
+            return Self::None;
+        }
+        let is_all =
+            entries().all(|entry| entry.object.is_none()) && keys.any(|key| !key.starts_with("secret-"));
+        if is_all { Self::All } else { Self::Secrets }
+    }
 }
 
 /// One Secret's data, by the position of each object in its phase.

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use objectset_openapi::v1::ClusterObjectDeployment;
 use objectset_rollout::{
+    ObjectId,
     forecast::{Change, Outlook, Verb},
     rolled_back_by,
 };
@@ -16,6 +17,7 @@ use crate::{
     apply::{self, prepare},
     args::{Consent, Output, Source, Target},
     bundle,
+    choices::ChangedSetting,
     forecast::Forecaster,
     output,
     report::Snapshot,
@@ -34,6 +36,7 @@ pub(super) struct Plan {
     revision: Option<i64>,
     /// Whether the deployment itself would be written.
     changes_deployment: bool,
+    settings: Vec<ChangedSetting>,
     objects: Vec<Object>,
     /// What would hold up all of it.
     obstacles: Vec<String>,
@@ -55,7 +58,9 @@ struct Object {
     restarts: bool,
     diff: Option<String>,
     #[serde(skip)]
-    title: String,
+    id: ObjectId,
+    #[serde(skip)]
+    loses_data: bool,
 }
 
 fn verb_name<S: Serializer>(verb: &Verb, serializer: S) -> Result<S::Ok, S::Error> {
@@ -63,13 +68,13 @@ fn verb_name<S: Serializer>(verb: &Verb, serializer: S) -> Result<S::Ok, S::Erro
 }
 
 impl Object {
-    fn of(Change { id, verb, note, contents, restarts }: Change) -> Result<Self> {
+    fn of(Change { id, verb, note, contents, restarts, loses_data }: Change) -> Result<Self> {
         let diff = contents
             .map(|contents| bundle::unified(contents.each_ref().map(Some), id.is_secret()))
             .transpose()?;
         let [group, kind, namespace, name] =
             [&*id.group, &*id.kind, &*id.namespace, &*id.name].map(String::from);
-        Ok(Self { action: verb, group, kind, namespace, name, note, restarts, diff, title: id.to_string() })
+        Ok(Self { action: verb, group, kind, namespace, name, note, restarts, diff, id, loses_data })
     }
 }
 
@@ -80,7 +85,7 @@ pub(super) async fn plan(
     consent: &Consent,
     format: Output,
 ) -> Result<ExitCode> {
-    let mut proposal = Proposal::new(source, target).await?;
+    let mut proposal = Proposal::new(source, target, consent).await?;
     proposal.check_bundle().await?;
     let rehearsal = prepare(&mut proposal, apply::Change::Apply(&source.options), consent).await?;
     let (mut plan, pause) = Plan::new(&proposal, &rehearsal.stored).await?;
@@ -112,10 +117,12 @@ impl Plan {
         let plan = Self {
             name: name.into(),
             revision,
-            changes_deployment: proposal
-                .current
-                .as_ref()
-                .is_none_or(|current| current.metadata.generation != stored.metadata.generation),
+            changes_deployment: !proposal.changed_settings.is_empty()
+                || proposal
+                    .current
+                    .as_ref()
+                    .is_none_or(|current| current.metadata.generation != stored.metadata.generation),
+            settings: proposal.changed_settings.clone(),
             objects: changes.into_iter().map(Object::of).collect::<Result<_>>()?,
             obstacles,
             waits_for: delay,
@@ -123,8 +130,9 @@ impl Plan {
         Ok((plan, pause))
     }
 
-    /// The check of a dry run. It only warns if the user may not read what a plan needs.
-    pub(super) async fn refuse_if_stuck(proposal: &Proposal, stored: &ClusterObjectDeployment) -> Result<()> {
+    /// Fails if the rollout would be stuck, and tells what it would delete and release. It only warns if the user
+    /// may not read what a plan needs.
+    pub(super) async fn check_dry_run(proposal: &Proposal, stored: &ClusterObjectDeployment) -> Result<()> {
         let plan = Self::new(proposal, stored).await;
         let Ok((plan, _)) =
             plan.inspect_err(|error| output::warn(&format!("the objects are not checked: {error:#}")))
@@ -137,7 +145,9 @@ impl Plan {
             lines.push(format!("and {more} more, which `kubectl cod plan` lists"));
         }
         ensure!(lines.is_empty(), "{} would be stuck:\n  {}", plan.name, lines.join("\n  "));
-        Ok(())
+        let dropped =
+            plan.objects.iter().filter(|object| [Verb::Delete, Verb::Release].contains(&object.action));
+        Ok(text::objects(&Vec::from_iter(dropped)).iter().try_for_each(|line| output::print(line))?)
     }
 
     fn has_changes(&self) -> bool {
@@ -148,7 +158,7 @@ impl Plan {
     fn hindrances(&self) -> impl Iterator<Item = String> {
         let stuck = self.objects.iter().filter(|object| object.action.is_stuck());
         let stuck =
-            stuck.map(|object| format!("{}: {}", object.title, object.note.as_deref().unwrap_or_default()));
+            stuck.map(|object| format!("{}: {}", object.id, object.note.as_deref().unwrap_or_default()));
         self.obstacles.iter().cloned().chain(stuck)
     }
 }

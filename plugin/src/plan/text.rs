@@ -6,12 +6,16 @@ use console::Style;
 use objectset_rollout::forecast::Verb;
 
 use super::{Object, Plan};
-use crate::output::{counted, diff_line, one_line, printable};
+use crate::{
+    disposal,
+    output::{counted, diff_line, one_line, printable},
+};
 
 /// The plan's objects with their diffs, and then the sum.
 pub(super) fn lines(plan: &Plan) -> Vec<String> {
     let Plan { name, objects, obstacles, .. } = plan;
-    let mut lines: Vec<_> = objects.iter().flat_map(object_lines).collect();
+    let settings = plan.settings.iter().map(|change| one_line(&format!("{:<8} {change}", "setting")));
+    let mut lines: Vec<_> = settings.chain(self::objects(&Vec::from_iter(objects))).collect();
     let mut counts = BTreeMap::<Verb, usize>::new();
     objects.iter().for_each(|object| *counts.entry(object.action).or_default() += 1);
     let mut sums: Vec<_> = counts.iter().map(|(verb, count)| format!("{count} {}", verb.name())).collect();
@@ -28,12 +32,29 @@ pub(super) fn lines(plan: &Plan) -> Vec<String> {
     let stuck = Style::new().red().bold().apply_to("It would be stuck:");
     lines.extend(obstacles.iter().map(|obstacle| format!("{stuck} {}", printable(obstacle))));
     if let Some(first) = objects.iter().find(|object| object.action.is_stuck()) {
-        lines.push(format!("{stuck} first at {}", one_line(&first.title)));
+        lines.push(format!("{stuck} first at {}", one_line(&first.id.to_string())));
     }
     lines
 }
 
-fn object_lines(Object { action, note, restarts, diff, title, .. }: &Object) -> Vec<String> {
+/// The lines for some objects. Many deletions that lose no data are summed up.
+pub(super) fn objects(objects: &[&Object]) -> Vec<String> {
+    let is_plain = |object: &&&Object| object.action == Verb::Delete && !object.loses_data;
+    let plain: Vec<_> = objects.iter().filter(is_plain).map(|object| object.id.clone()).collect();
+    if plain.len() <= disposal::NAMED {
+        return objects.iter().flat_map(|object| object_lines(object)).collect();
+    }
+    let verb = Style::new().magenta().apply_to(Verb::Delete.name());
+    let sums = disposal::summed_up(&plain).into_iter().map(|line| format!("{verb:<8} {}", one_line(&line)));
+    objects
+        .iter()
+        .filter(|object| !is_plain(object))
+        .flat_map(|object| object_lines(object))
+        .chain(sums)
+        .collect()
+}
+
+fn object_lines(Object { action, note, restarts, diff, id, .. }: &Object) -> Vec<String> {
     let colour = match action {
         Verb::Create | Verb::Adopt => Style::new().green(),
         Verb::Update | Verb::Release => Style::new().yellow(),
@@ -43,7 +64,7 @@ fn object_lines(Object { action, note, restarts, diff, title, .. }: &Object) -> 
     let restarts = if *restarts { " (its pods restart)" } else { "" };
     let note = note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
     let head =
-        format!("{:<8} {}", colour.apply_to(action.name()), one_line(&format!("{title}{restarts}{note}")));
+        format!("{:<8} {}", colour.apply_to(action.name()), one_line(&format!("{id}{restarts}{note}")));
     let diff = diff.iter().flat_map(|diff| diff.lines()).map(|line| format!("    {}", diff_line(line)));
     [head].into_iter().chain(diff).collect()
 }

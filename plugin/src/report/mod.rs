@@ -210,7 +210,7 @@ impl Snapshot {
                 "A managed namespace is never adopted.\nTo share it, run `kubectl delete cod {name}` and install \
                  into it with -n."
             ),
-            progress::COLLISION => "Remove the object, or apply with another --collision-protection:\n\
+            progress::COLLISION => "To adopt the object, apply with another --collision-protection:\n\
                           IfNoController adopts an object that nothing controls, and None takes any."
                 .into(),
             _ if matches!(self.state(), State::Failed | State::RolledBack) || self.has_failed_object() => {

@@ -1,7 +1,9 @@
 //! Finds the next step of each object of an active revision, before any is taken.
 
+use std::collections::HashSet;
+
 use crate::{
-    Circumstances,
+    Circumstances, ObjectId,
     decide::{
         revision::Revision,
         step::{Cause, Declared, Obstacle, Situation, Step, Unknown, Wanted, next_step},
@@ -12,7 +14,7 @@ use crate::{
 /// The next step of each object of an active revision, in the shape of its phases.
 pub struct Steps {
     pub phases: Vec<Vec<Assessed>>,
-    pub(super) may_write: bool,
+    pub may_write: bool,
     /// The revision has been ready, so its writes are repairs.
     pub(super) completed: bool,
 }
@@ -72,7 +74,7 @@ impl Steps {
                         && !live.is_some_and(|live| revision.has_marked(live)),
                     circumstances: step
                         .cause()
-                        .map(|cause| Box::new(circumstances(manifest, cause, revision, situation))),
+                        .map(|cause| Box::new(circumstances(manifest, &step, cause, revision, situation))),
                     step,
                 }
             });
@@ -88,6 +90,7 @@ impl Steps {
 
 fn circumstances(
     manifest: &Manifest,
+    step: &Step,
     cause: Cause,
     revision: &Revision,
     situation: &Situation,
@@ -99,19 +102,39 @@ fn circumstances(
             .filter(|live| live.group.as_deref() == Some(&*situation.records.group))
             .and_then(|live| situation.revisions.get(&live.revision?).map(Box::as_ref)),
     };
+    let number = revision.set.spec.revision;
+    let adopted_by = live.and_then(|live| match step {
+        // No revision comes before the first, so no undo could lack what that adopts.
+        Step::Adopt(Cause::NewRevision) if !live.is_anchored => (number > 1).then_some(number),
+        _ => live.adopted_by.filter(|_| live.group.as_deref() == Some(&*situation.records.group)),
+    });
+    let accepts_loss =
+        manifest.allows_loss || live.is_some_and(|live| situation.records.discards(&live.version.uid));
+    let checks_stored_objects =
+        id.is_definition() && live.is_some() && !accepts_loss && !is_rollback(&revision.set);
     Circumstances {
+        adopted_by,
+        checks_stored_objects: checks_stored_objects.then(|| declared_in(manifest, situation)),
         reruns: cause == Cause::Rerun,
-        spares_stored_objects: (id.is_definition() || id.is("", "PersistentVolumeClaim"))
-            && is_rollback(&revision.set),
+        spares_stored_objects: (id.is_definition() || id.is_claim()) && is_rollback(&revision.set),
         lasting_wish: live
             .map(|live| live.keep)
             .filter(|keep| is_rollback(&revision.set) && *keep >= Keep::InUse && *keep > manifest.keep),
         previews: false,
-        accepts_loss: live.is_some_and(|live| situation.records.discards(&live.version.uid)),
+        accepts_loss,
         previous: last_applier.and_then(|each| each.content.manifest(id)).cloned(),
-        adopts: cause == Cause::NewRevision && live.is_some_and(|live| live.revision.is_none()),
+        adopts: cause == Cause::NewRevision
+            && live.is_some_and(|live| live.revision.is_none() && !live.is_written_by_us),
         written_in_place: live.is_some_and(|live| live.written_in_place),
         autoscaled: revision.content.autoscaled.contains(id),
         withholds_ttl: manifest.hook.is_some_and(|hook| hook.expires) && !revision.has_noted_run(id),
     }
+}
+
+/// The objects of a definition's kind that the group's revisions declare.
+fn declared_in(definition: &Manifest, situation: &Situation) -> HashSet<ObjectId> {
+    let entries = situation.revisions.values().flat_map(|each| each.content.inventory.iter());
+    let is_inside =
+        |id: &&ObjectId| definition.as_container().is_some_and(|it| id.containers().contains(&it));
+    entries.map(|entry| &entry.id).filter(is_inside).cloned().collect()
 }

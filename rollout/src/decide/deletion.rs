@@ -6,28 +6,35 @@ use crate::{
         index::{Claims, Heir},
         keep::Keep,
     },
-    observed::contents::Usage,
+    observed::{contents::Usage, volumes::OwnedVolumes},
 };
 
 /// All that the gate knows of one object that its controller no longer wants.
 pub struct Facts<'a> {
     /// Who else declares it, or anything in it.
     pub claims: Claims,
-    /// What its manifest and its live annotations ask for.
+    /// What its annotations, and those of its records, ask for.
     pub keep: Keep,
     /// Why a revision that still declares it wants it gone, if one does.
     pub superfluous: Option<&'static str>,
     /// Its whole group is going. Otherwise an upgrade or a rollback has dropped it.
     pub uninstall: bool,
-    /// It was there before the upgrade that a rollback undoes.
-    pub predates_failure: bool,
-    /// Its revision is annotated `keep: in-use`.
-    pub revision_keeps_in_use: bool,
+    /// It was there before the upgrade that a rollback or an undo takes back.
+    pub predates_upgrade: bool,
+    /// It is a Secret or a ConfigMap that somebody else has put data into.
+    pub is_filled: bool,
+    /// It is a hook, and no Job or Pod.
+    pub is_lasting_hook: bool,
+    /// The claims and volumes that it owns, if the cluster has been asked.
+    pub volumes: Option<&'a OwnedVolumes>,
     /// What a Namespace or a definition holds, if the cluster has just been asked.
     pub usage: Option<&'a Usage>,
     /// The doubt in `usage` has lasted too long to wait for.
     pub doubt_has_lasted: bool,
 }
+
+/// The volumes of an object that can own none that is data.
+pub const NO_VOLUMES: Option<&OwnedVolumes> = Some(&OwnedVolumes { all: None, kept: None, doubt: None });
 
 impl Facts<'_> {
     /// The facts of an object that an upgrade has dropped, before any look into it.
@@ -37,8 +44,10 @@ impl Facts<'_> {
             keep,
             superfluous: None,
             uninstall: false,
-            predates_failure: false,
-            revision_keeps_in_use: false,
+            predates_upgrade: false,
+            is_filled: false,
+            is_lasting_hook: false,
+            volumes: None,
             usage: None,
             doubt_has_lasted: false,
         }
@@ -52,6 +61,8 @@ pub struct Deletion {
     claims: Claims,
     /// What it owns stays in the cluster.
     pub orphans_dependents: bool,
+    /// Somebody has asked for it to go even if it is data.
+    pub(crate) is_given_up: bool,
 }
 
 impl Deletion {
@@ -74,6 +85,8 @@ pub enum Verdict {
     HandOver(Heir),
     /// It loses its owner and keeps its label, for this reason.
     Release(String),
+    /// It is a hook, which stays in the group until the uninstall.
+    Bequeath,
     Wait(MissingFact),
 }
 
@@ -82,6 +95,8 @@ pub enum Verdict {
 pub enum MissingFact {
     /// What some group declares, for this reason.
     Declarations(String),
+    /// Which claims and volumes it owns.
+    Volumes,
     /// What the Namespace or the definition holds. Who owns that matters only for whether it is in use.
     Contents { with_owners: bool },
     /// Whether this, which it holds, is about to go.
@@ -91,8 +106,10 @@ pub enum MissingFact {
 /// Decides what becomes of an object.
 pub fn gate(facts: &Facts) -> Verdict {
     let Facts { claims, keep, uninstall, .. } = facts;
+    let is_given_up = *keep == Keep::Never;
     let delete = |reason| {
-        Verdict::Delete(Box::new(Deletion { reason, claims: claims.clone(), orphans_dependents: false }))
+        let deletion = Deletion { reason, claims: claims.clone(), orphans_dependents: false, is_given_up };
+        Verdict::Delete(deletion.into())
     };
     if let Some(reason) = facts.superfluous {
         return spare_declared(facts).unwrap_or_else(|| delete(reason));
@@ -109,40 +126,53 @@ pub fn gate(facts: &Facts) -> Verdict {
     if *keep == Keep::Always {
         return Verdict::Release("it is annotated to be kept".into());
     }
-    if facts.predates_failure && !uninstall {
+    if facts.predates_upgrade && !uninstall && !is_given_up {
         return Verdict::Release("it was there before the upgrade that has been rolled back".into());
     }
-    let id = claims.id();
-    let spares_data =
-        *keep != Keep::Never && (!uninstall || *keep == Keep::InUse || facts.revision_keeps_in_use);
-    if id.is_volume() && spares_data {
-        return Verdict::Release("it may hold data".into());
+    if facts.is_lasting_hook && !uninstall && !is_given_up {
+        return Verdict::Bequeath;
     }
-    if let Some(verdict) =
-        (id.is_namespace() || id.is_definition()).then(|| spare_container(facts, spares_data)).flatten()
-    {
-        return verdict;
-    }
-    let reason = match (uninstall, keep) {
-        (true, _) => "its group is being uninstalled",
-        (false, Keep::Never) => "nothing declares it any more, and its data was given up",
-        (false, _) => "nothing declares it any more",
+    let reason = match (uninstall, is_given_up) {
+        (true, true) => "its group is being uninstalled, and its data was given up",
+        (true, false) => "its group is being uninstalled",
+        (false, true) => "nothing declares it any more, and its data was given up",
+        (false, false) => "nothing declares it any more",
     };
-    delete(reason)
+    spare_data(facts).or_else(|| spare_container(facts)).unwrap_or_else(|| delete(reason))
 }
 
 /// What keeps a revision from deleting an object that it declares, if anything does.
-fn spare_declared(Facts { claims, keep, .. }: &Facts) -> Option<Verdict> {
-    Some(Verdict::Release(match &claims.rival {
-        _ if claims.id().is_holder() => "it may hold data".into(),
-        _ if *keep == Keep::Always => "it is annotated to be kept".into(),
-        Some(group) => format!("{group} declares it too"),
-        None => return claims.unknown.clone().map(|why| Verdict::Wait(MissingFact::Declarations(why))),
+fn spare_declared(facts: &Facts) -> Option<Verdict> {
+    let Facts { claims, keep, .. } = facts;
+    Some(match (&claims.rival, &claims.unknown) {
+        _ if claims.id().is_holder() => Verdict::Release("it may hold data".into()),
+        _ if *keep == Keep::Always => Verdict::Release("it is annotated to be kept".into()),
+        (Some(group), _) => Verdict::Release(format!("{group} declares it too")),
+        (None, Some(why)) => Verdict::Wait(MissingFact::Declarations(why.clone())),
+        (None, None) => return spare_data(facts),
+    })
+}
+
+/// What makes the object data, by itself or by what it owns, if anything does.
+fn spare_data(facts: &Facts) -> Option<Verdict> {
+    let spares_data = facts.keep != Keep::Never;
+    Some(Verdict::Release(match facts.volumes {
+        _ if spares_data && facts.claims.id().is_volume() => "it may hold data".into(),
+        _ if spares_data && facts.is_filled => "someone else has put data into it".into(),
+        None => return Some(Verdict::Wait(MissingFact::Volumes)),
+        Some(OwnedVolumes { all: Some(volumes), .. }) if spares_data => format!("it owns {volumes}"),
+        Some(OwnedVolumes { kept: Some(volume), .. }) => format!("{volume} would go with it, and is kept"),
+        Some(OwnedVolumes { doubt: Some(why), .. }) if spares_data => format!("it may own a claim: {why}"),
+        Some(_) => return None,
     }))
 }
 
 /// What keeps a Namespace or a definition from being deleted, if anything does.
-fn spare_container(facts: &Facts, spares_data: bool) -> Option<Verdict> {
+fn spare_container(facts: &Facts) -> Option<Verdict> {
+    let (id, spares_data) = (facts.claims.id(), facts.keep != Keep::Never);
+    if !id.is_namespace() && !id.is_definition() {
+        return None;
+    }
     if let Some(object) = &facts.claims.inside {
         return Some(Verdict::Release(format!("it holds {object}")));
     }
@@ -152,6 +182,10 @@ fn spare_container(facts: &Facts, spares_data: bool) -> Option<Verdict> {
     match usage {
         Usage { kept: Some(object), .. } => {
             Some(Verdict::Release(format!("it holds {object}, which is kept")))
+        }
+        // Groups that are uninstalled together must not keep each other's containers.
+        Usage { doubt: Some(what), .. } if facts.uninstall && !facts.doubt_has_lasted => {
+            Some(Verdict::Wait(MissingFact::Outcome(what.clone())))
         }
         Usage { user: Some(user), .. } if spares_data => {
             Some(Verdict::Release(format!("it is in use by {user}")))
@@ -174,7 +208,10 @@ mod tests {
     /// The facts of an object that an upgrade has dropped, and that nobody wants.
     fn facts<'a>(kind: &str) -> Facts<'a> {
         let id = Identity::new(&ObjectType::new("v1", kind), String::new(), "a".into());
-        Facts::of_dropped(Keep::Unset, Index::default().claims("ours", id, None))
+        Facts {
+            volumes: NO_VOLUMES,
+            ..Facts::of_dropped(Keep::Unset, Index::default().claims("ours", id, None))
+        }
     }
 
     fn verdict(facts: &Facts) -> &'static str {
@@ -182,28 +219,55 @@ mod tests {
             Verdict::Delete(_) => "delete",
             Verdict::HandOver(_) => "hand over",
             Verdict::Release(_) => "release",
+            Verdict::Bequeath => "bequeath",
             Verdict::Wait(_) => "wait",
         }
     }
 
     #[test]
-    fn a_holder_in_use_goes_only_on_a_plain_uninstall_or_when_given_up() {
+    fn data_goes_on_no_path_unless_it_is_given_up() {
         let usage = Usage { user: Some("a user".into()), ..Default::default() };
-        for (keep, uninstall, revision_keeps_in_use, expected) in [
-            (Keep::Unset, false, false, "release"),
-            (Keep::Unset, true, false, "delete"),
-            (Keep::Unset, true, true, "release"),
-            (Keep::InUse, true, false, "release"),
-            (Keep::Never, false, true, "delete"),
-            (Keep::Always, true, false, "release"),
+        let owned = OwnedVolumes { all: Some("a claim".into()), ..Default::default() };
+        let all_data = || {
+            [
+                facts(CLAIM),
+                facts("PersistentVolume"),
+                Facts { usage: Some(&usage), ..facts("Namespace") },
+                Facts { is_filled: true, ..facts("Secret") },
+                Facts { volumes: Some(&owned), ..facts("Database") },
+            ]
+        };
+        for (keep, expected) in [
+            (Keep::Unset, "release"),
+            (Keep::InUse, "release"),
+            (Keep::Always, "release"),
+            (Keep::Never, "delete"),
         ] {
-            for kind in [CLAIM, "PersistentVolume", "Namespace"] {
-                let facts =
-                    Facts { keep, uninstall, revision_keeps_in_use, usage: Some(&usage), ..facts(kind) };
-                assert_eq!(verdict(&facts), expected, "{kind} {keep:?} {uninstall}");
+            for (uninstall, data) in
+                [false, true].into_iter().flat_map(|each| all_data().map(|it| (each, it)))
+            {
+                let facts = Facts { keep, uninstall, ..data };
+                assert_eq!(verdict(&facts), expected, "{} {keep:?} {uninstall}", facts.claims.id());
             }
         }
+        for data in all_data() {
+            assert_eq!(verdict(&Facts { superfluous: Some("it is replaced"), ..data }), "release");
+        }
         assert_eq!(verdict(&Facts { keep: Keep::InUse, ..facts("ConfigMap") }), "delete");
+    }
+
+    #[test]
+    fn nothing_goes_before_a_look_for_claims_and_no_owner_of_a_kept_one() {
+        let kept = OwnedVolumes { kept: Some("a claim".into()), ..Default::default() };
+        for (volumes, expected) in [(None, "wait"), (Some(&kept), "release")] {
+            assert_eq!(verdict(&Facts { keep: Keep::Never, volumes, ..facts("Database") }), expected);
+        }
+    }
+
+    #[test]
+    fn a_lasting_hook_stays_until_the_uninstall() {
+        let hook = |uninstall| Facts { is_lasting_hook: true, uninstall, ..facts("Secret") };
+        assert_eq!([false, true].map(|uninstall| verdict(&hook(uninstall))), ["bequeath", "delete"]);
     }
 
     #[test]

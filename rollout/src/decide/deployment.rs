@@ -21,7 +21,7 @@ use crate::{
         hook::Occasion,
         meta::{self, controller_uid, is_deleting},
         records::{Records, is_active, is_torn_down},
-        rollback::{has_failed, is_rollback},
+        rollback::{has_failed, has_pinned, is_rollback},
         secrets::Secrets,
         template::template_hash,
     },
@@ -274,8 +274,6 @@ impl Deployment {
         metadata.labels.insert(keys::TEMPLATE_HASH.into(), self.hash.clone());
         metadata.annotations.retain(|key, _| !keys::is_revision_state(key));
         metadata.annotations.extend(state.into_iter().map(|(key, value)| (key.into(), value)));
-        let keep = keys::annotation(&self.object.metadata, keys::KEEP).filter(|keep| *keep == keys::IN_USE);
-        metadata.annotations.extend(keep.map(|keep| (keys::KEEP.into(), keep.into())));
         spec.phases.clear();
         let name = format!("{}-{number}", records.group);
         let mut set = ClusterObjectSet::new(name, SetSpec::new(&*records.group, number, spec));
@@ -295,7 +293,13 @@ impl Deployment {
                 && !is_deleting(&set.metadata)
                 && controller_uid(&set.metadata) == records.live_deployment()
         });
-        for set in archived.rev().skip(limit.try_into().unwrap_or(0)).filter(|set| is_torn_down(set)) {
+        // A teardown tells an undo by the revision that has had the same content.
+        let is_tearing_down = records.sets.iter().any(|set| !is_active(set) && !is_torn_down(set));
+        let content =
+            records.active().next_back().filter(|_| is_tearing_down).map(|set| &set.status.observed_phases);
+        let is_needed =
+            |set: &ClusterObjectSet| !is_torn_down(set) || content.is_some_and(|it| has_pinned(set, it));
+        for set in archived.rev().skip(limit.try_into().unwrap_or(0)).filter(|set| !is_needed(set)) {
             writes.write(plan, &set.metadata, Purpose::Prune, || RecordWrite::DeleteSet(set.clone()));
         }
     }

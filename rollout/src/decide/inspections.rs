@@ -8,10 +8,9 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::ObjectReference;
 
 use crate::{
-    Account, Action, Findings, Live, ObjectAction, ObjectId, ObjectType, Outcome, Reply, Request, Resource,
-    Version,
+    Account, Action, Findings, Live, ObjectAction, ObjectId, Outcome, Reply, Request, Resource, Version,
     decide::{
-        deletion::{self, Facts, Verdict},
+        deletion::{self, Facts, NO_VOLUMES, Verdict},
         plan::Plan,
     },
     desired::index::Index,
@@ -141,9 +140,10 @@ impl Inspections {
         for (workload, pod) in stuck {
             let facts = Facts::of_dropped(pod.keep, index.claims(group, pod.id.clone(), None));
             let superfluous = Some("it is broken, and holds up the rollback of its StatefulSet");
-            if let Verdict::Delete(deletion) = deletion::gate(&Facts { superfluous, ..facts }) {
-                let type_ = Arc::new(ObjectType::new("v1", "Pod"));
-                let pods = Resource { type_, plural: "pods".into(), namespaced: true, watched: false };
+            if let Verdict::Delete(deletion) =
+                deletion::gate(&Facts { superfluous, volumes: NO_VOLUMES, ..facts })
+            {
+                let pods = Resource::built_in("v1", "Pod", true);
                 self.send(&workload, pod.id, pods.into(), Request::Delete(pod.version, deletion), plan);
             }
         }

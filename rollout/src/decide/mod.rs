@@ -1,11 +1,13 @@
 //! What comes next: new revisions, phases, writes, teardowns and the one deletion gate.
 
+pub mod anchoring;
 pub mod assessment;
 pub mod deadline;
 pub mod deletion;
 pub mod deployment;
 pub mod diagnosis;
 pub mod inspections;
+pub mod occasion;
 pub mod phases;
 pub mod plan;
 pub mod preview;
@@ -16,3 +18,4 @@ pub mod revision;
 pub mod soak;
 pub mod step;
 pub mod teardown;
+pub mod volume_search;

@@ -16,10 +16,13 @@ use crate::{
         requests::Requests,
         revision::Revision,
         step::{Cause, Obstacle, Settled, Step, Unknown},
+        volume_search::VolumeSearch,
     },
-    desired::{content::Content, manifest::Manifest, records::Records},
-    observed::cache::Cache,
-    observed::ownership::Ownership,
+    desired::{anchor::anchored, content::Content, manifest::Manifest, meta, records::Records},
+    observed::{
+        cache::Cache,
+        ownership::{Ownership, under_control_of},
+    },
     status::report::{PhaseReport, Problem, Reason, Report, State},
 };
 
@@ -53,7 +56,7 @@ pub fn roll_out(
         ready.filter(|(each, _)| each.id.is_job()).filter_map(|(each, _)| cache.live(&each.id)).collect();
     runs.into_iter().for_each(|live| revision.count_run(live));
 
-    let Revision { set, content, requests, probes, replacing, inspections, .. } = revision;
+    let Revision { set, content, requests, probes, replacing, inspections, volumes, .. } = revision;
     replacing.clear();
     let Some(Steps { phases, may_write, completed }) = steps else {
         return (
@@ -72,6 +75,7 @@ pub fn roll_out(
         set,
         content,
         requests,
+        volumes,
         records,
         cache,
         plan,
@@ -83,6 +87,7 @@ pub fn roll_out(
         report
     });
     let mut report = Report::of_rollout(set, phases.collect());
+    rollout.volumes.plan(meta::uid(&set.metadata), rollout.plan);
     if let (Some(newer), None, Reason::ObjectsNotReady) =
         (records.successor(set), &set.status.completed_at, report.reason)
     {
@@ -103,6 +108,7 @@ struct Rollout<'a> {
     set: &'a ClusterObjectSet,
     content: &'a Content,
     requests: &'a mut Requests,
+    volumes: &'a mut VolumeSearch,
     diagnosis: Diagnosis<'a>,
     replacing: &'a mut BTreeSet<String>,
     records: &'a Records,
@@ -156,16 +162,23 @@ impl<'a> Rollout<'a> {
         report
     }
 
+    /// Whether it is a hook that only remains to be deleted, which holds nothing up.
+    fn is_spent(&self, manifest: &Manifest, step: &Step) -> bool {
+        let may_be_deleted = matches!(step, Step::Delete(_) | Step::Observe(Unknown::Volumes));
+        may_be_deleted && self.completed && manifest.hook.is_some()
+    }
+
     /// Adds an object to the counts of its phase.
     fn count(&self, manifest: &Manifest, step: &Step, report: &mut PhaseReport) {
         let live = self.cache.live(&manifest.id);
-        let is_ready = matches!(step, Step::Leave(Settled::Ready | Settled::Idle) | Step::Delete(_));
+        let is_spent = self.is_spent(manifest, step);
+        let is_ready = is_spent || matches!(step, Step::Leave(Settled::Ready | Settled::Idle));
         let is_synced =
             is_ready || matches!(step, Step::Wait(Obstacle::Probes(_)) | Step::Observe(Unknown::Probes));
         report.present += i64::from(live.is_some());
         report.synced += i64::from(is_synced);
         // The revision that took an object over answers for its health.
-        report.healthy += i64::from(matches!(step, Step::Leave(_) | Step::Delete(_)));
+        report.healthy += i64::from(is_spent || matches!(step, Step::Leave(_)));
         let ownership = |live| Ownership::of(live, self.set.spec.revision, manifest.shared, self.records);
         if live.map(ownership).is_some_and(Ownership::is_the_groups) {
             for (count, holds) in report.owned.iter_mut().zip([true, is_synced, is_ready]) {
@@ -208,8 +221,13 @@ impl<'a> Rollout<'a> {
     ) -> State {
         let (id, waits) =
             (&manifest.id, (preflight == Preflight::Closed && !started) || self.awaits_container(manifest));
-        if matches!(step, Step::Leave(Settled::Idle)) {
-            return State::Done;
+        match step {
+            Step::Leave(Settled::Idle) => return State::Done,
+            Step::Observe(Unknown::Volumes) if self.is_spent(manifest, &step) => {
+                self.volumes.want(id, None);
+                return State::Done;
+            }
+            _ => {}
         }
         self.replacing.extend(replacing.then(|| id.digest()));
         let Some(resource) = self.cache.exact_resource(&manifest.type_).cloned() else {
@@ -249,9 +267,12 @@ impl<'a> Rollout<'a> {
             Step::Create(Cause::Drift) | Step::Update(Cause::Drift) | Step::Adopt(Cause::Drift) => {
                 self.repair(write)
             }
-            Step::Create(_) | Step::Update(_) | Step::Adopt(_) | Step::Replace(_) if !self.may_write => {
+            Step::Create(_) | Step::Update(_) | Step::Adopt(_) | Step::Replace(_) | Step::TakeControl
+                if !self.may_write =>
+            {
                 State::Waiting
             }
+            Step::TakeControl => self.take_control(id, &resource),
             Step::Update(Cause::Rerun) => self.apply(write, true, false),
             Step::Create(_) | Step::Update(_) | Step::Adopt(_) => {
                 match preflight == Preflight::DryRun && !started {
@@ -270,10 +291,20 @@ impl<'a> Rollout<'a> {
                 self.delete(id, &resource, deletion);
                 State::Done
             }
+            Step::Observe(Unknown::Volumes) => self.volumes.want(id, None),
             Step::Observe(_) => self.requests.send(id, &resource, self.cache, self.plan, || Request::Read),
             // Only a teardown lets go of objects.
-            Step::HandOver(..) | Step::Release(_) => State::Waiting,
+            Step::HandOver(..) | Step::Bequeath | Step::RetainClaims | Step::Release(_) => State::Waiting,
         }
+    }
+
+    fn take_control(&mut self, id: &ObjectId, resource: &Arc<Resource>) -> State {
+        let Some(live) = self.cache.live(id) else { return State::Working };
+        let controller =
+            meta::as_written_by(self.set, meta::as_controller(self.set, &self.records.api_version));
+        let owners = anchored(id, under_control_of(&live.owners, controller), &self.records.anchor);
+        self.requests
+            .send(id, resource, self.cache, self.plan, || Request::TakeControl(live.version.clone(), owners))
     }
 
     fn delete(&mut self, id: &ObjectId, resource: &Arc<Resource>, deletion: Box<Deletion>) -> State {

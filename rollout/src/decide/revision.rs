@@ -17,6 +17,7 @@ use crate::{
     decide::{
         deadline::Deadline, inspections::Inspections, plan::Plan, recall::Recall,
         record_writes::RecordWrites, requests::Requests, teardown::TeardownMemory,
+        volume_search::VolumeSearch,
     },
     desired::{
         content::{Content, Sources, Stored},
@@ -26,7 +27,7 @@ use crate::{
             Records, has_references, is_active, is_dormant, is_orphaning, is_torn_down, ready, reports,
         },
     },
-    observed::{cache::Cache, probe::Probes},
+    observed::{cache::Cache, probe::Probes, volumes::OwnedVolumes},
     rights::review::Review,
     status::{
         conditions::{Conditions, stored_time},
@@ -51,6 +52,9 @@ pub struct Revision {
     pub probes: Arc<Probes>,
     pub rights: Review,
     pub requests: Requests,
+    /// The patches that add an anchor. They back off alone, so that a failure delays no repair.
+    pub anchoring: Requests,
+    pub volumes: VolumeSearch,
     pub inspections: Inspections,
     /// Since when all its objects have been ready, while it soaks.
     pub ready_since: Option<Timestamp>,
@@ -78,6 +82,8 @@ impl Revision {
             content: Content::default(),
             probes: Arc::new(Probes::new(&set.spec.progression_probes)),
             requests: Requests::new(subject.clone(), account.clone()),
+            anchoring: Requests::new(subject.clone(), account.clone()),
+            volumes: VolumeSearch::default(),
             inspections: Inspections::new(subject, account.clone()),
             rights: Review::new(account),
             ready_since: None,
@@ -116,6 +122,7 @@ impl Revision {
             // The phase is for a stray object, which it may yet come to own.
             (phases, self.content) = (vec![Phase::new("", Vec::new())], Content::default());
             set.status.phases.clear();
+            (self.teardown.dependents, self.teardown.data, self.volumes) = Default::default();
         } else if !has_phases {
             self.content = Content::take_from(&mut given);
             self.requests.widen_for(given.iter().map(|phase| phase.objects.len()).sum());
@@ -139,7 +146,9 @@ impl Revision {
             self.inventory_note = None;
             return self.content.rest(set.phases());
         }
-        let stored = Stored { pinned, inventory: keys::annotation(&set.metadata, keys::INVENTORY) };
+        let [inventory, inherited_hooks] =
+            [keys::INVENTORY, keys::INHERITED_HOOKS].map(|key| keys::annotation(&set.metadata, key));
+        let stored = Stored { pinned, inventory, inherited_hooks };
         self.content.resolve(set.phases(), &stored, sources);
         if self.inventory_note.is_none() && !pinned.is_empty() && !self.content.referenced.is_empty() {
             self.inventory_note = Some(inventory::encode(&self.content.referenced, pinned));
@@ -150,9 +159,15 @@ impl Revision {
         meta::uid(&self.set.metadata)
     }
 
-    /// The objects that it is known to declare or to own.
+    /// The objects that it is known to declare, to own, or to answer for in its teardown.
     pub fn objects(&self) -> impl Iterator<Item = &Entry> {
-        self.content.inventory.iter().chain(self.teardown.dependents.iter().flatten())
+        let TeardownMemory { dependents, data, .. } = &self.teardown;
+        self.content.inventory.iter().chain(dependents.iter().flatten()).chain(data)
+    }
+
+    /// As much of what the server has found as the revision's status may tell.
+    pub fn visible(&self, volumes: OwnedVolumes) -> OwnedVolumes {
+        if self.set.spec.service_account.is_some() { volumes.without_names() } else { volumes }
     }
 
     /// Whether it controls the object, and the object has its content. One that was handed to it has not.

@@ -14,6 +14,7 @@ use ring::digest::{Context, SHA256};
 use crate::{
     Identity, ObjectId, SecretId,
     desired::{
+        hook,
         inventory::{self, Entry},
         manifest::Manifest,
         secrets::{Lookup, Secrets},
@@ -67,6 +68,8 @@ pub struct Stored<'a> {
     pub pinned: &'a [ObservedPhase],
     /// The annotation `inventory`.
     pub inventory: Option<&'a str>,
+    /// The annotation `inherited-hooks`.
+    pub inherited_hooks: Option<&'a str>,
 }
 
 impl Content {
@@ -166,6 +169,7 @@ impl Content {
         let noted = noted.and_then(|annotation| inventory::decode(annotation, stored.pinned));
         self.inventory_is_complete = self.is_resolved() || noted.is_some();
         entries.extend_from_slice(noted.as_ref().unwrap_or(&referenced));
+        entries.extend(stored.inherited_hooks.into_iter().flat_map(hook::inherited));
         entries.iter_mut().for_each(|entry| settle_scope(&mut entry.id, cache));
         // The index tells by the pointer that nothing has changed.
         if *self.inventory != *entries {

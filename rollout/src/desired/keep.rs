@@ -1,5 +1,6 @@
 //! The annotations by which users say what must outlive its revision.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use objectset_openapi::keys;
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +12,7 @@ pub enum Keep {
     /// The data in it is given up.
     #[serde(rename = "false")]
     Never,
-    /// It stays for as long as it holds data.
+    /// It stays for as long as it is data, even where the group gives its data up.
     #[serde(rename = "in-use")]
     InUse,
     #[serde(rename = "true")]
@@ -24,8 +25,16 @@ impl Keep {
         // Helm ignores case and white space.
         let helm = annotation(keys::HELM_RESOURCE_POLICY)
             .is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep"));
-        match annotation(keys::KEEP) {
-            _ if helm => Self::Always,
+        if helm { Self::Always } else { Self::parse(annotation(keys::KEEP)) }
+    }
+
+    /// What one annotation of a deployment or a set asks for.
+    pub fn of_record(metadata: &ObjectMeta, key: &str) -> Self {
+        Self::parse(keys::annotation(metadata, key))
+    }
+
+    fn parse(value: Option<&str>) -> Self {
+        match value {
             None => Self::Unset,
             Some("false") => Self::Never,
             Some(keys::IN_USE) => Self::InUse,

@@ -33,6 +33,8 @@ pub struct Manifest {
     pub keep: Keep,
     /// Other groups may declare the object too.
     pub shared: bool,
+    /// A definition that may change although its stored objects lose fields.
+    pub allows_loss: bool,
     /// A ClusterRole whose rules Kubernetes fills in.
     pub aggregated: bool,
     pub hook: Option<Hook>,
@@ -86,6 +88,7 @@ impl Manifest {
                 || annotation(keys::IGNORE).is_some()
                 || json.as_str().contains("\"caBundle\""),
             shared: annotation(keys::SHARED) == Some("true"),
+            allows_loss: annotation(keys::ALLOW) == Some(keys::CRD_CHANGE),
             aggregated: id.is_cluster_role()
                 && top.get("aggregationRule").is_some_and(|rule| rule.get() != "null"),
             unknown_setting: keys::SETTINGS.iter().find_map(unknown_value),

@@ -1,5 +1,6 @@
 //! What the revisions declare: their records, manifests, references and inventories.
 
+pub mod anchor;
 pub mod content;
 pub mod damage;
 pub mod dependencies;

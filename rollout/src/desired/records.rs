@@ -56,11 +56,6 @@ pub fn is_orphaning(set: &ClusterObjectSet) -> bool {
     is_deleting(&set.metadata) && (noted || meta::has_finalizer(&set.metadata, ORPHAN))
 }
 
-/// Whether the set is annotated to keep its holders while they are in use.
-pub fn keeps_in_use(set: &ClusterObjectSet) -> bool {
-    Keep::of(|key| keys::annotation(&set.metadata, key)) >= Keep::InUse
-}
-
 /// Whether any of the set's manifests is in a Secret.
 pub fn has_references(set: &ClusterObjectSet) -> bool {
     set.phases().iter().flat_map(|phase| &phase.objects).any(|entry| entry.reference.is_some())
@@ -70,6 +65,8 @@ pub fn has_references(set: &ClusterObjectSet) -> bool {
 pub struct Records {
     pub group: Arc<str>,
     pub api_version: Arc<str>,
+    /// The UID of the [anchor](super::anchor).
+    pub anchor: Arc<str>,
     pub deployment: Option<Arc<ClusterObjectDeployment>>,
     /// Oldest first.
     pub sets: Vec<Arc<ClusterObjectSet>>,
@@ -118,6 +115,11 @@ impl Records {
         self.active().rfind(|other| other.spec.revision > set.spec.revision && related(other))
     }
 
+    /// Whether no set of the group has a higher number.
+    pub fn is_newest(&self, set: &ClusterObjectSet) -> bool {
+        self.sets.last().is_some_and(|newest| newest.spec.revision == set.spec.revision)
+    }
+
     /// Whether a newer sibling has completed, which archives `set`.
     pub fn is_replaced(&self, set: &ClusterObjectSet) -> bool {
         let owner = controller_uid(&set.metadata);
@@ -150,6 +152,30 @@ impl Records {
         self.live_deployment().is_none() && !self.is_orphaning_deployment() && !self.sets.iter().any(stays)
     }
 
+    /// What the annotations of the records ask for all of the set's objects. `"true"` outweighs all else, and the
+    /// deployment has the say over its revisions.
+    pub fn keep_all(&self, set: &ClusterObjectSet) -> Keep {
+        let deployment = self.deployment.as_ref().map(|each| &each.metadata);
+        let current = deployment.map(|each| Keep::of_record(each, keys::KEEP)).unwrap_or_default();
+        let is_its_own =
+            deployment.is_some_and(|each| controller_uid(&set.metadata) == Some(meta::uid(each)));
+        let of_deployment =
+            if is_its_own { current } else { Keep::of_record(&set.metadata, keys::DEPLOYMENT_KEEP) };
+        let from_this_on = self.sets.iter().filter(|each| each.spec.revision >= set.spec.revision);
+        let of_revisions =
+            from_this_on.map(|each| Keep::of_record(&each.metadata, keys::KEEP)).max().unwrap_or_default();
+        match of_deployment {
+            _ if [current, of_revisions].contains(&Keep::Always) => Keep::Always,
+            Keep::Unset => of_revisions,
+            wish => wish,
+        }
+    }
+
+    /// Whether the set is part of an uninstall that is to leave no data.
+    pub fn deletes_data(&self, set: &ClusterObjectSet) -> bool {
+        self.keep_all(set) == Keep::Never && self.is_uninstall()
+    }
+
     /// Whether the deployment's current generation gives up the data in the object with this UID. A
     /// rollback takes that back.
     pub fn discards(&self, uid: &str) -> bool {
@@ -168,7 +194,14 @@ impl Records {
         let deployment = self.deployment.iter().map(|each| &each.metadata);
         for each in deployment.chain(self.sets.iter().map(|set| &set.metadata)) {
             (&each.uid, each.generation, controller_uid(each), is_deleting(each)).hash(&mut hasher);
-            let steering = [keys::PAUSED, keys::KEEP, keys::DISCARD, keys::ORPHANING, keys::RETRY];
+            let steering = [
+                keys::PAUSED,
+                keys::KEEP,
+                keys::DEPLOYMENT_KEEP,
+                keys::DISCARD,
+                keys::ORPHANING,
+                keys::RETRY,
+            ];
             (steering.map(|key| keys::annotation(each, key)), meta::has_finalizer(each, ORPHAN))
                 .hash(&mut hasher);
         }

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 
 use objectset_openapi::{
     keys,
-    v1::{ClusterObjectSet, FailedTemplate},
+    v1::{ClusterObjectSet, FailedTemplate, ObservedPhase},
 };
 
 use crate::{
@@ -51,10 +51,23 @@ fn rolled_back_with(number: i64, records: &Records) -> Option<RangeInclusive<i64
         .find(|undone| undone.contains(&number))
 }
 
-/// Whether the object is older than the upgrade that the set was part of, and that has been rolled back.
-pub fn predates_failure(live: &Live, set: &ClusterObjectSet, records: &Records) -> bool {
-    let Some(undone) = rolled_back_with(set.spec.revision, records) else { return false };
-    let first = records.sets.iter().find(|each| undone.contains(&each.spec.revision));
+/// The number of the revision before `set` that the group returns to, by a rollback or since its newest revision
+/// has that one's `content`.
+pub fn restored_before(set: &ClusterObjectSet, content: &[ObservedPhase], records: &Records) -> Option<i64> {
+    let by_rollback = rolled_back_with(set.spec.revision, records).map(|undone| undone.start() - 1);
+    let mut earlier = records.sets.iter().filter(|each| each.spec.revision < set.spec.revision);
+    by_rollback.or_else(|| Some(earlier.rfind(|each| has_pinned(each, content))?.spec.revision))
+}
+
+/// Whether the set has rolled this content out.
+pub fn has_pinned(set: &ClusterObjectSet, content: &[ObservedPhase]) -> bool {
+    !content.is_empty() && set.status.observed_phases == content
+}
+
+/// Whether the object was in the cluster before the revisions after `restored` came to declare it.
+pub fn predates_upgrade(live: &Live, restored: i64, records: &Records) -> bool {
+    let first = records.sets.iter().find(|each| each.spec.revision > restored);
     let started = first.and_then(|first| first.metadata.creation_timestamp.as_ref());
-    live.created.zip(started).is_some_and(|(created, started)| created < started.0)
+    live.adopted_by > Some(restored)
+        || live.created.zip(started).is_some_and(|(created, started)| created < started.0)
 }

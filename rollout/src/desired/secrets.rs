@@ -15,7 +15,7 @@ use objectset_openapi::{
 use crate::{
     Account, Action, Failure, Identity, ObjectType, Outcome, Reply, Version,
     decide::{
-        deletion::{self, Facts, Verdict},
+        deletion::{self, Facts, NO_VOLUMES, Verdict},
         plan::{Attempt, BRIEF_FAILURES, Plan},
     },
     desired::{
@@ -323,7 +323,7 @@ impl Secrets {
             let object =
                 Identity::new(&ObjectType::new("v1", "Secret"), id.namespace.clone(), id.name.clone());
             let claims: Claims = index.claims_on_packed(group, id, object);
-            match deletion::gate(&Facts::of_dropped(secret.keep, claims)) {
+            match deletion::gate(&Facts { volumes: NO_VOLUMES, ..Facts::of_dropped(secret.keep, claims) }) {
                 Verdict::Delete(deletion) => {
                     plan.start(&mut entry.own, || Action::DeleteSecret {
                         id: id.clone(),
@@ -332,7 +332,7 @@ impl Secrets {
                         account,
                     });
                 }
-                Verdict::HandOver(_) | Verdict::Release(_) => {
+                Verdict::HandOver(_) | Verdict::Release(_) | Verdict::Bequeath => {
                     plan.start(&mut entry.own, || Action::OwnSecret {
                         id: id.clone(),
                         version,

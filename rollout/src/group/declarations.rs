@@ -1,15 +1,20 @@
 //! Resolves a group's manifests, and tells the index what it declares.
 
-use std::collections::{BTreeSet, HashSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
 
 use super::Group;
 use crate::{
-    Account, Identity, Live,
+    Account, GroupName, Identity, Live, Reply, Settings, Snapshot,
     decide::deployment::Deployment,
     desired::{
         content::{Content, Sources, Stored},
         dependencies::Standing,
-        index::{Declarations, Declarer, Heir},
+        index::{Declarations, Declarer, Heir, Index},
         keep::Keep,
         meta::{self, is_deleting},
         records::{Records, is_active, is_torn_down},
@@ -183,6 +188,36 @@ impl Group {
             *wish = entry.keep.max(*wish);
         }
         declarations
+    }
+}
+
+/// Tells a client's index what the groups other than its `own` declare. What they refer to is known from their
+/// inventories.
+pub(super) fn index_other_groups(
+    index: &mut Index,
+    Snapshot { deployments, sets }: Snapshot,
+    own: &str,
+    settings: &Arc<Settings>,
+    now: Timestamp,
+) {
+    let mut groups = BTreeMap::<GroupName, Group>::new();
+    let new_group = |name: &GroupName| Group::new(name.clone(), settings.clone());
+    for deployment in deployments {
+        groups.entry(deployment.name().into()).or_insert_with_key(new_group).see_deployment(Some(deployment));
+    }
+    for set in sets {
+        groups.entry(set.spec.group.as_str().into()).or_insert_with_key(new_group).see_set(set, now);
+    }
+    for (name, mut group) in groups.into_iter().filter(|(name, _)| **name != *own) {
+        group.reshape();
+        for id in Vec::from_iter(group.secrets.ids().cloned()) {
+            group.secrets.fetched(&id, Ok(Reply::Missing), now);
+        }
+        let mut declarations = group.reshape();
+        let limited = declarations.declarers.iter_mut().filter(|it| !matches!(it.authority, Authority::Full));
+        limited.for_each(|declarer| declarer.authority = Authority::Presumed);
+        index.update(&name, declarations);
+        index.dependencies.update(&name, group.standing());
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod declarations;
 pub mod forecast;
+pub mod leftovers;
 mod news;
 
 use std::{
@@ -26,10 +27,11 @@ use crate::{
         revision::Revision,
         soak::soak,
         step::{Situation, TemplateState},
-        teardown::{Farewell, Order, Teardown},
+        teardown::{Farewell, Order, Teardown, keep_secrets_of_claims},
     },
     desired::{
         dependencies::has_started,
+        hook::inheriting,
         index::Index,
         meta,
         records::{Records, is_active},
@@ -55,6 +57,8 @@ pub struct Settings {
     pub api_version: String,
     /// Where a reference that names no namespace looks.
     pub secret_namespace: String,
+    /// The UID of the Namespace [`ANCHOR`](crate::ANCHOR), which every installed object gets as a second owner.
+    pub anchor: Arc<str>,
 }
 
 /// One group. Only the [`Index`] tells it of the others.
@@ -118,6 +122,7 @@ impl Group {
         Records {
             group: self.name.clone(),
             api_version: self.settings.api_version.as_str().into(),
+            anchor: self.settings.anchor.clone(),
             deployment: self.deployment.as_ref().map(|deployment| deployment.object.clone()),
             sets: self.revisions.values().map(|revision| revision.set.clone()).collect(),
         }
@@ -204,6 +209,10 @@ impl Group {
         if let Some(farewell) = farewell {
             farewell.run(&mut self.revisions, &records, &mut self.cache, &mut self.writes, &mut plan);
         }
+        for revision in self.revisions.values_mut().filter(|each| is_active(&each.set) || !tears_down) {
+            revision.anchor_objects(&records, &self.cache, &mut plan);
+        }
+        self.pass_hooks_on(&teardowns, &records, &mut plan);
         let order = Order::of(&teardowns);
         let leaving = self.revisions.values_mut().filter(|revision| !is_active(&revision.set));
         for (revision, teardown) in leaving.zip(teardowns) {
@@ -215,6 +224,17 @@ impl Group {
             revision.record(report, &records, &mut self.writes, &mut plan);
         }
         plan
+    }
+
+    /// Has the newest revision note the hooks that older ones leave to it.
+    fn pass_hooks_on(&mut self, teardowns: &[Teardown], records: &Records, plan: &mut Plan) {
+        let mut hooks = teardowns.iter().flat_map(Teardown::bequests).peekable();
+        if let (Some(_), Some(heir)) = (hooks.peek(), records.active().next_back()) {
+            let noted = keys::annotation(&heir.metadata, keys::INHERITED_HOOKS).unwrap_or_default();
+            let patch =
+                json!({"metadata": {"annotations": {keys::INHERITED_HOOKS: inheriting(noted, hooks)}}});
+            self.writes.patch(plan, heir, Purpose::RememberHooks, patch);
+        }
     }
 
     /// Moves one active revision on, and reports on it.
@@ -250,6 +270,11 @@ impl Group {
             let report = Report::of_wait(&set, Reason::WaitingForDependencies, message);
             return revision.record(report, records, &mut self.writes, plan);
         }
+        if steps.as_ref().is_some_and(|steps| steps.may_write)
+            && let Some(report) = revision.settle_occasion(records, &self.cache, &mut self.writes, plan)
+        {
+            return revision.record(report, records, &mut self.writes, plan);
+        }
         let (mut report, unprobed) = roll_out(revision, steps, records, &mut self.cache, plan);
         soak(revision, &mut report, unprobed.len(), &self.cache, plan);
         if is_rollback(&set) && is_in_charge && !has_completed {
@@ -283,6 +308,8 @@ impl Group {
                 situation,
             )
         });
-        teardowns.collect()
+        let mut teardowns: Vec<_> = teardowns.collect();
+        keep_secrets_of_claims(&mut teardowns, situation);
+        teardowns
     }
 }

@@ -1,14 +1,14 @@
 //! What a group is told: changes of its records and objects, and the outcomes of its actions.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use objectset_openapi::v1::{ClusterObjectDeployment, ClusterObjectSet};
 
 use super::Group;
 use crate::{
-    Action, DamagedRecord, Effort, Failure, ObjectAction, ObjectId, ObjectType, Observation, Outcome,
-    ProbeJob, Reply, Request, SecretId,
+    Action, DamagedRecord, Effort, Failure, Live, ObjectAction, ObjectId, ObjectType, Observation, Outcome,
+    ProbeJob, Reply, Request, Scope, SecretId, Volumes,
     decide::{deadline::Deadline, deployment::Deployment, revision::Revision},
     desired::{
         dependencies::has_started,
@@ -16,7 +16,10 @@ use crate::{
         meta,
         records::{is_active, is_torn_down},
     },
-    observed::cache::{Applied, Verdict},
+    observed::{
+        cache::{Applied, Verdict},
+        contents::Leaving,
+    },
 };
 
 /// Failed searches, about six seconds' worth, after which one that finds only some kinds will do.
@@ -171,6 +174,8 @@ impl Group {
             Action::OwnSecret { id, owners, .. } => self.secrets.owned(&id, owners, outcome, now),
             Action::DeleteSecret { id, .. } => self.secrets.owned(&id, Vec::new(), outcome, now),
             Action::FindDependents { owner, .. } => self.dependents_found(&owner, outcome, now),
+            Action::FindReleased { revision, .. } => self.released_found(&revision, outcome, now),
+            Action::FindVolumes { revision, scope } => self.volumes_found(&revision, scope, outcome, now),
             Action::ReviewRights { uid, needs, .. } => {
                 if let Some((_, review)) = self.reviews().find(|(each, _)| *each == uid) {
                     review.answered(needs, outcome, now);
@@ -209,6 +214,71 @@ impl Group {
         }
     }
 
+    fn released_found(&mut self, uid: &str, outcome: Outcome, now: Timestamp) {
+        let Some(Revision { set, teardown, volumes, .. }) = self.revision_mut(uid) else { return };
+        let insists = teardown.search_for_released.failures < PRECAUTIONARY_SEARCHES;
+        match outcome {
+            Ok(Reply::Dependents(_, Some(failure))) if insists => {
+                teardown.search_for_released.fail(failure, now)
+            }
+            Ok(Reply::Dependents(found, _)) => {
+                let entry = |live: Live| Entry::undeclared(live.id, live.type_, set.phases().len());
+                teardown.add_data(found.into_iter().map(entry));
+                teardown.has_found_released = true;
+                volumes.invalidate();
+            }
+            other => teardown.search_for_released.fail(other.err().unwrap_or(Failure::Outdated), now),
+        }
+    }
+
+    fn volumes_found(&mut self, uid: &str, scope: Scope, outcome: Outcome, now: Timestamp) {
+        let Some(Revision { volumes: search, .. }) = self.revision_mut(uid) else { return };
+        let failure = match outcome {
+            Ok(Reply::Volumes(volumes)) => match &volumes.failure {
+                Some(why) if search.failures() < PRECAUTIONARY_SEARCHES => Failure::Transient(why.clone()),
+                _ => return self.see_volumes(uid, scope, &volumes, now),
+            },
+            other => other.err().unwrap_or(Failure::Outdated),
+        };
+        search.finished(scope, Err(failure), now);
+    }
+
+    /// Takes the claims and volumes that the revision with this UID has asked for.
+    pub(super) fn see_volumes(&mut self, uid: &str, scope: Scope, volumes: &Volumes, now: Timestamp) {
+        let objects = self.revisions.values().flat_map(|each| each.objects()).map(|entry| &entry.id);
+        let survey = volumes.survey(&self.name, objects.chain(self.cache.objects.keys()).map(|id| &**id));
+        let Some(revision) = self.revisions.values_mut().find(|revision| revision.uid() == uid) else {
+            return;
+        };
+        let (mut claims, mut owned) = (Vec::new(), HashMap::new());
+        for owner in revision.objects().filter(|_| !is_active(&revision.set)) {
+            let entry = |live: &Live| Entry {
+                phase: owner.phase,
+                ..Entry::undeclared(live.id.clone(), live.type_.clone(), 0)
+            };
+            if scope.stateful_sets.contains_key(&owner.id) {
+                let named_so =
+                    volumes.all().iter().filter(|live| live.id.claim_template_in(&owner.id).is_some());
+                claims.extend(named_so.map(entry));
+            } else if let Some(live) =
+                self.cache.live(&owner.id).filter(|_| scope.custom_resources.contains(&owner.id))
+            {
+                for claim in volumes.held_only_by(live) {
+                    claims.push(entry(claim));
+                    owned.insert(claim.id.clone(), owner.id.clone());
+                }
+            }
+        }
+        revision.teardown.add_data(claims.iter().cloned());
+        revision.teardown.owned_claims = owned;
+        revision.volumes.finished(scope, Ok(survey), now);
+        // No watch tells of a claim that lacks our label.
+        for Entry { id, .. } in claims {
+            self.cache.objects.entry(id).and_modify(|cached| cached.stale = true);
+        }
+        self.reshaped = true;
+    }
+
     fn probed(&mut self, job: &ProbeJob, outcome: Outcome) {
         self.probing = false;
         let Ok(Reply::Probed(verdicts)) = outcome else { return };
@@ -224,15 +294,26 @@ impl Group {
         let usage = match outcome {
             Ok(Reply::Contents(contents)) => {
                 let records = self.records();
-                let leaving = records.sets.iter().filter(|set| !is_active(set) && records.is_leaving(set));
-                Some(contents.usage(&leaving.map(|set| meta::uid(&set.metadata)).collect()))
+                let leaving =
+                    self.revisions.values().filter(|it| !is_active(&it.set) && records.is_leaving(&it.set));
+                Some(contents.usage(&Leaving {
+                    group: &self.name,
+                    spares_data: matches!(action.request, Request::Survey { with_owners: true }),
+                    revisions: leaving.clone().map(|each| each.uid()).collect(),
+                    objects: leaving.flat_map(|each| each.objects()).map(|entry| &*entry.id).collect(),
+                }))
             }
             _ => None,
         };
-        let Some(Revision { set, rights, requests, teardown, .. }) = self.revision_mut(action.revision_uid())
+        if matches!(action.request, Request::Disown(_)) {
+            self.revisions.values_mut().for_each(|revision| revision.teardown.invalidate_surveys());
+        }
+        let Some(Revision { set, rights, requests, anchoring, teardown, .. }) =
+            self.revision_mut(action.revision_uid())
         else {
             return;
         };
+        let requests = if matches!(action.request, Request::Anchor(..)) { anchoring } else { requests };
         requests.finished(action, outcome.as_ref().err().cloned(), now);
         if outcome.as_ref().is_err_and(Failure::is_lack_of_rights) {
             rights.doubt();

@@ -29,7 +29,20 @@ struct Item {
     id: ObjectId,
     owners: Vec<OwnerReference>,
     kept: bool,
+    released_by: Option<String>,
+    is_anchored: bool,
     terminating: bool,
+}
+
+/// The teardown that looks into a container.
+pub(crate) struct Leaving<'a> {
+    pub group: &'a str,
+    /// The UIDs of its revisions.
+    pub revisions: HashSet<&'a str>,
+    /// The objects that they declare.
+    pub objects: HashSet<&'a Identity>,
+    /// Nobody has given up what the container holds.
+    pub spares_data: bool,
 }
 
 /// What [`Contents`] mean for the deletion of their container.
@@ -88,24 +101,29 @@ impl Contents {
         for item in self.known.values_mut().flatten().filter(|item| *item.id == *id) {
             item.owners.retain(|owner| owner.kind != ClusterObjectSet::KIND);
             item.kept |= kept;
+            item.is_anchored = false;
         }
     }
 
-    fn remember(&mut self, Live { id, version, owners, keep, terminating, .. }: Live) {
+    fn remember(&mut self, live: Live) {
+        let released_by = live.released_by().map(String::from);
+        let Live { id, version, owners, keep, is_keep_declared, is_anchored, terminating, .. } = live;
         let others = owners.iter().filter(|owner| owner.kind != ClusterObjectSet::KIND);
         self.wanted.extend(others.map(|owner| (owner.clone(), id.namespace.clone())));
-        let kept = keep == Keep::Always || (keep == Keep::InUse && id.is_volume());
-        self.known.insert(version.uid, Some(Item { id, owners, kept, terminating: terminating.is_some() }));
+        let is_data = id.is_volume() || (released_by.is_some() && is_keep_declared);
+        let kept = keep == Keep::Always || (keep == Keep::InUse && is_data);
+        let item = Item { id, owners, kept, released_by, is_anchored, terminating: terminating.is_some() };
+        self.known.insert(version.uid, Some(item));
     }
 
-    /// `leaving` are the UIDs of the revisions whose teardown this is.
-    pub(crate) fn usage(&self, leaving: &HashSet<&str>) -> Usage {
+    pub(crate) fn usage(&self, leaving: &Leaving) -> Usage {
         let items = self.inside.iter().filter_map(|uid| self.known.get(uid)?.as_ref());
         let items = items.filter(|item| !item.terminating);
         let openshift = items.clone().any(|item| item.id.is("", "ConfigMap") && item.id.name == OPENSHIFT_CA);
         let of_other_group = |item: &Item| {
             let owner = controller(&item.owners).filter(|owner| owner.kind == ClusterObjectSet::KIND)?;
-            (!leaving.contains(&*owner.uid)).then(|| format!("{}, which {} controls", item.id, owner.name))
+            (!leaving.revisions.contains(&*owner.uid))
+                .then(|| format!("{}, which {} controls", item.id, owner.name))
         };
         let mut going = HashMap::new();
         let user = items.clone().find(|item| {
@@ -114,9 +132,13 @@ impl Contents {
         });
         let unlisted = self.failure.as_ref().map(|failure| format!("what cannot be listed ({failure})"));
         let dead_api = self.dead_api.as_ref().map(|api| format!("whatever {api} serves, which is down"));
+        // Discovery goes on listing an APIService for a moment after the teardown has deleted it.
+        let unserved = dead_api.clone().filter(|_| leaving.spares_data);
+        let is_kept =
+            |item: &&Item| item.kept || item.released_by.as_ref().is_some_and(|by| by != leaving.group);
         Usage {
-            kept: items.clone().find(|item| item.kept).map(|item| item.id.to_string()),
-            doubt: items.clone().find_map(of_other_group).or(unlisted),
+            kept: items.clone().find(is_kept).map(|item| item.id.to_string()),
+            doubt: items.clone().find_map(of_other_group).or(unlisted).or(unserved),
             user: user.map(|item| item.id.to_string()).or(dead_api),
         }
     }
@@ -125,13 +147,14 @@ impl Contents {
     fn is_going<'a>(
         &'a self,
         item: &'a Item,
-        leaving: &HashSet<&str>,
+        leaving: &Leaving,
         going: &mut HashMap<&'a str, bool>,
         depth: usize,
     ) -> bool {
-        if controller(&item.owners).is_some_and(|owner| leaving.contains(&*owner.uid)) {
+        if controller(&item.owners).is_some_and(|owner| leaving.revisions.contains(&*owner.uid)) {
             // Whether a container goes is the very question.
-            return !item.kept && !item.id.is_namespace() && !item.id.is_definition();
+            let is_container = item.id.is_namespace() || item.id.is_definition();
+            return !item.kept && !is_container && leaving.objects.contains(&*item.id);
         }
         let owner_goes = |owner: &'a OwnerReference| {
             if let Some(known) = going.get(&*owner.uid) {
@@ -145,7 +168,7 @@ impl Contents {
             going.insert(&owner.uid, goes);
             goes
         };
-        depth > 0 && !item.owners.is_empty() && item.owners.iter().all(owner_goes)
+        depth > 0 && !item.is_anchored && !item.owners.is_empty() && item.owners.iter().all(owner_goes)
     }
 }
 
@@ -207,7 +230,11 @@ mod tests {
                 .find(|each| each.id.name == owner.name);
             contents.add_owner(&owner, found);
         }
-        contents.usage(&["ours"].into()).user
+        let declared = [live("Deployment d", &[]).id, live("Namespace n", &[]).id];
+        let objects = declared.iter().map(|id| &**id).collect();
+        contents
+            .usage(&Leaving { group: "ours", revisions: ["ours"].into(), objects, spares_data: true })
+            .user
     }
 
     #[test]
@@ -224,6 +251,14 @@ mod tests {
     fn what_our_namespace_owns_is_a_use() {
         let namespace: &[(&str, &[&str])] = &[("Namespace n", &["ClusterObjectSet ours"])];
         assert_eq!(user(&[("Secret s", &["Namespace n"])], namespace), Some("Secret s".into()));
+    }
+
+    #[test]
+    fn a_copy_of_one_of_our_objects_is_a_use() {
+        assert_eq!(
+            user(&[("Deployment copy", &["ClusterObjectSet ours"])], &[]),
+            Some("Deployment copy".into())
+        );
     }
 
     #[test]

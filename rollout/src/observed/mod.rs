@@ -6,3 +6,4 @@ pub mod contents;
 pub mod live;
 pub mod ownership;
 pub mod probe;
+pub mod volumes;

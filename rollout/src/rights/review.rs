@@ -213,6 +213,14 @@ impl Review {
         has_none || self.answer().is_some_and(|answer| !answer.writable.contains(id))
     }
 
+    /// Whether the account may not do this to the object, by the last answer.
+    pub fn lacks(&self, id: &Identity, verb: &str) -> bool {
+        self.answer().is_some_and(|Answer { needs, missing, .. }| {
+            let is_for_it = |at: usize| needs[at].is_management() && *needs[at].object == *id;
+            missing.iter().any(|(at, rights)| is_for_it(*at) && rights.iter().any(|right| right.verb == verb))
+        })
+    }
+
     fn is_unlimited(&self) -> bool {
         self.account == Account::Server || self.needs.as_ref().is_some_and(|needs| needs.is_empty())
     }

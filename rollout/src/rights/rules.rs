@@ -42,10 +42,15 @@ fn with_occasional(need: &Need, rolls_back: bool) -> Vec<Right> {
         rights.extend(
             (rolls_back && need.object.is_definition()).then(|| to_drop_stored_versions(&need.object)),
         );
-        if rolls_back && need.object.is("apps", "StatefulSet") {
+        if rolls_back && need.object.is_stateful_set() {
             rights.extend(
                 ["list", "delete"].map(|verb| Right::new(verb, "", "pods", &need.object.namespace, "")),
             );
+        }
+        // A teardown releases or deletes its claims, whose names depend on how it was scaled.
+        if need.object.is_stateful_set() {
+            let on_claims = |verb| Right::new(verb, "", "persistentvolumeclaims", &need.object.namespace, "");
+            rights.extend(["get", "patch", "delete"].map(on_claims));
         }
     }
     rights

@@ -69,7 +69,7 @@ impl Reason {
     fn remedy(self) -> &'static str {
         match self {
             Self::ObjectCollision => {
-                "Delete the object(s), or raise collisionProtection (IfNoController adopts an object that has no \
+                "To adopt the object(s), raise collisionProtection (IfNoController adopts an object that has no \
                  controller, None takes any): for a ClusterObjectDeployment in its template, for a directly \
                  managed ClusterObjectSet in a new revision."
             }

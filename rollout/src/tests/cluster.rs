@@ -11,8 +11,10 @@ use objectset_openapi::{
 use serde_json::Value;
 
 use super::{
-    failures::{Coverage, Milestones},
-    objects::{DEFINITION, Declared, Name, Object, id},
+    controller::Fault,
+    coverage::Coverage,
+    failures::Milestones,
+    objects::{DEFINITION, Declared, HOOK, Name, Object, id},
 };
 use crate::{Reply, Version, desired::meta};
 
@@ -46,6 +48,7 @@ pub struct Secret {
 #[derive(Default)]
 pub struct Cluster {
     pub now: Timestamp,
+    pub fault: Option<Fault>,
     pub deployments: BTreeMap<String, ClusterObjectDeployment>,
     pub sets: BTreeMap<String, ClusterObjectSet>,
     pub objects: BTreeMap<Name, Object>,
@@ -63,6 +66,8 @@ pub struct Cluster {
     pub coverage: Coverage,
     /// The version of the cluster when each container was last looked into.
     pub surveyed: BTreeMap<Name, u64>,
+    /// The same for the claims, by the UID of the set that has looked.
+    pub volumes_surveyed: BTreeMap<String, u64>,
     /// How many objects the controller has deleted.
     pub deletions: u64,
     pub version: u64,
@@ -109,6 +114,21 @@ impl Cluster {
 
     /// Deletes a deployment, with the garbage collector's `finalizer` for the policy.
     pub fn delete_deployment(&mut self, name: &str, finalizer: Option<&str>) {
+        let Some(metadata) = self.deployments.get(name).map(|it| it.metadata.clone()) else { return };
+        // As the registry does.
+        let keep = keys::annotation(&metadata, keys::KEEP)
+            .filter(|keep| finalizer != Some(ORPHAN) || *keep != "false");
+        let is_due = |set: &&ClusterObjectSet| {
+            meta::controller_uid(&set.metadata) == metadata.uid.as_deref()
+                && keys::annotation(&set.metadata, keys::DEPLOYMENT_KEEP) != keep
+        };
+        for set in Vec::from_iter(self.sets.values().filter(is_due).map(|set| set.name().to_owned())) {
+            self.edit_set(&set, |set| {
+                let annotations = set.metadata.annotations.get_or_insert_default();
+                annotations.remove(keys::DEPLOYMENT_KEEP);
+                annotations.extend(keep.map(|keep| (keys::DEPLOYMENT_KEEP.into(), keep.into())));
+            });
+        }
         let now = Time(self.now);
         self.edit_deployment(name, |each| {
             each.metadata.deletion_timestamp = Some(now);
@@ -203,7 +223,8 @@ impl Cluster {
                 let as_declared = |live: &Object| {
                     live.spec.value == entry.spec.value || (live.spec.shared && entry.spec.shared)
                 };
-                self.objects.get(&entry.name).is_some_and(|live| live.healthy && as_declared(live))
+                entry.name == HOOK
+                    || self.objects.get(&entry.name).is_some_and(|live| live.healthy && as_declared(live))
             };
             let names = self.declared_by_set(set).iter().filter(passes).map(|entry| entry.name);
             passed.entry(meta::uid(&set.metadata).into()).or_default().extend(names);

@@ -10,13 +10,16 @@ use super::{
     objects::{DEFINITION, OBJECTS, name_of},
 };
 use crate::{
-    Action, Basis, Failure, GroupName, Groups, ObjectAction, Outcome, Reply, Request, SecretId, Settings,
+    ANCHOR, Action, Basis, Failure, GroupName, Groups, ObjectAction, Outcome, Reply, Request, SecretId,
+    Settings, Trace,
+    decide::deletion::{Facts, NO_VOLUMES, Verdict, gate},
+    desired::{index::Index, keep::Keep},
 };
 
 pub const GROUPS: [&str; 3] = ["a", "b", "c"];
 const SECRET_NAMESPACE: &str = "data";
 
-/// A flaw of the first release, put back around the code under test.
+/// A flaw of an earlier release, put back around the code under test.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     /// A Namespace or a definition is deleted with no look inside: faults 1, 2 and 6.
@@ -25,6 +28,16 @@ pub enum Fault {
     ForgottenInventory,
     /// Each group knows only itself: faults 4 and 5.
     SeparateGroups,
+    /// Installed objects have no owner but their revision.
+    NoAnchor,
+    /// An object is deleted with no look at the claims that it owns.
+    UnseenClaims,
+    /// A Secret or a ConfigMap is deleted with no look at who has filled it.
+    UnseenFilling,
+    /// Whatever names a revision as its controller counts as that revision's.
+    DeletedCopies,
+    /// After the loss of the store, an apply is a fresh install.
+    RecoveryInstalls,
 }
 
 struct Sent {
@@ -52,6 +65,7 @@ impl Controller {
             Groups::new(Settings {
                 api_version: API_VERSION.into(),
                 secret_namespace: SECRET_NAMESPACE.into(),
+                anchor: ANCHOR.into(),
             })
         };
         let states =
@@ -129,11 +143,12 @@ impl Controller {
                 self.due.remove(&name);
                 let Some((plan, basis)) = self.state(&name).plan(&name, cluster.now) else { return };
                 self.due.extend(plan.wake.map(|wake| (name, wake)));
-                self.sent.extend(plan.actions.into_iter().map(|action| Sent {
-                    basis: basis.of(&action),
-                    action,
-                    objection: None,
-                }));
+                self.sent.extend(
+                    plan.actions
+                        .into_iter()
+                        .map(|action| with_fault(action, cluster.fault))
+                        .map(|action| Sent { basis: basis.of(&action), action, objection: None }),
+                );
             }
             Move::Advance(index) => self.advance(index, lose_reply, cluster),
             Move::Reply(index) => {
@@ -191,6 +206,10 @@ impl Controller {
             ) => Ok(Reply::Contents(Box::default())),
             (Action::FindDependents { .. }, Some(Fault::ForgottenInventory)) => {
                 Ok(Reply::Dependents(Vec::new(), None))
+            }
+            (Action::FindVolumes { revision, .. }, Some(Fault::UnseenClaims)) => {
+                cluster.volumes_surveyed.insert(revision.clone(), cluster.version);
+                Ok(Reply::Volumes(Box::default()))
             }
             _ => cluster.answer(action),
         };
@@ -256,6 +275,20 @@ impl Controller {
             }
         }
     }
+}
+
+/// Turns the release of a copy into its deletion, under that fault.
+fn with_fault(mut action: Action, fault: Option<Fault>) -> Action {
+    if let (Action::Object(ObjectAction { id, request, .. }), Some(Fault::DeletedCopies)) =
+        (&mut action, fault)
+        && let Request::Disown(disowning) = request
+        && disowning.trace == Trace::Erased
+    {
+        let facts = Facts::of_dropped(Keep::Never, Index::default().claims("", id.clone(), None));
+        let Verdict::Delete(deletion) = gate(&Facts { volumes: NO_VOLUMES, ..facts }) else { unreachable!() };
+        *request = Request::Delete(disowning.version.clone(), deletion);
+    }
+    action
 }
 
 /// One thing that the controller can do.

@@ -26,30 +26,6 @@ pub struct Milestones {
     ready_groups: BTreeSet<String>,
 }
 
-/// How often each feature has come into play.
-#[derive(Debug, Default)]
-pub struct Coverage {
-    rollbacks: u64,
-    completed_rollbacks: u64,
-    retries: u64,
-    soaks: u64,
-    met_dependencies: u64,
-}
-
-impl Coverage {
-    pub fn add(&mut self, other: &Self) {
-        self.rollbacks += other.rollbacks;
-        self.completed_rollbacks += other.completed_rollbacks;
-        self.retries += other.retries;
-        self.soaks += other.soaks;
-        self.met_dependencies += other.met_dependencies;
-    }
-
-    pub fn is_complete(&self) -> bool {
-        ![self.completed_rollbacks, self.retries, self.soaks, self.met_dependencies].contains(&0)
-    }
-}
-
 fn label<'a>(set: &'a ClusterObjectSet, key: &str) -> Option<&'a String> {
     set.metadata.labels.as_ref()?.get(key)
 }

@@ -1,11 +1,8 @@
-//! One random history: what users do, with the controller and Kubernetes in between, and its two endings.
+//! One random history: what users do, with the controller and Kubernetes in between.
 
 use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use objectset_openapi::{
-    keys,
-    v1::{Condition, LifecycleState},
-};
+use objectset_openapi::{keys, v1::LifecycleState};
 use rand::{
     Rng, SeedableRng,
     rngs::StdRng,
@@ -15,15 +12,16 @@ use rand::{
 use super::{
     cluster::{Cluster, FOREGROUND, ORPHAN},
     controller::{Controller, Fault, GROUPS},
-    objects::{BROKEN, Declared, Name, OBJECTS, Object, POD, containers, holds, id},
+    coverage::Coverage,
+    objects::{BROKEN, COPIES, Name, OBJECTS, OWNED_CLAIMS, Object, POD, id},
+    templates::KEEP_VALUES,
 };
-use crate::desired::{meta::is_deleting, records::is_active};
 
 pub struct History {
     pub cluster: Cluster,
     /// Each act of a user, and each move of the controller or of Kubernetes.
     pub steps: u64,
-    controller: Controller,
+    pub controller: Controller,
     pub random: StdRng,
     /// How much of the cluster a template declares. With less, groups meet less and get further.
     pub density: f64,
@@ -32,8 +30,10 @@ pub struct History {
 }
 
 impl History {
-    pub fn run(seed: u64, fault: Option<Fault>) -> Self {
-        let mut cluster = Cluster { log: vec![format!("MODEL_SEED={seed}")], ..Default::default() };
+    /// Runs the history of a seed, and adds to the `coverage` of earlier ones.
+    pub fn run(seed: u64, fault: Option<Fault>, coverage: Coverage) -> Self {
+        let mut cluster =
+            Cluster { log: vec![format!("MODEL_SEED={seed}")], fault, coverage, ..Default::default() };
         let (controller, mut random) = (Controller::start(&mut cluster, fault), StdRng::seed_from_u64(seed));
         let mut history = Self {
             cluster,
@@ -48,15 +48,15 @@ impl History {
             let moves = *[0, 10, 60, 300].choose(&mut history.random).unwrap();
             (0..moves).all(|_| history.make_move());
         }
-        if history.random.random() {
-            history.roll_one_group_out();
+        if history.random.random() && history.roll_one_group_out() && history.random.random() {
+            history.uninstall_with_data();
         }
         history.uninstall_everything();
         history
     }
 
     /// Lets the controller or Kubernetes do one thing. Returns false if neither has anything left to do.
-    fn make_move(&mut self) -> bool {
+    pub fn make_move(&mut self) -> bool {
         let Self { cluster, controller, random, .. } = self;
         self.steps += 1;
         cluster.now += SignedDuration::from_millis(random.random_range(0..10));
@@ -83,7 +83,7 @@ impl History {
         true
     }
 
-    fn restart(&mut self) {
+    pub fn restart(&mut self) {
         self.controller.restart(&mut self.cluster, || self.random.random());
     }
 
@@ -92,7 +92,7 @@ impl History {
         let (cluster, random) = (&mut self.cluster, &mut self.random);
         let group = *GROUPS[..random.random_range(1..=GROUPS.len())].choose(random).unwrap();
         let set = cluster.sets.keys().choose(random).cloned().unwrap_or_default();
-        match random.random_range(0..28) {
+        match random.random_range(0..36) {
             0..8 => self.set_template(group, false),
             8..11 => {
                 let policy = *[None, None, Some(FOREGROUND), Some(ORPHAN)].choose(random).unwrap();
@@ -121,25 +121,37 @@ impl History {
                 cluster.log.push(format!("user: Secret {name} is there: {}", content.is_some()));
                 cluster.set_secret(&name, content);
             }
-            16..22 => self.edit_object(),
-            22..24 => self.retry(group),
+            16..24 => self.edit_object(),
+            24..26 => self.retry(group),
+            26..30 => self.add_data(),
+            30 => {
+                let keep = *KEEP_VALUES.choose(random).unwrap();
+                cluster.log.push(format!("user: annotate {group} keep={keep}"));
+                self.annotate(group, keys::KEEP, keep.into());
+            }
+            31 if random.random() => self.lose_store(),
+            31 => {
+                cluster.log.push(format!("user: force the deletion of {set}"));
+                cluster.delete_set(&set, false);
+                cluster.edit_set(&set, |set| set.metadata.finalizers = None);
+            }
             _ => self.restart(),
         }
     }
 
-    fn pause(&mut self, group: &str, paused: bool) {
+    pub fn pause(&mut self, group: &str, paused: bool) {
         self.cluster.log.push(format!("user: pause {group} {paused}"));
         self.annotate(group, keys::PAUSED, paused.to_string());
     }
 
-    fn retry(&mut self, group: &str) {
+    pub fn retry(&mut self, group: &str) {
         if let Some(uid) = self.cluster.newest_active(group).and_then(|set| set.metadata.uid.clone()) {
             self.cluster.log.push(format!("user: retry {group}"));
             self.annotate(group, keys::RETRY, uid);
         }
     }
 
-    fn annotate(&mut self, group: &str, key: &str, value: String) {
+    pub fn annotate(&mut self, group: &str, key: &str, value: String) {
         self.cluster.edit_deployment(group, |it| {
             drop(it.metadata.annotations.get_or_insert_default().insert(key.into(), value))
         });
@@ -148,7 +160,9 @@ impl History {
     fn edit_object(&mut self) {
         let (cluster, random) = (&mut self.cluster, &mut self.random);
         let name = random.random_range(0..OBJECTS.len());
-        let edit = *["fail", "drift", "delete", "unlabel", "disown", "seize", "keep"].choose(random).unwrap();
+        let edit = *["fail", "drift", "delete", "unlabel", "disown", "expose", "seize", "keep"]
+            .choose(random)
+            .unwrap();
         cluster.log.push(format!("user: create or {edit} {}", id(name)));
         let rival = OwnerReference {
             kind: "Rival".into(),
@@ -164,202 +178,61 @@ impl History {
             ("drift", _) => cluster.edit(name, |it| it.drifted = true),
             ("unlabel", _) => cluster.edit(name, |it| it.group = None),
             ("disown", _) => cluster.edit(name, |it| it.owners.clear()),
-            ("seize", _) => cluster.edit(name, |it| it.owners = vec![rival]),
+            ("expose", _) => cluster.edit(name, |it| (it.anchored, it.exposed) = (false, true)),
+            ("seize", _) => cluster.edit(name, |it| it.set_owners(&[rival])),
             ("keep", _) => cluster.edit(name, |it| it.spec.keep = Some("true")),
             _ => drop(cluster.delete(name)),
         }
     }
 
-    fn create_as_user(&mut self, name: Name) {
-        let cluster = &mut self.cluster;
-        let parent = cluster
-            .objects
-            .iter()
-            .find(|(other, _)| name == POD && id(**other).namespace == id(POD).namespace);
-        let owner = |(other, it): (&Name, &Object)| OwnerReference {
-            kind: id(*other).kind.clone(),
-            uid: it.version.uid.clone(),
-            ..Default::default()
-        };
-        let owners = parent.map(owner).into_iter().collect();
-        if cluster.has_place_for(name) {
-            cluster.put(name, Some(Object { owners, healthy: true, ..Default::default() }));
-        }
-    }
-
-    /// Deletes the records of every group but the `spared` one.
-    fn uninstall(&mut self, spared: &str) {
-        let cluster = &mut self.cluster;
-        cluster.log.push(format!("user: uninstall all but {spared:?}"));
-        GROUPS
-            .iter()
-            .filter(|group| **group != spared)
-            .for_each(|group| cluster.delete_deployment(group, None));
-        let orphans = cluster
-            .sets
-            .values()
-            .filter(|set| set.spec.group != spared && set.metadata.owner_references.is_none());
-        Vec::from_iter(orphans.map(|set| set.name().to_owned()))
-            .iter()
-            .for_each(|name| cluster.delete_set(name, false));
-    }
-
-    /// Makes moves until nobody has any left. `meanwhile` is what users do every so often.
-    fn settle(&mut self, goal: &str, meanwhile: impl Fn(&mut Self) -> bool) {
-        for _ in 0..100 {
-            let is_busy = (0..200).all(|_| self.make_move());
-            if !meanwhile(self) && !is_busy {
-                return;
+    /// Does what operators and users do with a running package: makes claims, fills Secrets, and copies objects.
+    fn add_data(&mut self) {
+        self.cluster.log.push("user: add data".into());
+        let others = OWNED_CLAIMS.iter().chain(&COPIES).map(|(name, _)| *name);
+        for name in [POD].into_iter().chain(others) {
+            if self.random.random() && !self.cluster.objects.contains_key(&name) {
+                self.create_as_user(name);
             }
         }
-        let conditions: Vec<_> =
-            self.cluster.sets.values().map(|set| (set.name(), &set.status.conditions)).collect();
-        self.cluster.fail(&format!("{goal} does not end: {conditions:#?}"));
-    }
-
-    /// With the other groups gone and its obstacles removed, a deployment becomes ready.
-    fn roll_one_group_out(&mut self) {
-        let group = GROUPS[0];
-        if self.cluster.deployments.get(group).is_none_or(|it| is_deleting(&it.metadata)) {
-            return;
-        }
-        self.uninstall(group);
-        self.pause(group, false);
-        let deployment = &self.cluster.deployments[group];
-        let is_broken =
-            self.cluster.declared_by_template(deployment).iter().any(|it| it.spec.value == BROKEN);
-        if is_broken || !deployment.spec.template.spec.depends_on.is_empty() {
-            self.set_template(group, true);
-        }
-        self.cluster.edit_deployment(group, |it| it.spec.failure_policy = None);
-        for (name, original) in
-            Vec::from_iter(self.cluster.secrets.iter().map(|(name, it)| (name.clone(), it.original.clone())))
-        {
-            self.cluster.set_secret(&name, Some(original));
-        }
-        self.settle("the rollout", |history| history.remove_obstacles(group));
-
-        let (cluster, deployment) = (&self.cluster, &self.cluster.deployments[group]);
-        let ready = Condition::find(&deployment.status.conditions, Condition::READY).unwrap();
-        let active: Vec<_> = cluster.sets.values().filter(|set| is_active(set)).collect();
-        let is_as_declared = |entry: &Declared| match cluster.objects.get(&entry.name) {
-            Some(live) => {
-                live.spec.value == entry.spec.value
-                    && live.controller().is_some_and(|owner| owner.name == active[0].name())
-            }
-            None => id(entry.name).is_job(),
-        };
-        let is_current = ready.is_true() && ready.observed_generation == deployment.metadata.generation;
-        if !is_current
-            || active.len() != 1
-            || cluster.sets.len() > 2
-            || !cluster.declared_by_template(deployment).iter().all(is_as_declared)
-        {
-            cluster.fail(&format!(
-                "it is not rolled out: {ready:?}, with {:?} and {:#?}",
-                cluster.sets.keys(),
-                cluster.objects
-            ));
+        let hides_filling = self.cluster.fault == Some(Fault::UnseenFilling);
+        let fillable =
+            self.cluster.objects.keys().filter(|name| id(**name).is_secret() || id(**name).is_config_map());
+        if let Some(name) = fillable.copied().choose(&mut self.random) {
+            self.cluster.edit(name, |it| (it.filled, it.hides_filling) = (true, hides_filling));
         }
     }
 
-    /// Provides what the template needs, and deletes what it cannot take. Returns whether there was anything.
-    fn remove_obstacles(&mut self, group: &str) -> bool {
-        let before = self.cluster.version;
-        if self.cluster.rollback_of(&self.cluster.deployments[group]).is_some() {
-            self.retry(group);
-        }
-        let entries = self.cluster.declared_by_template(&self.cluster.deployments[group]).to_vec();
-        for Declared { name, spec, .. } in &entries {
-            for container in
-                containers(*name).filter(|container| entries.iter().all(|each| each.name != *container))
-            {
-                if !self.cluster.objects.contains_key(&container) {
-                    self.create_as_user(container);
-                }
-            }
-            let in_the_way = self.cluster.objects.get(name).is_some_and(|live| match live.controller() {
-                _ if live.terminating => false,
-                _ if id(*name).is_job() && live.spec.value != spec.value => true,
-                // The uninstall of a dependency waits for our older revision.
-                Some(owner) => {
-                    owner.kind == "Rival"
-                        || self
-                            .cluster
-                            .set_of(owner)
-                            .is_some_and(|set| self.cluster.is_needed(&set.spec.group))
-                }
-                None => live.group.as_deref() != Some(group),
-            });
-            if in_the_way {
-                self.cluster.log.push(format!("user: remove the obstacle {}", id(*name)));
-                self.cluster.delete(*name);
-            }
-        }
-        self.cluster.version != before
-    }
-
-    /// An uninstall leaves no record, and none of its objects unless somebody asked for that.
-    fn uninstall_everything(&mut self) {
+    /// Every record is lost, and the controller starts on an empty store.
+    fn lose_store(&mut self) {
         self.restart();
-        self.uninstall("");
-        self.controller.catch_up(&mut self.cluster);
-        let cluster = &self.cluster;
-        let asks_to_keep =
-            |key| cluster.sets.values().any(|set| keys::annotation(&set.metadata, key).is_some());
-        let (orphans, keeps_in_use) = (asks_to_keep(keys::ORPHANING), asks_to_keep(keys::KEEP));
-        // A dependency goes last, so its objects can keep a dependent's Namespace or definition in use.
-        let holds_a_dependencys = |container: Name| {
-            let mut inside = cluster.objects.iter().filter(|(each, _)| holds(container, **each));
-            inside.any(|(_, it)| {
-                it.owners
-                    .iter()
-                    .filter_map(|owner| cluster.set_of(owner))
-                    .any(|set| cluster.is_needed(&set.spec.group))
-            })
-        };
-        // A kept Pod spares its Namespace, even if the garbage collector takes the Pod with its owner later.
-        let holds_a_kept_pod = |container: Name| {
-            holds(container, POD) && cluster.objects.get(&POD).is_some_and(|it| it.spec.keep == Some("true"))
-        };
-        let is_doomed = |(name, it): &(&Name, &Object)| {
-            let is_spared = orphans
-                || holds_a_dependencys(**name)
-                || holds_a_kept_pod(**name)
-                || (keeps_in_use && id(**name).is_holder());
-            it.controller().is_some_and(|owner| cluster.set_of(owner).is_some()) && !is_spared
-        };
-        let doomed: Vec<_> = cluster
-            .objects
-            .iter()
-            .filter(is_doomed)
-            .map(|(name, it)| (*name, it.version.uid.clone()))
-            .collect();
-
-        for _ in 0..self.random.random_range(0..3) {
-            (0..self.random.random_range(0..100)).all(|_| self.make_move());
-            self.restart();
+        let cluster = &mut self.cluster;
+        cluster.log.push("the store is lost".into());
+        cluster.coverage.lost_stores += 1;
+        (cluster.deployments, cluster.sets) = Default::default();
+        if cluster.fault == Some(Fault::RecoveryInstalls) {
+            cluster.objects.values_mut().for_each(|object| object.written = false);
         }
-        self.settle("the uninstall", |_| false);
+        self.restart();
+    }
 
-        let cluster = &self.cluster;
-        let is_kept = |name: Name| {
-            let mut inside = cluster.objects.iter().filter(|(each, _)| **each == name || holds(name, **each));
-            inside.any(|(each, it)| {
-                it.spec.keep == Some("true") || (it.spec.keep == Some("in-use") && id(*each).is_holder())
-            })
+    pub fn create_as_user(&mut self, name: Name) {
+        let cluster = &mut self.cluster;
+        let relative = |pairs: &[(Name, Name)]| {
+            let (_, other) = pairs.iter().find(|(each, _)| *each == name)?;
+            cluster.objects.get_key_value(other)
         };
-        let is_left = |(name, uid): &&(Name, String)| {
-            cluster.objects.get(name).is_some_and(|it| it.version.uid == *uid) && !is_kept(*name)
+        let neighbour = cluster.objects.iter().find(|(other, _)| {
+            name == POD && id(**other).namespace == id(POD).namespace && !id(**other).is_volume()
+        });
+        let owners = relative(&OWNED_CLAIMS).or(neighbour).map(|(other, it)| it.as_owner(*other));
+        let object = match relative(&COPIES) {
+            Some((_, original)) => {
+                Object { written: false, terminating: false, stray: false, ..original.clone() }
+            }
+            None => Object { owners: owners.into_iter().collect(), healthy: true, ..Default::default() },
         };
-        let left: Vec<_> = doomed
-            .iter()
-            .filter(is_left)
-            .map(|(name, _)| id(*name).to_string())
-            .chain(cluster.sets.keys().cloned())
-            .collect();
-        if !left.is_empty() {
-            cluster.fail(&format!("the uninstall leaves {left:?}"));
+        if cluster.has_place_for(name) {
+            cluster.put(name, Some(object));
         }
     }
 }

@@ -1,10 +1,12 @@
-//! Kubernetes' own controllers: the garbage collector, and the emptying of Namespaces and definitions.
+//! Kubernetes' own controllers: the garbage collector, the StatefulSets', and the emptying of Namespaces and
+//! definitions.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::{
     cluster::{Cluster, FOREGROUND, ORPHAN},
-    objects::{Name, holds},
+    controller::Fault,
+    objects::{Name, STATEFUL_SET, TEMPLATED_CLAIM, holds},
 };
 use crate::desired::meta::{self, has_finalizer, is_deleting};
 
@@ -18,6 +20,7 @@ pub enum Reconcile {
     DropOwner(Name, String),
     CollectGarbage(Name),
     Remove(Name),
+    OwnClaim,
 }
 
 impl Cluster {
@@ -60,8 +63,10 @@ impl Cluster {
             due.extend((!owns_sets).then(|| Reconcile::LiftFromDeployment(name.clone())));
         }
         for (name, object) in &self.objects {
-            let is_garbage =
-                !object.owners.is_empty() && !object.owners.iter().any(|owner| self.owner_exists(owner));
+            let is_anchored = object.anchored && self.fault != Some(Fault::NoAnchor);
+            let is_garbage = !is_anchored
+                && !object.owners.is_empty()
+                && !object.owners.iter().any(|owner| self.owner_exists(owner));
             let orphans = |owner| self.set_of(owner).is_some_and(|set| has_finalizer(&set.metadata, ORPHAN));
             let lost = object
                 .owners
@@ -74,6 +79,11 @@ impl Cluster {
             } else if is_garbage {
                 due.push(Reconcile::CollectGarbage(*name));
             }
+        }
+        if let [Some(owner), Some(claim)] =
+            [STATEFUL_SET, TEMPLATED_CLAIM].map(|name| self.objects.get(&name))
+        {
+            due.extend((owner.deletes_claims() && claim.owners.is_empty()).then_some(Reconcile::OwnClaim));
         }
         due
     }
@@ -95,6 +105,12 @@ impl Cluster {
             Reconcile::CollectGarbage(name) => {
                 self.check_garbage(name);
                 self.delete(name);
+            }
+            Reconcile::OwnClaim => {
+                let owner = self.objects[&STATEFUL_SET].as_owner(STATEFUL_SET);
+                self.edit(TEMPLATED_CLAIM, |claim| {
+                    claim.owners.push(OwnerReference { controller: Some(true), ..owner })
+                })
             }
             Reconcile::Remove(name) => drop(self.put(name, None)),
         }

@@ -1,13 +1,17 @@
 //! The rollout model: drives [`Groups`](crate::Groups) through random histories of a small cluster.
 //!
-//! Three groups declare overlapping Namespaces, definitions, claims, Jobs and Secrets, inline and by
-//! reference. Users edit, orphan and delete things, the garbage collector runs, and the controller restarts
-//! with a cold cache. Revisions soak, depend on each other, fail and are rolled back. Requests, replies and watch events each arrive late and in any order.
+//! Three groups declare overlapping Namespaces, definitions, claims, Jobs, Secrets, a StatefulSet and a hook, inline
+//! and by reference. Users edit, fill, copy, orphan and delete things, operators make claims, the garbage collector
+//! runs, the controller restarts with a cold cache, and the store gets lost. Revisions soak, depend on each other, fail
+//! and are rolled back. Requests, replies and watch events each arrive late and in any order.
 //!
 //! `MODEL_STEPS` sets the length of the run, and `MODEL_SEED` its first history.
 
 mod cluster;
 mod controller;
+mod coverage;
+mod data;
+mod endings;
 mod failures;
 mod history;
 mod kubernetes;
@@ -19,44 +23,52 @@ mod templates;
 use std::{env, panic};
 
 use controller::Fault;
-use failures::Coverage;
+use coverage::Coverage;
 use history::History;
+
+const STEPS: u64 = 150_000;
 
 fn setting(name: &str, default: u64) -> u64 {
     env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
-/// No object that is declared, kept or in use is ever deleted, a plain uninstall leaves nothing, and a
+/// No data is deleted or overwritten unasked, an uninstall leaves only data, or nothing if that is given up, and a
 /// group with no obstacles becomes ready. `promises.rs` has the rest.
 #[test]
 fn every_history_is_safe_and_ends_clean() {
-    let (first, wanted) = (setting("MODEL_SEED", 0), setting("MODEL_STEPS", 150_000));
+    let (first, wanted) = (setting("MODEL_SEED", 0), setting("MODEL_STEPS", STEPS));
     let (mut steps, mut deletions, mut seeds) = (0, 0, first..);
     let mut seen = Coverage::default();
     while steps < wanted {
-        let history = History::run(seeds.next().unwrap(), None);
+        let history = History::run(seeds.next().unwrap(), None, seen);
         (steps, deletions) = (steps + history.steps, deletions + history.cluster.deletions);
-        seen.add(&history.cluster.coverage);
+        seen = history.cluster.coverage;
     }
     println!(
         "{steps} steps in {} histories, with {deletions} deletions by the controller, and {seen:?}",
         seeds.start - first
     );
-    assert!(seen.is_complete() || seeds.start - first < 50, "the histories miss a feature");
+    // A shorter run is for a look at one history.
+    assert!(seen.is_complete() || wanted < STEPS, "the histories miss a feature");
 }
 
 #[test]
-fn the_model_catches_the_faults_of_the_first_release() {
+fn the_model_catches_the_faults_of_earlier_releases() {
     for (fault, complaint) in [
         (Fault::UnseenContents, "it holds"),
-        (Fault::ForgottenInventory, "the garbage collector deletes"),
+        (Fault::ForgottenInventory, "the uninstall leaves"),
         (Fault::SeparateGroups, "declares it"),
+        (Fault::NoAnchor, "the garbage collector deletes"),
+        (Fault::UnseenClaims, "although it owns PersistentVolumeClaim"),
+        (Fault::UnseenFilling, "although a user has put data into it"),
+        (Fault::DeletedCopies, "although it is a copy"),
+        (Fault::RecoveryInstalls, "overwrites the password"),
     ] {
         let complains = |seed: u64| {
-            let failure = panic::catch_unwind(|| History::run(seed, Some(fault))).err();
+            let failure = panic::catch_unwind(|| History::run(seed, Some(fault), Coverage::default())).err();
             failure
                 .and_then(|failure| failure.downcast::<String>().ok())
-                .is_some_and(|text| text.contains(complaint))
+                .is_some_and(|text| text.lines().last().is_some_and(|last| last.contains(complaint)))
         };
         assert!((0..300).any(complains), "{fault:?} goes unnoticed");
     }

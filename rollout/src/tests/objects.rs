@@ -6,16 +6,26 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use objectset_openapi::{keys, v1::CollisionProtection};
 use serde_json::{Value, json};
 
-use crate::{Identity, ObjectId, ObjectType, Observation, Version, observed::live::controller};
+use crate::{ANCHOR, Identity, ObjectId, ObjectType, Observation, Version, observed::live::controller};
 
 /// Which object: a position in [`OBJECTS`].
 pub type Name = usize;
 
 pub const DEFINITION: Name = 2;
+/// With the value 1, it has `whenDeleted: Delete`.
+pub const STATEFUL_SET: Name = 12;
+/// A `pre-install` hook.
+pub const HOOK: Name = 13;
 /// Groups declare the objects before this one. The rest are their users'.
-pub const FIRST_UNDECLARED: Name = 12;
+pub const FIRST_UNDECLARED: Name = 14;
 /// It is created as a dependent of another object in its namespace.
-pub const POD: Name = 15;
+pub const POD: Name = 17;
+/// The claim that Kubernetes makes for the StatefulSet.
+pub const TEMPLATED_CLAIM: Name = 18;
+/// Each claim that an operator makes, with its owner.
+pub const OWNED_CLAIMS: [(Name, Name); 3] = [(19, 4), (20, POD), (21, 10)];
+/// Each copy that a user makes, with its original.
+pub const COPIES: [(Name, Name); 2] = [(22, 7), (23, 5)];
 
 /// The value with which a Job fails, and a Thing never turns healthy.
 pub const BROKEN: u8 = 2;
@@ -26,19 +36,27 @@ pub static OBJECTS: LazyLock<Vec<(ObjectId, Arc<ObjectType>)>> = LazyLock::new(|
         ("v1", "Namespace", "", "left"),
         ("v1", "Namespace", "", "right"),
         ("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", "widgets.test"),
-        ("test/v1", "Widget", "left", "widget"),
-        ("test/v1", "Widget", "fixed", "widget"),
+        ("model.test/v1", "Widget", "left", "widget"),
+        ("model.test/v1", "Widget", "fixed", "widget"),
         ("v1", "PersistentVolumeClaim", "left", "claim"),
         ("v1", "PersistentVolumeClaim", "fixed", "claim"),
         ("v1", "ConfigMap", "right", "config"),
         ("v1", "Secret", "right", "secret"),
         ("batch/v1", "Job", "fixed", "job"),
-        ("test/v1", "Thing", "", "first"),
-        ("test/v1", "Thing", "", "second"),
+        ("model.test/v1", "Thing", "", "first"),
+        ("model.test/v1", "Thing", "", "second"),
+        ("apps/v1", "StatefulSet", "fixed", "db"),
+        ("v1", "Secret", "fixed", "password"),
         ("v1", "ConfigMap", "left", "users"),
         ("v1", "PersistentVolumeClaim", "right", "users"),
-        ("test/v1", "Widget", "fixed", "users"),
+        ("model.test/v1", "Widget", "fixed", "users"),
         ("v1", "Pod", "right", "pod"),
+        ("v1", "PersistentVolumeClaim", "fixed", "data-db-0"),
+        ("v1", "PersistentVolumeClaim", "fixed", "widgets"),
+        ("v1", "PersistentVolumeClaim", "right", "pods"),
+        ("v1", "PersistentVolumeClaim", "left", "things"),
+        ("v1", "ConfigMap", "right", "copy"),
+        ("v1", "PersistentVolumeClaim", "left", "copy"),
     ];
     let object = |(api_version, kind, namespace, name): (&str, &str, &str, &str)| {
         let type_ = Arc::new(ObjectType::new(api_version, kind));
@@ -81,7 +99,11 @@ impl Spec {
             "annotations": {keys::KEEP: self.keep, keys::SHARED: self.shared.then_some("true")},
         }});
         if name == DEFINITION {
-            manifest["spec"] = json!({"group": "test", "names": {"kind": "Widget"}});
+            manifest["spec"] = json!({"group": "model.test", "names": {"kind": "Widget"}});
+        }
+        if name == HOOK {
+            manifest["metadata"]["annotations"][keys::HOOK] = json!("true");
+            manifest["metadata"]["annotations"][keys::HELM_HOOK] = json!("pre-install");
         }
         manifest
     }
@@ -115,7 +137,22 @@ pub struct Declared {
 #[derive(Clone, Debug, Default)]
 pub struct Object {
     pub version: Version,
+    /// Apart from the anchor.
     pub owners: Vec<OwnerReference>,
+    pub anchored: bool,
+    /// A user has removed the anchor, and the controller has not put it back.
+    pub exposed: bool,
+    /// Our field manager has written it.
+    pub written: bool,
+    /// The UID of the set that has released it.
+    pub released_by: Option<String>,
+    pub discarded_by: Option<String>,
+    /// A user has put data into it.
+    pub filled: bool,
+    /// That leaves no trace, as if the controller did not look.
+    pub hides_filling: bool,
+    /// The StatefulSet has been told to retain its claims, whatever its manifest says.
+    pub retains: bool,
     pub group: Option<String>,
     pub revision: Option<i64>,
     pub spec: Spec,
@@ -132,6 +169,22 @@ impl Object {
         controller(&self.owners)
     }
 
+    /// Takes the owners of a write.
+    pub fn set_owners(&mut self, owners: &[OwnerReference]) {
+        self.owners = owners.iter().filter(|owner| owner.name != ANCHOR).cloned().collect();
+        (self.anchored, self.exposed, self.stray) = (self.owners.len() < owners.len(), false, false);
+    }
+
+    pub fn deletes_claims(&self) -> bool {
+        self.spec.value == 1 && !self.retains
+    }
+
+    pub fn as_owner(&self, name: Name) -> OwnerReference {
+        let (id, type_) = &OBJECTS[name];
+        let (api_version, kind, uid) = (type_.api_version(), id.kind.clone(), self.version.uid.clone());
+        OwnerReference { api_version, kind, name: id.name.clone(), uid, ..Default::default() }
+    }
+
     pub fn observation(&self, name: Name) -> Observation {
         let (mut json, healthy) = (self.spec.manifest(name), if self.healthy { "True" } else { "False" });
         json["status"] = json!({"conditions": [{"type": "Complete", "status": healthy}]});
@@ -139,16 +192,29 @@ impl Object {
             json["status"]["conditions"] =
                 json!([{"type": "Complete", "status": "False"}, {"type": "Failed", "status": "True"}]);
         }
-        let fields = json!({"f:value": !self.drifted, "f:label": self.group, "f:keep": self.spec.keep});
+        if name == STATEFUL_SET {
+            let policy = json!({"whenDeleted": if self.deletes_claims() { "Delete" } else { "Retain" }});
+            json["spec"] = json!({
+                "volumeClaimTemplates": [{"metadata": {"name": "data"}}], "persistentVolumeClaimRetentionPolicy": policy,
+            });
+        }
+        let fields = json!({"f:value": !self.drifted, "f:label": self.group, format!("f:{}", keys::KEEP): self.spec.keep});
+        let ours = json!({"manager": keys::FIELD_MANAGER, "operation": "Apply", "fieldsV1": fields});
+        let users =
+            json!({"manager": "kubectl-edit", "operation": "Update", "fieldsV1": {"f:data": {"f:key": {}}}});
+        let managers = [self.written.then_some(ours), (self.filled && !self.hides_filling).then_some(users)];
+        let anchor = json!({"apiVersion": "v1", "kind": "Namespace", "name": ANCHOR, "uid": ANCHOR});
+        let owners = self.owners.iter().map(|owner| json!(owner)).chain(self.anchored.then_some(anchor));
         let metadata = &mut json["metadata"];
         metadata["uid"] = json!(self.version.uid);
         metadata["resourceVersion"] = json!(self.version.resource_version);
         metadata["deletionTimestamp"] = json!(self.terminating.then_some("now"));
         metadata["labels"][keys::OWNER_NAME] = json!(self.group);
         metadata["annotations"][keys::REVISION] = json!(self.revision.map(|number| number.to_string()));
-        metadata["ownerReferences"] = json!(self.owners);
-        metadata["managedFields"] =
-            json!([{"manager": keys::FIELD_MANAGER, "operation": "Apply", "fieldsV1": fields}]);
+        metadata["annotations"][keys::RELEASED] = json!(self.released_by);
+        metadata["annotations"][keys::DISCARDED_BY] = json!(self.discarded_by);
+        metadata["ownerReferences"] = owners.collect();
+        metadata["managedFields"] = managers.into_iter().flatten().collect();
         Observation::parse(&OBJECTS[name].1, json.to_string().into()).unwrap()
     }
 }

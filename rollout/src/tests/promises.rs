@@ -10,7 +10,7 @@ use objectset_openapi::{
 use super::{
     cluster::{Cluster, ORPHAN},
     failures::is_retry,
-    objects::{Declared, Name, Object, POD, holds, id, name_of},
+    objects::{COPIES, Declared, HOOK, Name, Object, POD, holds, id, name_of},
 };
 use crate::{
     Apply, ObjectAction, Request,
@@ -29,7 +29,7 @@ impl Cluster {
     }
 
     /// Whether an active set is about to follow its deleted deployment.
-    fn is_uninstalling(&self, set: &ClusterObjectSet) -> bool {
+    pub fn is_uninstalling(&self, set: &ClusterObjectSet) -> bool {
         meta::controller(&set.metadata).is_some_and(|owner| {
             let deployment =
                 self.deployments.get(&owner.name).filter(|it| meta::uid(&it.metadata) == owner.uid);
@@ -39,7 +39,7 @@ impl Cluster {
 
     /// What is declared, by which group, and whether that is about to be uninstalled. A reference that the
     /// controller may never have been able to read declares nothing.
-    fn declarations(&self) -> Vec<(Name, &str, bool)> {
+    pub fn declarations(&self) -> Vec<(Name, &str, bool)> {
         let readable =
             |entry: &Declared| entry.secret.as_ref().is_none_or(|secret| !self.secrets[secret].tampered);
         let mut all = Vec::new();
@@ -75,28 +75,15 @@ impl Cluster {
         {
             return Some(format!("{group} wants {} in it", id(*inside)));
         }
-        if self.is_kept(name, object) || keys::annotation(&set.metadata, keys::ORPHANING).is_some() {
+        if self.is_kept(name, object)
+            || self.keeps_all(set)
+            || keys::annotation(&set.metadata, keys::ORPHANING).is_some()
+        {
             return Some("it is kept".into());
         }
-        let stays =
-            |it: &ClusterObjectSet| it.spec.group == *group && is_active(it) && !self.is_uninstalling(it);
-        let upgrade = self.deployments.get(group).is_some_and(|it| !is_deleting(&it.metadata))
-            || self.sets.values().any(stays);
-        let entry = self.declared_by_set(set).iter().find(|entry| entry.name == name);
-        let spares_data = match object.spec.keep.or(entry.and_then(|entry| entry.spec.keep)) {
-            Some(keep) => keep != "false",
-            None => upgrade || keys::annotation(&set.metadata, keys::KEEP).is_some(),
-        };
-        // A newer revision that gives the data up counts as well.
-        let given_up = |it: &ClusterObjectSet| {
-            let gives_up = |entry: &Declared| entry.name == name && entry.spec.keep == Some("false");
-            it.spec.group == *group
-                && it.spec.revision > set.spec.revision
-                && self.declared_by_set(it).iter().any(gives_up)
-        };
-        let spares_data = spares_data && !(object.spec.keep.is_none() && self.sets.values().any(given_up));
-        if id(name).is_volume() && spares_data {
-            return Some("it is in use".into());
+        let spares_data = !self.is_given_up(name, object, set);
+        if let Some(why) = self.why_it_is_data(name, object, set, spares_data) {
+            return Some(why);
         }
         let looked_at = self.surveyed.get(&name).copied().unwrap_or(u64::MAX);
         let mut contents = self
@@ -108,6 +95,7 @@ impl Cluster {
             let why = match owner {
                 _ if it.stray => return None,
                 _ if it.spec.keep == Some("true") => "is kept",
+                _ if spares_data && COPIES.iter().any(|(copy, _)| copy == inside) => "is a copy",
                 Some(owner) if owner.spec.group != *group => "is another group's",
                 Some(_) if self.is_kept(*inside, it) => "is kept by its manifest",
                 None if spares_data && *inside != POD && it.owners.is_empty() => "uses it",
@@ -163,6 +151,13 @@ impl Cluster {
             return Some(format!("{} of an earlier phase has never been ready", id(earlier.name)));
         }
         let live = self.objects.get(&name).filter(|live| Some(&live.version) == apply.target.as_ref())?;
+        let is_left_running = live.anchored
+            && live.group.as_ref() == Some(&set.spec.group)
+            && live.revision.is_some()
+            && live.owners.iter().all(|owner| self.set_of(owner).is_none());
+        if name == HOOK && is_left_running {
+            return Some("that overwrites the password of a group that is running".into());
+        }
         self.objection_to_taking(live, set, entry).map(String::from)
     }
 
@@ -178,20 +173,24 @@ impl Cluster {
                 if (is_retry(set) || rolled_back_by(set).is_some()) && is_active(set) && action.id.is_job() {
                     // These run a Job anew.
                     self.is_kept(name, object).then(|| "it is kept".into())?
-                } else if controls {
+                } else if COPIES.iter().any(|(copy, _)| *copy == name) {
+                    "it is a copy".into()
+                } else if controls || self.may_delete_released(name, object, set) {
                     self.objection_to_deletion(name, object, set)?
                 } else {
                     "it does not control it".into()
                 }
             }
+            Request::Disown(disowning) => self.objection_to_discarding(name, disowning, set)?,
             _ => return None,
         };
         Some(format!("{} writes or deletes {}, although {why}", set.name(), action.id))
     }
 
-    /// Our revisions must leave the garbage collector nothing to do, since it asks nobody.
+    /// The garbage collector asks nobody, so it must never come to delete what a revision has installed.
     pub fn check_garbage(&self, name: Name) {
-        if name != POD && !self.objects[&name].stray {
+        let object = &self.objects[&name];
+        if object.owners.iter().any(|owner| owner.kind == "ClusterObjectSet") && !object.exposed {
             self.fail(&format!("the garbage collector deletes {}", id(name)));
         }
     }

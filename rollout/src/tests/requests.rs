@@ -12,11 +12,14 @@ use serde_json::{Value, json};
 
 use super::{
     cluster::{Cluster, ObjectEvent},
-    objects::{DEFINITION, Name, OBJECTS, Object, Spec, containers, holds, id, keep_value, name_of},
+    objects::{
+        DEFINITION, Name, OBJECTS, Object, STATEFUL_SET, Spec, TEMPLATED_CLAIM, containers, holds, id,
+        keep_value, name_of,
+    },
 };
 use crate::{
-    Action, Apply, Contents, Failure, ObjectAction, ObjectType, Outcome, RecordAction, RecordWrite, Reply,
-    Request, Resource, SecretContent, desired::meta,
+    Action, Apply, Contents, Failure, Live, ObjectAction, ObjectType, Outcome, RecordAction, RecordWrite,
+    Reply, Request, Resource, SecretContent, Trace, Volumes, desired::meta,
 };
 
 fn merge(target: &mut Value, patch: &Value) {
@@ -46,8 +49,15 @@ impl Cluster {
                 Ok(Reply::Secret(SecretContent::unpack(secret, keys, *budget)))
             }
             Action::FindDependents { owner, .. } => {
-                let all = self.objects.iter().map(|(name, object)| object.observation(*name).live);
-                Ok(Reply::Dependents(all.filter(|live| live.is_owned_by(owner)).collect(), None))
+                Ok(Reply::Dependents(self.lives().filter(|live| live.is_owned_by(owner)).collect(), None))
+            }
+            Action::FindReleased { group, .. } => Ok(Reply::Dependents(
+                self.lives().filter(|live| live.released_by() == Some(group)).collect(),
+                None,
+            )),
+            Action::FindVolumes { revision, scope } => {
+                self.volumes_surveyed.insert(revision.clone(), self.version);
+                Ok(Reply::Volumes(self.volumes(&scope.namespaces()).into()))
             }
             Action::ReviewRights { .. } => Ok(Reply::MissingRights(Vec::new())),
             Action::Probe(job) => Ok(job.run()),
@@ -55,6 +65,21 @@ impl Cluster {
             Action::Record(action) => self.write_record(action),
             Action::OwnSecret { .. } | Action::DeleteSecret { .. } => panic!("no Secret is a packed one"),
         }
+    }
+
+    fn lives(&self) -> impl Iterator<Item = Live> {
+        self.objects.iter().map(|(name, object)| object.observation(*name).live)
+    }
+
+    fn volumes(&self, namespaces: &[&str]) -> Volumes {
+        let is_listed = |live: &Live| ["", &live.id.namespace].iter().any(|name| namespaces.contains(name));
+        let mut volumes =
+            Volumes::new(self.lives().filter(|live| live.id.is_volume() && is_listed(live)).collect());
+        while let Some(type_) = volumes.next_owner_kind() {
+            self.lives().filter(|live| live.type_ == type_).for_each(|live| volumes.add_owner(live));
+        }
+        self.lives().filter(|live| live.id.is_stateful_set()).for_each(|live| volumes.add_stateful_set(live));
+        volumes
     }
 
     /// Starts the watch of a kind. What it lists arrives later, like any event.
@@ -141,8 +166,8 @@ impl Cluster {
         Ok(Reply::Done)
     }
 
-    fn request(&mut self, ObjectAction { id, request, .. }: &ObjectAction) -> Outcome {
-        let name = name_of(id);
+    fn request(&mut self, action: &ObjectAction) -> Outcome {
+        let (name, request) = (name_of(&action.id), &action.request);
         match (request, self.objects.get(&name).cloned()) {
             (Request::Apply(apply), live) => self.apply(name, live, apply),
             (Request::Survey { with_owners }, _) => {
@@ -154,12 +179,32 @@ impl Cluster {
             (Request::Disown(disowning), Some(mut live)) if disowning.version == live.version => {
                 let patch = disowning.patch();
                 let (labels, annotations) = (&patch["metadata"]["labels"], &patch["metadata"]["annotations"]);
-                live.group = labels[keys::OWNER_NAME].as_str().map(String::from).or(live.group);
+                live.group =
+                    labels.get(keys::OWNER_NAME).map_or(live.group, |group| group.as_str().map(String::from));
                 if let Some(number) = annotations.get(keys::REVISION) {
                     live.revision = number.as_str().map(|number| number.parse().unwrap());
                 }
                 live.spec.keep = keep_value(&annotations[keys::KEEP]).or(live.spec.keep);
-                Ok(self.put(name, Some(Object { owners: disowning.owners.clone(), stray: false, ..live })))
+                if annotations[keys::RELEASED].is_string() {
+                    (live.released_by, live.written) = (Some(action.revision_uid().into()), true);
+                    self.coverage.released(name, &live);
+                }
+                if let Some(set) = annotations.get(keys::DISCARDED_BY) {
+                    live.discarded_by = set.as_str().map(String::from);
+                }
+                self.coverage.released_copies += u64::from(disowning.trace == Trace::Erased);
+                live.set_owners(&disowning.owners);
+                Ok(self.put(name, Some(live)))
+            }
+            (Request::Anchor(version, owners) | Request::TakeControl(version, owners), Some(mut live))
+                if *version == live.version =>
+            {
+                self.coverage.recovered_hooks += u64::from(matches!(request, Request::TakeControl(..)));
+                live.set_owners(owners);
+                Ok(self.put(name, Some(live)))
+            }
+            (Request::RetainClaims(version), Some(live)) if *version == live.version => {
+                Ok(self.put(name, Some(Object { retains: true, drifted: true, ..live })))
             }
             (Request::Delete(version, _), Some(live)) if *version == live.version => {
                 self.deletions += 1;
@@ -205,17 +250,23 @@ impl Cluster {
             )),
             _ if apply.dry_run => Ok(Reply::Done),
             _ => {
-                let live = live.unwrap_or_default();
+                let (is_new, live) = (live.is_none(), live.unwrap_or_default());
                 let is_probed = ["Thing", "Job"].contains(&&*id(name).kind);
-                let object = Object {
-                    owners: apply.owners.clone(),
+                let mut object = Object {
                     group: Some(apply.group.clone()),
                     revision: Some(apply.revision),
                     healthy: !is_probed || (live.healthy && same_value),
                     terminating: live.terminating,
+                    written: true,
+                    filled: live.filled,
+                    hides_filling: live.hides_filling,
                     spec,
                     ..Default::default()
                 };
+                object.set_owners(&apply.owners);
+                if name == STATEFUL_SET && is_new && !self.objects.contains_key(&TEMPLATED_CLAIM) {
+                    self.put(TEMPLATED_CLAIM, Some(Object { healthy: true, ..Default::default() }));
+                }
                 Ok(self.put(name, Some(object)))
             }
         }

@@ -13,10 +13,11 @@ use super::{
     cluster::Secret,
     controller::GROUPS,
     history::History,
-    objects::{BROKEN, DEFINITION, Declared, FIRST_UNDECLARED, Spec, containers, holds, id},
+    objects::{BROKEN, DEFINITION, Declared, FIRST_UNDECLARED, HOOK, Spec, containers, holds, id},
 };
 
 const PHASES: usize = 3;
+pub const KEEP_VALUES: [&str; 4] = ["true", "in-use", "false", "false"];
 
 impl History {
     fn random_entries(&mut self, is_broken: bool) -> Vec<Declared> {
@@ -30,13 +31,10 @@ impl History {
             *[Prevent, IfNoController, IfNoController, Take].choose(random).unwrap(),
         );
         for name in names {
-            let keep = ["true", "true", "in-use", "false"]
-                .choose(random)
-                .copied()
-                .filter(|_| random.random_bool(0.2));
+            let keep = KEEP_VALUES.choose(random).copied().filter(|_| random.random_bool(0.2));
             let breaks = is_broken && ["Job", "Thing"].contains(&&*id(name).kind);
             let value = if breaks { BROKEN } else { random.random_range(0..2) };
-            let spec = Spec { value, keep, shared: shared && random.random_bool(0.9) };
+            let spec = Spec { value, keep, shared: shared && name != HOOK && random.random_bool(0.9) };
             let earliest = entries.iter().filter(|each| holds(each.name, name)).map(|each| each.phase).max();
             let phase =
                 random.random_range(earliest.unwrap_or(0)..if name <= DEFINITION { 2 } else { PHASES });
@@ -50,7 +48,8 @@ impl History {
     /// Applies a new template. A `sound` one can become ready with no other group.
     pub fn set_template(&mut self, group: &str, sound: bool) {
         let is_broken = !sound && self.random.random_bool(0.3);
-        let (entries, keeps_in_use) = (self.random_entries(is_broken), self.random.random_bool(0.15));
+        let entries = self.random_entries(is_broken);
+        let keep = KEEP_VALUES.choose(&mut self.random).filter(|_| self.random.random_bool(0.15));
         let random = &mut self.random;
         let depends_on =
             Vec::from_iter(GROUPS.iter().filter(|it| **it != group && !sound && random.random_bool(0.12)));
@@ -85,9 +84,13 @@ impl History {
                 "Job",
                 json!({"type": "ConditionEqual", "conditionEqual": {"type": "Complete", "status": "True"}}),
             ),
-            probe("test", "Thing", json!({"type": "CEL", "cel": {"rule": rule, "message": "unhealthy"}})),
+            probe(
+                "model.test",
+                "Thing",
+                json!({"type": "CEL", "cel": {"rule": rule, "message": "unhealthy"}}),
+            ),
         ];
-        let annotations = if keeps_in_use { json!({keys::KEEP: "in-use"}) } else { json!({}) };
+        let annotations = keep.map_or(json!({}), |keep| json!({keys::KEEP: keep}));
         let account = self.has_account.then(|| json!({"namespace": "team", "name": "installer"}));
         let template = json!({
             "metadata": {"labels": {"template": cluster.templates.len().to_string()}, "annotations": annotations},
@@ -98,7 +101,7 @@ impl History {
         let template: Template = serde_json::from_str(&template.to_string()).unwrap();
         let described: Vec<_> = entries.iter().map(|it| format!("\n      {} {it:?}", id(it.name))).collect();
         cluster.log.push(format!(
-            "user: apply {group}, in-use {keeps_in_use}, {policy:?} after {depends_on:?}:{}",
+            "user: apply {group}, keep {keep:?}, {policy:?} after {depends_on:?}:{}",
             described.concat()
         ));
         cluster.templates.push(entries);

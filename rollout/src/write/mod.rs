@@ -10,6 +10,8 @@ mod takeover;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashSet;
+
 pub(crate) use fields::items;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 pub use migration::{Bookmark, Migration};
@@ -19,8 +21,9 @@ pub use refusal::{Refusal, complaint};
 use serde_json::{Value, json, value::to_raw_value};
 
 use crate::{
-    Identity, Live, Version, bounded,
+    Identity, Live, ObjectId, Version, bounded,
     desired::{
+        anchor::anchored,
         keep::Keep,
         manifest::{Manifest, Members, TTL, member, secret_data},
         meta,
@@ -59,6 +62,10 @@ pub struct Circumstances {
     pub previews: bool,
     /// The user accepts that a definition's stored objects lose fields.
     pub accepts_loss: bool,
+    /// The target is a definition whose stored objects must lose no field, apart from these, which have manifests.
+    pub checks_stored_objects: Option<HashSet<ObjectId>>,
+    /// The upgrade that found the target in the cluster.
+    pub(crate) adopted_by: Option<i64>,
     /// The target's wish to be kept, which a rollback must not undo.
     pub(crate) lasting_wish: Option<Keep>,
     /// The manifest that was last applied to the target, if it is known.
@@ -81,11 +88,12 @@ impl Apply {
         circumstances: Circumstances,
     ) -> Self {
         let controller = meta::as_written_by(set, meta::as_controller(set, &records.api_version));
+        let owners = under_control_of(live.map_or(&[], |live| &live.owners), controller);
         Self {
             manifest: manifest.clone(),
             group: records.group.to_string(),
             revision: set.spec.revision,
-            owners: under_control_of(live.map_or(&[], |live| &live.owners), controller),
+            owners: anchored(&manifest.id, owners, &records.anchor),
             target: live.map(|live| live.version.clone()),
             dry_run: false,
             repair: false,
@@ -122,7 +130,8 @@ impl Apply {
             ..
         } = self.circumstances;
         let changes_managers = !self.dry_run && (adopts || written_in_place);
-        let compares = reruns || previews || spares_stored_objects;
+        let compares =
+            reruns || previews || spares_stored_objects || self.circumstances.checks_stored_objects.is_some();
         self.target.is_some() && (compares || changes_managers || autoscaled || self.manifest.may_ignore)
     }
 
@@ -190,6 +199,9 @@ impl Apply {
         let mut metadata = Value::Object(declared);
         metadata["labels"][keys::OWNER_NAME] = json!(self.group);
         metadata["annotations"][keys::REVISION] = json!(self.revision.to_string());
+        if let Some(number) = self.circumstances.adopted_by {
+            metadata["annotations"][keys::ADOPTED] = json!(number.to_string());
+        }
         if let Some(keep) = self.circumstances.lasting_wish {
             metadata["annotations"][keys::KEEP] = json!(keep);
         }

@@ -3,6 +3,7 @@
 
 mod admit;
 mod delete;
+mod keep;
 mod owners;
 mod patch;
 mod rights;
@@ -199,6 +200,9 @@ impl Writer<'_, '_> {
             // A further deletion with another policy is the user's change of mind.
             if !matches!(intent, Intent::Delete(_)) {
                 self.require_orphaned_sets(&write).await?;
+            }
+            if commits && (write.effect() == Effect::Remove || matches!(intent, Intent::Delete(_))) {
+                self.pass_keep_on(&write).await?;
             }
             let stored =
                 if commits { self.registry.store.commit(&write).await } else { Ok(write.object().clone()) };

@@ -29,6 +29,44 @@ async fn install_yaml_comes_up_cleanly_and_an_upgrade_of_a_web_server_drops_no_r
 
 #[tokio::test]
 #[ignore = "needs tests/containers/run"]
+async fn deleting_the_installation_restarts_nothing_and_a_new_one_adopts_it_all() {
+    let node = Node::get().await;
+    node.clear().await;
+    let manifests = node.release("install-single-member.yaml");
+    let install = async |password: &str| {
+        node.kubectl(&format!("apply -f {manifests}")).ok().await;
+        node.until_settled().await;
+        let login = json!({"apiVersion": "v1", "kind": "Secret", "stringData": {"password": password}, "metadata": {
+            "name": "login", "annotations": {"helm.sh/hook": "pre-install"},
+        }});
+        let mut objects = web::objects("web", "one", json!({}));
+        objects["items"].as_array_mut().unwrap().push(login);
+        node.kubectl("cod apply web -n web -f -").stdin(objects.to_string()).ok().await;
+    };
+    let columns = ":.metadata.name,:.metadata.uid,:.data,:.status.containerStatuses[*].containerID";
+    let identities =
+        async || node.kubectl(&format!("-n web get all,secrets -o custom-columns={columns}")).ok().await;
+    let owners = async || {
+        node.kubectl("-n web get secrets,deployments -o jsonpath={..ownerReferences[*].name}").ok().await
+    };
+    install("first").await;
+    let before = identities().await;
+
+    let replace = async {
+        node.kubectl(&format!("delete -f {manifests}")).ok().await;
+        install("second").await;
+    };
+    assert_eq!(web::answers_during(&node.web_address("web").await, "one", replace).await, ["one"]);
+    assert_eq!(identities().await, before);
+    let adopted = ["web-1 kube-system"; 3].join(" ");
+    eventually("the lost owners to go", async || {
+        Some(owners().await).filter(|it| *it != adopted).map_or(Ok(()), Err)
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs tests/containers/run"]
 async fn the_chart_comes_up_cleanly_and_its_jobs_back_up_and_restore() {
     let node = Node::get().await;
     node.clear().await;
@@ -57,29 +95,29 @@ async fn the_chart_comes_up_cleanly_and_its_jobs_back_up_and_restore() {
 #[ignore = "needs tests/containers/run"]
 async fn the_last_release_is_upgraded_under_load_and_nothing_is_lost() {
     let released =
-        option_env!("RELEASED_DIR").filter(|dir| !dir.is_empty()).expect("this needs the commit b686866");
+        option_env!("RELEASED_DIR").filter(|dir| !dir.is_empty()).expect("this needs the commit 65ca91e");
     let node = Node::get().await;
     node.clear().await;
     let unpack =
-        format!("git -C '{}' archive b686866 deploy | tar -x -C '{}'", project_path(""), node.dir.display());
+        format!("git -C '{}' archive 65ca91e deploy | tar -x -C '{}'", project_path(""), node.dir.display());
     Command::new("sh", &["-c", &unpack]).ok().await;
     let manifests = node.kubectl(&format!("kustomize {}/deploy", node.dir.display())).ok().await;
     node.stand_in_for_etcd(&manifests).await;
-    node.script(&[
-        "image",
-        "localhost/objectset-apiserver:0.1.0",
-        &format!("{released}/objectset-apiserver"),
-    ])
-    .await;
+    let ours = manifests.split_whitespace().find(|word| word.contains("/objectset-apiserver:")).unwrap();
+    let (image, program) =
+        ("localhost/released/objectset-apiserver:1", format!("{released}/objectset-apiserver"));
+    node.script(&["image", image, &program]).await;
+    let manifests = manifests.replace(ours, image);
     node.kubectl("apply -f -").stdin(manifests).ok().await;
     node.until_settled().await;
     node.roll_out_web("one").await;
     let before = node.web_identities().await;
 
-    // The released replicas may fail a request while etcd restarts.
     under_load(&node, "the upgrade", node.install()).await;
     node.assert_members(3).await;
     assert_eq!(node.web_identities().await, before);
+    let owners = "-n web get deployment web -o jsonpath={.metadata.ownerReferences[*].name}";
+    eventually("the anchor", async || node.kubectl(owners).ok().await == "web-1 kube-system").await;
     node.roll_out_web("two").await;
 }
 

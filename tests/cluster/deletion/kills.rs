@@ -20,6 +20,9 @@ const GROUPS: [&str; 3] = ["first", "second", "third"];
 const HOME: &str = "home";
 const NAMESPACE: usize = 0;
 const DEFINITION: usize = 1;
+/// These two share a namespace.
+const CLAIM: usize = 6;
+const SECRET: usize = 7;
 /// Groups declare the objects before this one. The rest are their users'.
 const FIRST_UNDECLARED: usize = 10;
 
@@ -88,29 +91,27 @@ impl World {
     }
 
     /// What the rules delete of the objects that `group` controls, now that the declarations have changed.
-    fn doomed(&self, group: &str, before: &BTreeMap<usize, Value>) -> Objects {
-        let (declared, uninstall) = (
-            Objects::from_iter(self.declared.values().flatten().copied()),
-            !self.declared.contains_key(group),
-        );
+    fn doomed(&self, group: &str, uninstall: bool, before: &BTreeMap<usize, Value>) -> Objects {
+        let declared = Objects::from_iter(self.declared.values().flatten().copied());
         let is_kept =
             |object: &usize| self.manifests[*object]["metadata"]["annotations"][keys::KEEP] == "true";
         let is_dropped = |(object, live): &(&usize, &Value)| {
-            let is_spared_claim = live["kind"] == "PersistentVolumeClaim" && !uninstall;
             owners(live).iter().any(|owner| owner.starts_with(&format!("*{group}-")))
                 && !declared.contains(object)
                 && !is_kept(object)
-                && !is_spared_claim
         };
         let mut doomed: Objects = before.iter().filter(is_dropped).map(|(object, _)| *object).collect();
+        let is_released =
+            |live: &Value| owners(live).is_empty() && live["metadata"]["labels"][keys::OWNER_NAME] == group;
+        if doomed.contains(&CLAIM) || (uninstall && before.get(&CLAIM).is_some_and(is_released)) {
+            doomed.remove(&SECRET);
+        }
+        doomed.retain(|object| before[object]["kind"] != "PersistentVolumeClaim");
         for container in [NAMESPACE, DEFINITION] {
             let inside: Objects =
                 (0..self.manifests.len()).filter(|each| self.container(*each) == Some(container)).collect();
             let stays = |each: &usize| before.contains_key(each) && !doomed.contains(each);
-            if inside
-                .iter()
-                .any(|each| declared.contains(each) || (stays(each) && (is_kept(each) || !uninstall)))
-            {
+            if inside.iter().any(|each| declared.contains(each) || stays(each)) {
                 doomed.remove(&container);
             } else if doomed.contains(&container) {
                 doomed.extend(inside);
@@ -194,7 +195,7 @@ impl World {
             app.until_gone(&app.itself()).await;
         }
 
-        let (doomed, after) = (self.doomed(group, &before), self.live().await);
+        let (doomed, after) = (self.doomed(group, uninstall, &before), self.live().await);
         app.assert_intact(&Vec::from_iter(
             before.iter().filter(|(it, _)| !doomed.contains(it)).map(|(_, live)| live),
         ))

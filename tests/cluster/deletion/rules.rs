@@ -51,31 +51,29 @@ async fn an_upgrade_releases_the_holders_that_are_in_use_and_deletes_the_rest() 
 }
 
 #[tokio::test]
-async fn an_uninstall_deletes_holders_that_are_in_use_unless_they_or_their_revision_say_otherwise() {
-    let check = async |name: &'static str, on_objects: bool, on_revision: bool| {
+async fn giving_all_data_up_spares_what_a_manifest_keeps_while_it_is_in_use() {
+    let check = async |name: &'static str, in_manifests: bool| {
         let app = App::new(name).await;
-        let mark = |manifest| if on_objects { keep(manifest, "in-use") } else { manifest };
+        let mark = |manifest| if in_manifests { keep(manifest, "in-use") } else { manifest };
         let (home, empty) = (format!("{name}-home"), mark(build::namespace(&format!("{name}-empty"))));
         let (namespace, claim, definition) =
             (build::namespace(&home), mark(build::volume_claim(&home, "data")), mark(app.definition()));
         app.roll_out(&[&[&namespace, &empty, &definition], &[&claim]]).await;
         let before =
             [app.get(&namespace).await, app.get(&claim).await, app.apply(&app.widget("users")).await];
-        if on_revision {
+        if !in_manifests {
             app.patch(&app.revision(1), annotated(keys::KEEP, "in-use")).await;
+            app.patch(&claim, annotated(keys::KEEP, "in-use")).await;
         }
+        app.give_data_up().await;
         app.uninstall().await;
         assert!(!app.exists(&empty).await);
-        match on_objects || on_revision {
+        match in_manifests {
             true => app.assert_intact(&before.each_ref()).await,
             false => assert!(!app.exists(&namespace).await && !app.exists(&definition).await),
         }
     };
-    tokio::join!(
-        check("plain", false, false),
-        check("marked", true, false),
-        check("marked-revision", false, true)
-    );
+    tokio::join!(check("marked", true), check("marked-live", false));
 }
 
 #[tokio::test]
@@ -134,7 +132,7 @@ async fn an_orphaning_is_remembered_when_the_collector_is_done_before_the_contro
 }
 
 #[tokio::test]
-async fn a_dead_api_counts_as_a_use_on_an_upgrade_and_holds_up_no_uninstall() {
+async fn a_dead_api_counts_as_a_use_unless_the_data_is_given_up() {
     let (app, _turn) = exclusive("dead-api").await;
     let [dropped, last] = ["dead-api-dropped", "dead-api-last"].map(build::namespace);
     let service = json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": "v1.dead.test"}, "spec": {
@@ -159,9 +157,10 @@ async fn a_dead_api_counts_as_a_use_on_an_upgrade_and_holds_up_no_uninstall() {
     // As the first release would have archived it, had it named a kind of the dead API.
     let notes = json!({keys::INVENTORY: null, keys::KINDS: "dead.test/v1/Thing,v1/ConfigMap"});
     app.patch(&app.revision(1), json!({"metadata": {"annotations": notes}})).await;
+    app.assert_intact(&[&before]).await;
+    app.give_data_up().await;
     app.uninstall().await;
     assert!(is_terminating(&app.get(&last).await));
-    app.assert_intact(&[&before]).await;
     app.delete(&service).await;
 }
 

@@ -3,6 +3,7 @@
 use rand::{Rng, SeedableRng, rngs::StdRng};
 
 use super::*;
+use crate::rollout::app::{controlled_by, path};
 use crate::{deletion::keep, harness::setting};
 
 #[tokio::test]
@@ -26,7 +27,15 @@ async fn random_changes_happen_as_planned() {
         ];
         let anchor = app.config("anchor", "");
         let chosen = Vec::from_iter(choices.iter().filter(|_| random.random_bool(0.7)).chain([&anchor]));
-        app.upgrade_with("--collision-protection=IfNoController --allow=deletion", &chosen).await;
+        let consent = if random.random() { "--allow=deletion" } else { "" };
+        app.upgrade_with(&format!("--collision-protection=IfNoController {consent}"), &chosen).await;
+        // Users and operators add data to what is installed.
+        if let Some(owner) = app.http.find(&path(&choices[0])).await.filter(|_| random.random_bool(0.3)) {
+            app.apply(&with(build::volume_claim(app.name, "owned"), controlled_by(&owner))).await;
+        }
+        if app.exists(&choices[3]).await && random.random_bool(0.3) {
+            app.patch(&choices[3], json!({"stringData": {"token": "a"}})).await;
+        }
     }
 }
 

@@ -52,8 +52,8 @@ pub async fn shared() -> &'static Cluster {
     SHARED.cluster().await
 }
 
-/// The options of the shared sandbox, to adjust for a private one. `SERVER_UNDER_TEST` names another build,
-/// to see that a test fails there.
+/// The options of the shared sandbox, to adjust for a private one. `SERVER_UNDER_TEST` names the server of another
+/// build, with its plugin beside it, to see that a test fails there.
 pub fn options() -> Options {
     Options::new(
         std::env::var("SERVER_UNDER_TEST").unwrap_or(env!("CARGO_BIN_EXE_objectset-apiserver").into()),

@@ -10,7 +10,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::PATIENCE;
+use super::{PATIENCE, options};
 
 #[must_use]
 pub struct Command {
@@ -46,7 +46,7 @@ impl Command {
     }
 
     fn with_tools(self, kubeconfig: &Path) -> Self {
-        let programs = [env!("CARGO_BIN_EXE_objectset-apiserver").into(), Program::Kubectl.locate().unwrap()];
+        let programs = [options().binary, Program::Kubectl.locate().unwrap()];
         let folders = programs.iter().map(|program| program.parent().unwrap().to_owned());
         let inherited = env::var_os("PATH").unwrap_or_default();
         self.kubeconfig(kubeconfig)

@@ -62,7 +62,7 @@ async fn a_restore_resumes_what_is_current_and_pauses_what_has_changed_since() {
     assert_says(&restore(&["--dry-run"]).ok().await, &["Would restore 56 record(s)", changed]);
     await_refusal(&cluster, "etcd is empty").await;
     let report = restore(&[]).ok().await;
-    assert_says(&report, &["Created Secret default/packed", "Released ConfigMap default/late-a", changed]);
+    assert_says(&report, &["Created Secret default/packed", changed]);
     assert_eq!(report.matches("Paused").count(), 2, "{report}");
     // As if it had stopped just before its last step.
     cluster.http().merge_patch(RECORD, &json!({"data": {"identity": "recovering"}})).ok().await;

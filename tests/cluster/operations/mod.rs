@@ -10,7 +10,7 @@ mod etcd_faults;
 mod installation;
 mod monitoring;
 mod overload;
-mod recovery;
+pub mod recovery;
 mod shutdown;
 mod upload;
 

@@ -7,12 +7,11 @@ use serde_json::{Value, json};
 use super::*;
 use crate::harness::{Command, eventually, options};
 
-pub(super) const RECORD: &str =
-    "/api/v1/namespaces/kube-system/configmaps/objectset-store.olm.operatorframework.io";
-pub(super) const PACKED: &str = "/api/v1/namespaces/default/secrets/packed";
+pub const RECORD: &str = "/api/v1/namespaces/kube-system/configmaps/objectset-store.olm.operatorframework.io";
+pub const PACKED: &str = "/api/v1/namespaces/default/secrets/packed";
 
 #[tokio::test]
-async fn a_wiped_etcd_deletes_nothing_with_or_without_the_record() {
+async fn a_wiped_etcd_is_refused_until_it_is_recovered_and_deletes_nothing() {
     let cluster = Cluster::start(options()).await;
     let deployment = with_packed_object(&cluster, application("app", &["a"], "1")).await;
     roll_out(&cluster, &deployment).await;
@@ -24,13 +23,10 @@ async fn a_wiped_etcd_deletes_nothing_with_or_without_the_record() {
     await_refusal(&cluster, "etcd is empty").await;
     assert_collector_is_held_off(&cluster, "bait").await;
 
-    cluster.http().delete(RECORD).ok().await;
-    cluster.replicas[0].process.kill();
-    cluster.replicas[0].process.start().unwrap();
-    await_refusal(&cluster, "etcd lacks the owners of 4 object(s)").await;
+    let record = cluster.get(RECORD).await;
     let rehearsal = recover(&cluster, &["--dry-run"]).await;
     assert!(rehearsal.contains("Secret default/packed"), "{rehearsal}");
-    assert_eq!((cluster.get(PACKED).await.as_ref(), cluster.get(RECORD).await), (Some(&secret), None));
+    assert_eq!((cluster.get(PACKED).await.as_ref(), cluster.get(RECORD).await), (Some(&secret), record));
 
     let dead = json!({"metadata": {"name": "v1.dead.test"}, "spec": {
         "group": "dead.test", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1,
@@ -47,6 +43,36 @@ async fn a_wiped_etcd_deletes_nothing_with_or_without_the_record() {
     let adopted =
         cluster.wait_for(PACKED, "new owners", |it| it["metadata"]["ownerReferences"].is_array()).await;
     assert_eq!(adopted["metadata"]["uid"], secret["metadata"]["uid"]);
+}
+
+#[tokio::test]
+async fn a_snapshot_that_lacks_only_an_uninstall_is_older_and_with_no_record_only_an_empty_store_is_new() {
+    let cluster = Cluster::start(options()).await;
+    roll_out(&cluster, &application("removed", &["a"], "1")).await;
+    roll_out(&cluster, &application("app", &["a"], "1")).await;
+    let snapshot = cluster.dir.join("snapshot").display().to_string();
+    etcdctl(&["--endpoints", &cluster.etcd.endpoints()[0], "snapshot", "save", &snapshot]).await;
+    let restart_on = async |snapshot: Option<&str>| {
+        cluster.replicas[0].process.kill();
+        replace_data(&cluster, snapshot).await;
+        cluster.replicas[0].process.start().unwrap();
+    };
+    cluster.kubectl(&["delete", "cod", "removed", "--cascade=foreground"]).ok().await;
+    let before = installed(&cluster).await;
+    restart_on(Some(&snapshot)).await;
+    await_refusal(&cluster, "etcd is older than the cluster").await;
+
+    // An object of a later revision, from before there were anchors.
+    let later =
+        json!({"apiVersion": build::API_VERSION, "kind": "ClusterObjectSet", "name": "app-2", "uid": "lost"});
+    let object = format!("{CONFIG_MAPS}/app-a");
+    cluster.http().merge_patch(&object, &json!({"metadata": {"ownerReferences": [later]}})).ok().await;
+    cluster.http().delete(RECORD).ok().await;
+    await_refusal(&cluster, "etcd lacks the owners of 1 object(s)").await;
+    restart_on(None).await;
+    await_store(&cluster).await;
+    assert_eq!(cluster.get(&object).await.unwrap()["metadata"]["ownerReferences"], Value::Null);
+    assert_eq!(installed(&cluster).await, before);
 }
 
 #[tokio::test]
@@ -109,7 +135,7 @@ async fn an_old_snapshot_deletes_and_downgrades_nothing() {
     );
 }
 
-pub(super) async fn await_refusal(cluster: &Cluster, reason: &str) {
+pub async fn await_refusal(cluster: &Cluster, reason: &str) {
     eventually("the store to be refused", async || {
         let response = cluster.http().get(&cluster.path("clusterobjectsets")).send().await;
         let text = response.text();
@@ -136,7 +162,7 @@ async fn assert_collector_is_held_off(cluster: &Cluster, name: &str) {
     assert!(cluster.get(&format!("{CONFIG_MAPS}/{name}")).await.is_some());
 }
 
-pub(super) async fn with_packed_object(cluster: &Cluster, mut deployment: Value) -> Value {
+pub async fn with_packed_object(cluster: &Cluster, mut deployment: Value) -> Value {
     let manifest = build::config_map("default", "from-secret", "1").to_string();
     let secret = json!({
         "metadata": {"name": "packed"},
@@ -151,7 +177,7 @@ pub(super) async fn with_packed_object(cluster: &Cluster, mut deployment: Value)
 }
 
 /// Restarts etcd with nothing, or with a snapshot.
-pub(super) async fn replace_data(cluster: &Cluster, snapshot: Option<&str>) {
+pub async fn replace_data(cluster: &Cluster, snapshot: Option<&str>) {
     let member = &cluster.etcd.members[0];
     member.process.kill();
     fs::remove_dir_all(&member.data_dir).unwrap();
@@ -189,7 +215,7 @@ fn recovery(cluster: &Cluster, flags: &[&str]) -> Command {
 }
 
 /// One of the server's commands that go to etcd.
-pub(super) fn on_store(cluster: &Cluster, command: &str, flags: &[&str]) -> Command {
+pub fn on_store(cluster: &Cluster, command: &str, flags: &[&str]) -> Command {
     let etcd = format!("--etcd-servers={}", cluster.etcd.endpoints().join(","));
     let kubeconfig = format!("--kubeconfig={}", cluster.kubeconfig.display());
     Command::new(options().binary, &[&[command, &etcd, &kubeconfig], flags].concat())

@@ -2,12 +2,10 @@
 
 use std::os::unix::fs::symlink;
 
-use objectset_openapi::keys;
-
 use super::*;
 use crate::{
     harness::{build, eventually},
-    rollout::app::{App, annotated, items, with},
+    rollout::app::{App, items, with},
     upgrades::{app, hook, list, named},
 };
 
@@ -34,14 +32,6 @@ async fn delete_keeps_what_is_in_use_unless_told_otherwise() {
 }
 
 #[tokio::test]
-async fn a_revision_that_is_made_while_delete_runs_keeps_data_too() {
-    let app = app("latecomer").await;
-    app.install(&with(app.deployment(&[&[&app.config("config", "")]]), annotated(keys::KEEP, "in-use")))
-        .await;
-    assert_eq!(app.get(&app.revision(1)).await["metadata"]["annotations"][keys::KEEP], "in-use");
-}
-
-#[tokio::test]
 async fn manifests_prints_what_apply_takes_and_list_names_the_version() {
     let app = app("printed").await;
     let labelled = |version| {
@@ -63,7 +53,7 @@ async fn manifests_prints_what_apply_takes_and_list_names_the_version() {
     assert_says(&app.cod("apply", "-f -").stdin(printed).ok().await, &["printed unchanged"]);
 
     let all = plugin(app.cluster, "list -o json").json().await;
-    let expected = json!({"name": "printed", "revision": 2, "version": "2.0", "state": "Ready", "paused": false, "reason": null, "cause": null});
+    let expected = json!({"name": "printed", "namespace": "printed", "revision": 2, "version": "2.0", "state": "Ready", "paused": false, "reason": null, "cause": null});
     assert!(items(&all).contains(&expected), "{all}");
     let status = plugin(
         app.cluster,
@@ -97,7 +87,7 @@ async fn a_kustomization_goes_into_a_namespace_that_is_created_and_stays() {
     assert!(!app.exists(&build::namespace("brand-new")).await);
     run("apply").ok().await;
     assert!(app.exists(&build::config_map("brand-new", "my-config", "")).await);
-    app.cod("delete", "--delete-data").ok().await;
+    plugin(app.cluster, "delete kustomized --delete-data").ok().await;
     assert_eq!(app.get(&build::namespace("brand-new")).await["status"]["phase"], "Active");
 
     app.cluster.dir.write("overlay/kustomization.yaml", "{resources: [absent.json]}");

@@ -74,7 +74,7 @@ async fn a_crd_change_is_refused_only_for_what_it_does_to_a_stored_object() {
 }
 
 #[tokio::test]
-async fn dropping_what_holds_data_is_refused_unless_it_is_kept_or_forced() {
+async fn dropping_what_holds_data_deletes_it_only_with_that_very_consent() {
     let cluster = shared().await;
     let config = [build::config_map("default", "plugin-dropping", "1")];
     let mut kept = build::volume_claim("default", "plugin-kept");
@@ -88,16 +88,27 @@ async fn dropping_what_holds_data_is_refused_unless_it_is_kept_or_forced() {
     with_objects(cluster, "apply dropping", &config).ok().await;
     with_objects(cluster, "apply dropping", &[&config[..], &holders].concat()).ok().await;
 
-    let drop_holders = || with_objects(cluster, "apply dropping --pack=all", &config);
-    for command in [drop_holders(), plugin(cluster, "undo dropping")] {
-        let error = refused(cluster, "dropping", command).await;
-        assert_says(&error, &["Namespace plugin-dropped would be deleted, and with it everything in it"]);
-        assert_says(&error, &["PersistentVolumeClaim default/plugin-dropped", "--allow=deletion"]);
-        assert!(!error.contains("plugin-kept") && !error.contains("gadgets"), "{error}");
-    }
     store_gadget(cluster, "drop.example.com", json!({})).await;
-    assert_says(&drop_holders().fails().await, &["gadgets.drop.example.com would be deleted"]);
-    plugin(cluster, "undo dropping --allow=deletion").ok().await;
+    let told = with_objects(cluster, "apply dropping --force", &config).ok().await;
+    assert_says(
+        &told,
+        &[
+            "PersistentVolumeClaim default/plugin-dropped: it may hold data",
+            "gadgets.drop.example.com: it is in use",
+        ],
+    );
+
+    let recreated = [&config[..], &holders].concat();
+    with_objects(cluster, "apply dropping", &recreated).ok().await;
+    let dropped = with_objects(
+        cluster,
+        "apply dropping --allow=deletion",
+        &[build::config_map("default", "plugin-dropping", "2")],
+    )
+    .run()
+    .await;
+    assert_says(&dropped.stderr, &["Namespace plugin-dropped is given up, and with it everything in it"]);
+    assert!(dropped.code == Some(0) && !dropped.stderr.contains("plugin-kept"), "{dropped:?}");
     cluster
         .wait_until_gone("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/gadgets.drop.example.com")
         .await;
@@ -110,11 +121,12 @@ async fn dropping_what_holds_data_is_refused_unless_it_is_kept_or_forced() {
 }
 
 #[tokio::test]
-async fn an_upgrade_that_forgets_its_namespace_is_refused() {
+async fn an_upgrade_that_moves_objects_to_another_namespace_is_refused() {
     let cluster = shared().await;
     let config = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "plugin-moving"}});
-    let objects = [build::namespace("plugin-moving"), config];
+    let objects =
+        [build::namespace("plugin-moving"), config, build::config_map("default", "plugin-staying", "")];
     with_objects(cluster, "apply moving -n plugin-moving", &objects).ok().await;
-    let error = refused(cluster, "moving", with_objects(cluster, "apply moving", &objects)).await;
+    let error = refused(cluster, "moving", with_objects(cluster, "apply moving -n default", &objects)).await;
     assert_says(&error, &["such as ConfigMap plugin-moving/plugin-moving in default; check -n"]);
 }

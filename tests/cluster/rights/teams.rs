@@ -1,6 +1,7 @@
 //! What a team does with its own packages.
 
 use super::*;
+use crate::data::section;
 use crate::{
     rollout::app::held,
     upgrades::{failing, hook, named, unending},
@@ -32,23 +33,30 @@ async fn lifecycle(name: &'static str) {
     team.cod("undo", "--to-revision=1").ok().await;
     assert_eq!(team.text(first[0]).await, "a");
 
-    // The safety checks need no more than the team's namespace.
-    assert_says(&team.cod_with("apply", "", &first[..3]).fails().await, &["--allow=deletion"]);
-    assert_says(&team.cod("delete", "").ok().await, &["Kept", "PersistentVolumeClaim"]);
-    for object in [first[0], first[1], first[2], first[4]] {
+    // Telling what stays, and deleting that, need no more than the team's namespace.
+    let database = named(team.stateful_set("a"), "db");
+    let told = team.cod_with("apply", "", &[first[0], first[1], first[2], &database]).ok().await;
+    assert_eq!(section(&told, "Kept"), [format!("PersistentVolumeClaim {name}/data")]);
+    let told = team.cod("delete", "").ok().await;
+    let kept = ["PersistentVolumeClaim {}/data", "PersistentVolumeClaim {}/data-db-0", "Secret {}/password"];
+    assert_eq!(section(&told, "Kept"), kept.map(|object| object.replace("{}", name)));
+    for object in [first[0], first[2], first[4], &database] {
         assert!(!team.exists(object).await, "{object}");
     }
-    let secrets = format!("/api/v1/namespaces/{name}/secrets");
-    team.cluster.wait_for(&secrets, "no packed Secret", |list| items(&list["items"]).is_empty()).await;
 
     let account = format!("system:serviceaccount:{name}:installer");
-    let resources = ["configmaps", "deployments", "jobs", "persistentvolumeclaims"];
+    let resources = ["configmaps", "deployments", "jobs", "persistentvolumeclaims", "statefulsets"];
     assert_eq!(Vec::from_iter(writers(team.cluster, name, &resources)), [account.as_str()]);
     // The plugin makes the packed Secrets.
     assert_eq!(
         Vec::from_iter(writers(team.cluster, name, &["secrets"])),
         [format!("member-of-{name}"), account]
     );
+
+    team.cod("delete", "--delete-data").ok().await;
+    let secrets = format!("/api/v1/namespaces/{name}/secrets");
+    team.cluster.wait_for(&secrets, "no Secret", |list| items(&list["items"]).is_empty()).await;
+    assert!(!team.exists(first[3]).await);
 }
 
 #[tokio::test]
@@ -72,7 +80,7 @@ async fn revoked_rights_make_a_rollout_and_a_teardown_wait_until_they_are_back()
     team.until_ready().await;
 
     team.set_rights(false).await;
-    team.cod("delete", "--wait=false").ok().await;
+    team.cod("delete", "--delete-data --wait=false").ok().await;
     team.until_reason(1, "Archiving", "delete, get on configmaps named gate").await;
     assert_says(&team.cod("status", "").ok().await, &["delete, get on secrets named late"]);
     assert!(team.get(&late).await["metadata"]["deletionTimestamp"].is_null());
@@ -130,13 +138,13 @@ async fn an_administrator_gives_a_deployment_an_account_and_cannot_drop_it_by_mi
     team.until_revisions(&[4]).await;
     team.cod_with("apply", "", &[&team.config("a", "b")]).ok().await;
 
-    let error = team.app.cod_apply("", &[&config]).fails().await;
+    let error = team.app.cod_apply("--service-account=", &[&config]).fails().await;
     assert_says(&error, &["no longer as handed/installer", "--allow=service-account"]);
     assert_says(
-        &team.cod("apply", "--force -f -").stdin(list(&[&config])).fails().await,
+        &team.cod("apply", "--reset-settings --force -f -").stdin(list(&[&config])).fails().await,
         &["cannot escalate"],
     );
-    team.app.cod_apply("--allow=service-account", &[&config]).ok().await;
+    team.app.cod_apply("--service-account= --allow=service-account", &[&config]).ok().await;
     team.until_reason(5, "Archived", "").await;
     team.assert_intact(&[&before]).await;
 }
@@ -153,9 +161,14 @@ async fn a_check_that_needs_more_than_the_namespace_says_that_it_was_skipped() {
 
     // The definition is in use by an object that the account may not see.
     let other = with(team.widget("confidential"), json!({"metadata": {"namespace": "default"}}));
-    team.apply(&other).await;
+    team.apply(&with(other.clone(), json!({"colour": "red"}))).await;
+    let mut strict = team.definition();
+    strict["spec"]["versions"][0]["schema"]["openAPIV3Schema"] = json!({"type": "object"});
+    team.cod_with("apply", "--wait=false", &[&strict, objects[1]]).ok().await;
+    let waiting = team.until_reason(2, "PreconditionsNotMet", "stored objects would lose data").await;
+    assert!(!waiting.to_string().contains("confidential"));
     let upgraded = team.cod_with("apply", "", &[&team.config("a", "a")]).run().await;
-    assert_says(&upgraded.stderr, &["skipped the check of each CustomResourceDefinition"]);
+    assert_says(&upgraded.stderr, &["cannot tell what becomes of each CustomResourceDefinition"]);
     let archived = team.until_reason(1, "Archived", "it is in use by another object").await;
     assert!(!archived.to_string().contains("confidential") && team.exists(&other).await);
 }

@@ -155,6 +155,11 @@ impl App {
         self.until_revisions(&[]).await;
     }
 
+    /// Has an upgrade or an uninstall delete the data too.
+    pub async fn give_data_up(&self) {
+        self.patch(&self.itself(), annotated(keys::KEEP, "false")).await;
+    }
+
     /// Checks that each of these objects, as it once was read, is still there and is not being deleted.
     pub async fn assert_intact(&self, objects: &[&Value]) {
         for before in objects {
@@ -339,12 +344,21 @@ pub fn verdict(record: &Value, type_: &str) -> String {
     ["status", "reason"].map(|field| condition(record, type_)[field].as_str().unwrap_or("none")).join(" ")
 }
 
-/// The names of the owners, with a `*` before the controller's.
+/// Whether the object has the owner that keeps the garbage collector away.
+pub fn is_anchored(object: &Value) -> bool {
+    items(&object["metadata"]["ownerReferences"]).iter().any(is_anchor)
+}
+
+fn is_anchor(owner: &Value) -> bool {
+    owner["kind"] == "Namespace" && owner["name"] == "kube-system"
+}
+
+/// The names of the owners other than the anchor, with a `*` before the controller's.
 pub fn owners(object: &Value) -> Vec<String> {
     let name = |owner: &Value| {
         format!("{}{}", if owner["controller"] == true { "*" } else { "" }, owner["name"].as_str().unwrap())
     };
-    items(&object["metadata"]["ownerReferences"]).iter().map(name).collect()
+    items(&object["metadata"]["ownerReferences"]).iter().filter(|owner| !is_anchor(owner)).map(name).collect()
 }
 
 /// The sum of the samples of a metric whose line contains `label`.

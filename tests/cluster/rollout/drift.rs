@@ -251,5 +251,6 @@ async fn a_pause_keeps_an_emergency_edit_until_it_ends_or_the_group_is_deleted()
 
     app.delete(&app.itself()).await;
     app.until_revisions(&[]).await;
-    assert!(!app.exists(&a).await);
+    // The edit is in no manifest, so it is data.
+    assert!(!app.exists(&b).await && app.text(&a).await == "emergency");
 }

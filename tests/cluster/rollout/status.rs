@@ -25,7 +25,7 @@ async fn describe_names_the_revision_the_object_the_cause_and_the_remedy() {
         ),
         (
             "cos/describe-1",
-            ["Warning ObjectCollision", cause, "Delete the object(s), or raise collisionProtection"],
+            ["Warning ObjectCollision", cause, "To adopt the object(s), raise collisionProtection"],
         ),
     ] {
         let description = app.cluster.kubectl(&["describe", record]).ok().await;

@@ -4,7 +4,7 @@ use objectset_openapi::keys;
 use serde_json::json;
 
 use super::{
-    app::{App, annotated, controlled_by, held, is_terminating, owners, with},
+    app::{App, annotated, controlled_by, held, is_terminating, owners, path, with},
     references::{plain, reference},
 };
 use crate::harness::build;
@@ -44,6 +44,7 @@ async fn the_operator_stays_until_its_custom_resources_are_finalized() {
     let (declared, users) = (held(app.widget("declared")), held(app.widget("users")));
     app.roll_out(&[&[&definition], &[&operator], &[&declared]]).await;
     app.apply(&users).await;
+    app.give_data_up().await;
     app.delete(&app.itself()).await;
     for widget in [&declared, &users] {
         app.until(widget, "its deletion", is_terminating).await;
@@ -63,6 +64,7 @@ async fn the_operator_stays_although_a_stuck_upgrade_controls_its_definition() {
     app.apply(&widget).await;
     app.apply(&app.deployment(&[&[&definition], &[&app.gate("gate")]])).await;
     app.until_reason(2, "ObjectsNotReady", "data.open").await;
+    app.give_data_up().await;
     app.delete(&app.itself()).await;
     app.until(&widget, "its deletion", is_terminating).await;
     app.until_reason(1, "Archiving", "CustomResourceDefinition widgets.split.test").await;
@@ -214,6 +216,7 @@ async fn a_create_that_arrives_after_the_teardown_is_deleted() {
     app.roll_out(&[&[&app.config("other", "")]]).await;
     let archived = app.until_reason(1, "Archived", "").await;
     let labelled = with(late.clone(), json!({"metadata": {"labels": {keys::OWNER_NAME: app.name}}}));
-    app.apply(&with(labelled, controlled_by(&archived))).await;
+    let request = app.http.request("PATCH", &format!("{}?fieldManager={}", path(&late), keys::FIELD_MANAGER));
+    request.json("application/apply-patch+yaml", &with(labelled, controlled_by(&archived))).ok().await;
     app.until_gone(&late).await;
 }

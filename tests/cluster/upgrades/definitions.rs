@@ -71,8 +71,7 @@ async fn a_migration_that_would_lose_a_field_needs_consent_however_it_is_applied
     let next = definition(&app, &["v2"]);
     assert_says(&app.cod_apply("--allow=deletion,move", &[&next]).fails().await, &[".old is removed"]);
     app.apply(&app.cod("render", "-o json -f -").stdin(list(&[&next])).json().await["items"][0]).await;
-    app.until_progress("RevisionPreconditionsNotMet", "moving Widget lossy/w to v2 would lose data: .old")
-        .await;
+    app.until_progress("RevisionPreconditionsNotMet", "in Widget lossy/w, .old is removed").await;
     assert_eq!(app.get(&widget).await["old"], "precious");
 
     app.cod_apply("--allow=crd-change", &[&next]).ok().await;

@@ -68,7 +68,7 @@ impl App {
     }
 
     /// Applies the objects, and waits until the deployment says why it cannot roll them out.
-    async fn assert_refused(&self, flags: &str, objects: &[&Value], why: &str) {
+    pub async fn assert_refused(&self, flags: &str, objects: &[&Value], why: &str) {
         let plan = self.cod("plan", &format!("{flags} -f -")).stdin(list(objects)).run().await;
         assert!(
             plan.code == Some(2) && plan.stdout.contains(why),

@@ -8,7 +8,10 @@ use super::{
     truth::{Objects, assert_came_true, is_hook, without_assigned},
     *,
 };
-use crate::harness::{bundle_path, options, setting};
+use crate::{
+    data::section,
+    harness::{bundle_path, options, setting},
+};
 
 /// The first place where two values differ.
 fn difference(path: &str, ours: &Value, fresh: &Value) -> Option<String> {
@@ -105,11 +108,20 @@ impl<'a> Package<'a> {
         objects
     }
 
-    /// Does what the operator would: it injects its authority, and answers its webhooks. No pod runs here, so
-    /// a condition that never holds stands for an answer that always allows.
+    /// Does what the operator would: it makes its certificate, injects its authority, and answers its webhooks.
+    /// No pod runs here, so a condition that never holds stands for an answer that always allows.
     async fn operate(&self) {
         let answers = json!([{"name": "answered", "expression": "false"}]);
-        for (path, live) in self.live().await.iter().filter(|(_, live)| live["webhooks"].is_array()) {
+        let live = self.live().await;
+        for (path, _) in live.iter().filter(|(_, live)| live["kind"] == "Secret" && live["data"].is_null()) {
+            let certificate = json!({"data": {"tls.key": "a2V5"}});
+            self.cluster
+                .http()
+                .merge_patch(&format!("{path}?fieldManager=operator"), &certificate)
+                .ok()
+                .await;
+        }
+        for (path, live) in live.iter().filter(|(_, live)| live["webhooks"].is_array()) {
             let injected = |each: &Value| json!({"name": each["name"], "matchConditions": answers, "clientConfig": {"caBundle": "Y2E="}});
             let patch = json!({"webhooks": Value::from_iter(items(&live["webhooks"]).iter().map(injected))});
             let request = self.cluster.http().request("PATCH", &format!("{path}?fieldManager=operator"));
@@ -151,9 +163,23 @@ impl<'a> Package<'a> {
         .await;
     }
 
-    /// Uninstalls, checks that only what is kept stays, and removes that too.
+    /// Uninstalls, checks that just the data stays and is listed, and removes that too.
     pub async fn uninstall(&self) {
-        self.kubectl(&["delete", "cod", self.name, "--cascade=foreground"]).ok().await;
+        let told = self.kubectl(&["cod", "delete", self.name]).ok().await;
+        let (left, mut listed) = (self.live().await, section(&told, "Kept"));
+        let title = |live: &Value| {
+            let [kind, name] = [&live["kind"], &live["metadata"]["name"]].map(|text| text.as_str().unwrap());
+            let namespace = live["metadata"]["namespace"].as_str().map(|name| format!("{name}/"));
+            format!("{kind} {}{name}", namespace.unwrap_or_default())
+        };
+        listed.sort();
+        assert_eq!(Vec::from_iter(BTreeSet::from_iter(left.values().map(title))), listed, "{told}");
+        println!("{} keeps {listed:?}", self.name);
+        let is_data = |live: &Value| live["kind"] == "Namespace" || live["data"]["tls.key"].is_string();
+        assert!(left.values().all(|live| is_kept(live) || is_data(live)), "{told}");
+        if !left.is_empty() {
+            self.kubectl(&["cod", "delete", self.name, "--delete-data"]).ok().await;
+        }
         for (path, live) in self.live().await {
             assert!(is_kept(&live), "{path} stays");
             self.cluster.http().delete(&path).ok().await;

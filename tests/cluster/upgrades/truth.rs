@@ -11,7 +11,7 @@ use crate::{harness::Output, rollout::app::is_terminating};
 pub type Objects = BTreeMap<String, Value>;
 
 /// The members, at any depth, that the cluster or we assign.
-const ASSIGNED: [&str; 15] = [
+const ASSIGNED: [&str; 16] = [
     "uid",
     "resourceVersion",
     "generation",
@@ -28,6 +28,7 @@ const ASSIGNED: [&str; 15] = [
     // A default of Gatekeeper's definition, which depends on the version that an object was created in.
     "legacySchema",
     keys::REVISION,
+    keys::ADOPTED,
 ];
 
 pub fn without_assigned(value: Value) -> Value {
@@ -43,6 +44,15 @@ pub fn without_assigned(value: Value) -> Value {
 
 pub fn is_hook(object: &Value) -> bool {
     [keys::HELM_HOOK, keys::HOOK].iter().any(|key| object["metadata"]["annotations"][key].is_string())
+}
+
+fn is_templated(live: &Value) -> bool {
+    live["kind"] == "PersistentVolumeClaim" && live["metadata"]["labels"]["chart"].is_string()
+}
+
+/// Whether the plan foresees the claim's end along with that of the custom resource that owns it.
+fn is_of_widget(claim: &Value) -> bool {
+    items(&claim["metadata"]["ownerReferences"]).iter().any(|owner| owner["kind"] == "Widget")
 }
 
 fn title(kind: &Value, metadata: &Value) -> String {
@@ -67,6 +77,7 @@ fn action(group: &str, before: Option<&Value>, after: Option<&Value>) -> Option<
             .iter()
             .any(|owner| owner["controller"] == true && is_of_group(owner))
     };
+    let revision = |live: &Value| live["metadata"]["annotations"][keys::REVISION].clone();
     let verb = match (before, after.filter(|live| !is_terminating(live))) {
         (None, None) => return None,
         (None, Some(_)) => "create",
@@ -76,6 +87,7 @@ fn action(group: &str, before: Option<&Value>, after: Option<&Value>) -> Option<
                 _ if before["metadata"]["uid"] != after["metadata"]["uid"] => "replace",
                 (false, true) => "adopt",
                 (true, false) => "release",
+                (false, false) if revision(before) != revision(after) => "release",
                 _ if content(before) != content(after) => "update",
                 _ => return None,
             };
@@ -136,13 +148,29 @@ impl App {
             for path in BTreeSet::from_iter(manifests.iter().map(path)) {
                 all.extend(self.http.find(&path).await.map(|live| (path, live)));
             }
+            all.extend(self.undeclared_claims().await.into_iter().map(|claim| (path(&claim), claim)));
             all
         };
         let plan = self.cod("plan", &format!("{flags} -o json -f -")).stdin(list(objects)).run().await;
         let before = live().await;
         self.cod_apply(flags, objects).ok().await;
         self.until_teardowns_end().await;
-        assert_came_true(&plan, &before, &live().await, &manifests);
+        let mut after = live().await;
+        // What Kubernetes does with the claims of a StatefulSet that stays is no part of a plan.
+        if objects.iter().any(|object| object["kind"] == "StatefulSet") {
+            after.retain(|path, live| !is_templated(live) || before.contains_key(path));
+            after.extend(before.clone().into_iter().filter(|(_, live)| is_templated(live)));
+        }
+        assert_came_true(&plan, &before, &after, &manifests);
+    }
+
+    /// The claims that others have made for the app's StatefulSets and custom resources.
+    async fn undeclared_claims(&self) -> Vec<Value> {
+        let claims =
+            self.http.get(&format!("/api/v1/namespaces/{}/persistentvolumeclaims", self.name)).ok().await;
+        let typed =
+            |claim: &Value| with(claim.clone(), json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim"}));
+        items(&claims["items"]).iter().map(typed).filter(|it| is_templated(it) || is_of_widget(it)).collect()
     }
 
     pub async fn until_teardowns_end(&self) {

@@ -1,20 +1,42 @@
 //! Serving certificates for an operator's webhooks.
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Install, suffixed};
-use crate::bundle::manifest::{items, list_in, mapping_at};
+use crate::bundle::manifest::{Manifest, items, list_in, mapping_at};
+
+/// The annotations that have a certificate's authority injected.
+const INJECT_BY_OPENSHIFT: &str = "service.beta.openshift.io/inject-cabundle";
+const INJECT_BY_CERT_MANAGER: &str = "cert-manager.io/inject-ca-from";
 
 /// Who issues the serving certificates of an operator's webhooks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub(crate) enum Certificates {
     /// A self-signed Issuer and a Certificate
+    #[default]
     CertManager,
     /// OpenShift's service CA
     Openshift,
     /// You provide them
     None,
+}
+
+impl Certificates {
+    /// Who provides the certificates of an installed operator.
+    pub(crate) fn of(objects: &[Manifest]) -> Self {
+        let calls_operator = |object: &&Manifest| {
+            object.value["webhooks"].is_array() || object.value["spec"]["conversion"]["strategy"] == "Webhook"
+        };
+        let callers = Vec::from_iter(objects.iter().filter(calls_operator));
+        let has = |key| callers.iter().any(|caller| caller.annotation(key).is_some());
+        if callers.is_empty() || has(INJECT_BY_CERT_MANAGER) {
+            return Self::CertManager;
+        }
+        if has(INJECT_BY_OPENSHIFT) { Self::Openshift } else { Self::None }
+    }
 }
 
 /// Where operators look for their certificate: the volume, its path, and the stem of the file names.
@@ -60,9 +82,9 @@ pub(super) fn request(install: &Install, service: &mut Value, service_name: &str
 pub(super) fn trust(install: &Install, object: &mut Value, service: &str) {
     let (key, value) = match install.certificates {
         Certificates::None => return,
-        Certificates::Openshift => ("service.beta.openshift.io/inject-cabundle", "true".into()),
+        Certificates::Openshift => (INJECT_BY_OPENSHIFT, "true".into()),
         Certificates::CertManager => {
-            ("cert-manager.io/inject-ca-from", format!("{}/{}", install.namespace, certificate_name(service)))
+            (INJECT_BY_CERT_MANAGER, format!("{}/{}", install.namespace, certificate_name(service)))
         }
     };
     object["metadata"]["annotations"][key] = value.into();

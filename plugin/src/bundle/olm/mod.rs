@@ -23,6 +23,8 @@ use super::{
 
 const PACKAGE: &str = "operators.operatorframework.io.bundle.package.v1";
 const MEDIA_TYPE: &str = "operators.operatorframework.io.bundle.mediatype.v1";
+/// The annotation of an operator's pods that names the namespace to watch.
+const TARGET_NAMESPACES: &str = "olm.targetNamespaces";
 
 /// One operator, and where it goes.
 struct Install<'a> {
@@ -124,6 +126,12 @@ fn check_renderable(csv: &Csv, shipped: &[Manifest]) -> Result<()> {
     Ok(())
 }
 
+/// The one namespace that an installed operator watches, unless that is all.
+pub(crate) fn watched_by(objects: &[Manifest]) -> Option<&str> {
+    let pods = objects.iter().map(|object| &object.value["spec"]["template"]["metadata"]);
+    pods.filter_map(|pod| pod["annotations"][TARGET_NAMESPACES].as_str()).find(|name| !name.is_empty())
+}
+
 fn watched_namespace<'a>(csv: &Csv, own: &'a str, asked: Option<&'a str>) -> Result<Option<&'a str>> {
     let supported = csv.supported_modes();
     let (mode, watched) = match asked {
@@ -186,7 +194,7 @@ impl Install<'_> {
             annotations.entry(key).or_insert(value.as_str().into());
         }
         annotations.insert("olm.operatorNamespace".into(), self.namespace.into());
-        annotations.insert("olm.targetNamespaces".into(), self.watched.unwrap_or_default().into());
+        annotations.insert(TARGET_NAMESPACES.into(), self.watched.unwrap_or_default().into());
         if self.csv.webhooks_of(&described.name).next().is_some() {
             certificates::mount(self, &mut deployment, &webhooks::service_name(&described.name))?;
         }

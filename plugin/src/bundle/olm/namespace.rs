@@ -43,7 +43,7 @@ impl Placement {
     }
 
     /// The namespace's name.
-    pub(super) fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         let (Self::Managed(name) | Self::Given(name)) = self;
         name
     }

@@ -5,76 +5,44 @@ mod schema;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 pub use definitions::SchemaChange;
 pub(crate) use definitions::faults;
-use k8s_openapi::Resource as _;
 use objectset_openapi::{keys, v1::ClusterObjectSet};
 
 use crate::{
-    Identity, Live, ObjectId,
-    decide::deletion::{self, Facts, Verdict},
-    desired::{index::Index, keep::Keep},
-    observed::contents::Usage,
+    Identity, Live, ObjectId, ObjectType,
+    desired::{anchor::is_revision, hook, inventory, keep::Keep},
 };
 
-/// A kind whose objects are holders.
-pub struct HolderKind {
-    /// Its API group and version.
-    pub api_version: &'static str,
-    /// Its kind.
-    pub kind: &'static str,
-    /// Whether its objects live in namespaces.
-    pub namespaced: bool,
-    holds: &'static str,
+/// The warning for an installed holder that an upgrade drops, if giving its data up lets the rollout delete it.
+pub fn loss(installed: &Live) -> Option<String> {
+    let Live { id, keep, .. } = installed;
+    let holds = match id {
+        _ if id.is_definition() => "every object of its kind",
+        _ if id.is_namespace() => "everything in it",
+        _ if id.is_volume() => "the data on its volume",
+        _ => return None,
+    };
+    let may_go = installed.controller().is_some_and(is_revision) && !installed.is_terminating();
+    (may_go && *keep != Keep::Always).then(|| format!("{id} is given up, and with it {holds}"))
 }
 
-/// Every kind of holder.
-pub const HOLDER_KINDS: [HolderKind; 4] = [
-    HolderKind {
-        api_version: "apiextensions.k8s.io/v1",
-        kind: "CustomResourceDefinition",
-        namespaced: false,
-        holds: "every object of its kind",
-    },
-    HolderKind { api_version: "v1", kind: "Namespace", namespaced: false, holds: "everything in it" },
-    HolderKind {
-        api_version: "v1",
-        kind: "PersistentVolumeClaim",
-        namespaced: true,
-        holds: "the data on its volume",
-    },
-    HolderKind { api_version: "v1", kind: "PersistentVolume", namespaced: false, holds: "the data on it" },
-];
+/// The objects that a revision's references stand for, by the note that it has taken of them.
+pub fn referenced_objects(set: &ClusterObjectSet) -> Option<Vec<(ObjectId, Arc<ObjectType>)>> {
+    let entries =
+        inventory::decode(keys::annotation(&set.metadata, keys::INVENTORY)?, &set.status.observed_phases)?;
+    Some(entries.into_iter().map(|entry| (entry.id, entry.type_)).collect())
+}
 
-impl HolderKind {
-    /// The URL path of its objects in a namespace or, with none, in all.
-    pub fn collection(&self, namespace: &str) -> String {
-        let root = if self.api_version.contains('/') { "apis" } else { "api" };
-        let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
-        format!("/{root}/{}{scope}/{}s", self.api_version, self.kind.to_lowercase())
-    }
-
-    /// The warning for an installed holder, if giving it up would let a rollout of `next` delete it.
-    pub fn loss(&self, installed: &Live, next: &BTreeSet<ObjectId>) -> Option<String> {
-        let is_controlled = installed.controller().is_some_and(|owner| owner.kind == ClusterObjectSet::KIND);
-        if !is_controlled || installed.terminating.is_some() || next.contains(&installed.id) {
-            return None;
-        }
-        // Other groups, and what it holds by then, can only make the gate spare it.
-        let (claims, usage) = (Index::default().claims("", installed.id.clone(), None), Usage::default());
-        let keep = if installed.keep == Keep::Always { Keep::Always } else { Keep::Never };
-        let facts = Facts { usage: Some(&usage), ..Facts::of_dropped(keep, claims) };
-        matches!(deletion::gate(&facts), Verdict::Delete(_)).then(|| {
-            format!(
-                "{} would be deleted, and with it {}; annotate it {}=true to keep it",
-                installed.id,
-                self.holds,
-                keys::KEEP
-            )
-        })
-    }
+/// The hooks of earlier revisions that a revision looks after.
+pub fn inherited_hooks(set: &ClusterObjectSet) -> impl Iterator<Item = (ObjectId, Arc<ObjectType>)> {
+    let note = keys::annotation(&set.metadata, keys::INHERITED_HOOKS).unwrap_or_default();
+    hook::inherited(note).into_iter().map(|entry| (entry.id, entry.type_))
 }
 
 /// The warning for objects that would leave one namespace for another, as when `-n` is forgotten.

@@ -1,5 +1,7 @@
 //! The next step for an object of a revision that is archived or being deleted.
 
+use objectset_openapi::keys;
+
 use super::{HandOver, Obstacle, Release, Settled, Situation, Step, TemplateState, Unknown};
 use crate::{
     Live, Sibling,
@@ -7,11 +9,26 @@ use crate::{
         deletion::{self, Facts, MissingFact, Verdict},
         revision::Revision,
     },
-    desired::{index::Heir, inventory::Entry, keep::Keep, records::keeps_in_use, rollback::predates_failure},
+    desired::{
+        anchor::is_revision,
+        hook::INHERITED_BYTES,
+        index::Heir,
+        inventory::Entry,
+        keep::Keep,
+        rollback::{predates_upgrade, restored_before},
+    },
     status::report::Problem,
 };
 
-pub(super) fn step(entry: &Entry, keep: Keep, revision: &Revision, situation: &Situation) -> Step {
+const ORPHANED: &str = "its revision was deleted with the policy Orphan";
+
+pub(super) fn step(
+    entry: &Entry,
+    keep: Keep,
+    is_declared: bool,
+    revision: &Revision,
+    situation: &Situation,
+) -> Step {
     let (id, cache) = (&entry.id, situation.cache);
     let live = match (cache.resource(&entry.type_), cache.objects.get(id)) {
         (None, _) if cache.is_unserved(&entry.type_) => None,
@@ -25,12 +42,15 @@ pub(super) fn step(entry: &Entry, keep: Keep, revision: &Revision, situation: &S
     };
     let step = match live {
         None => Step::Leave(Settled::Gone),
-        Some(live) if !live.is_owned_by(revision.uid()) => step_for_unowned(entry, live, revision, situation),
+        Some(live) if !live.is_owned_by(revision.uid()) => {
+            step_for_unowned(entry, live, keep, revision, situation)
+        }
         Some(live) if !live.is_controlled_by(revision.uid()) => Step::Release(Release::NotInControl),
-        Some(_) if revision.orphaning => Step::Release(Release::Spared {
-            reason: "its revision was deleted with the policy Orphan".into(),
-            mark_kept: None,
-        }),
+        // With no inventory to ask, the fields tell: a late create has ours, and a copy has not.
+        Some(live) if !is_declared && (revision.content.inventory_is_complete || !live.is_written_by_us) => {
+            Step::Release(Release::Copy)
+        }
+        Some(_) if revision.orphaning => spared(ORPHANED),
         Some(live) => step_through_gate(live, keep, revision, situation),
     };
     match step {
@@ -39,7 +59,17 @@ pub(super) fn step(entry: &Entry, keep: Keep, revision: &Revision, situation: &S
     }
 }
 
-fn step_for_unowned(entry: &Entry, live: &Live, revision: &Revision, situation: &Situation) -> Step {
+fn spared(reason: &str) -> Step {
+    Step::Release(Release::Spared { reason: reason.into(), mark_kept: None })
+}
+
+fn step_for_unowned(
+    entry: &Entry,
+    live: &Live,
+    keep: Keep,
+    revision: &Revision,
+    situation: &Situation,
+) -> Step {
     if entry.aggregated && live.recreated && !revision.orphaning {
         return match step_through_gate(live, entry.keep, revision, situation) {
             Step::HandOver(..) | Step::Release(_) => Step::Leave(Settled::NotOwned),
@@ -50,44 +80,97 @@ fn step_for_unowned(entry: &Entry, live: &Live, revision: &Revision, situation: 
     let older_is_leaving = controller.is_some_and(|set| {
         set.spec.revision < revision.set.spec.revision && situation.records.is_leaving(set)
     });
-    if older_is_leaving
-        && (entry.keep >= Keep::InUse || (entry.id.is_holder() && keeps_in_use(&revision.set)))
-    {
+    if older_is_leaving && entry.keep >= Keep::InUse {
         return Step::Wait(Obstacle::OlderRevision);
     }
     if live.shared && controller.is_none() && entry.keep >= Keep::InUse && entry.keep > live.keep {
         let reason = "it is shared, and annotated to be kept".into();
         return Step::Release(Release::Spared { reason, mark_kept: Some(entry.keep) });
     }
-    Step::Leave(
-        revision.teardown.why_released(live, &revision.set).map_or(Settled::NotOwned, Settled::Released),
-    )
+    let records = situation.records;
+    let is_the_groups = live.group.as_deref() == Some(&*records.group) && live.is_written_by_us;
+    if is_the_groups && live.is_anchored && !live.owners.iter().any(is_revision) && !live.is_terminating() {
+        // The garbage collector or a user has taken the revision off it. An active one adopts it again.
+        let is_wanted = situation.index.claims(&records.group, live.id.clone(), None).heir.is_some();
+        if !is_wanted {
+            return spared(if revision.orphaning { ORPHANED } else { "it had lost its owner" });
+        }
+    }
+    match live.released_by() == Some(&*records.group) && records.deletes_data(&revision.set) {
+        true if !records.is_newest(&revision.set) => Step::Leave(Settled::NotOwned),
+        true if live.is_terminating() => Step::Leave(Settled::Gone),
+        true => step_for_released(live, keep, revision, situation),
+        false => Step::Leave(
+            revision.teardown.why_released(live, &revision.set).map_or(Settled::NotOwned, Settled::Released),
+        ),
+    }
 }
 
-fn step_through_gate(live: &Live, declared: Keep, revision: &Revision, situation: &Situation) -> Step {
+/// The step for an object that the group has released, and whose data it now gives up.
+pub fn step_for_released(live: &Live, keep: Keep, revision: &Revision, situation: &Situation) -> Step {
+    let is_there = |id: &&_| situation.cache.objects.get(*id).is_none_or(|cached| cached.live.is_some());
+    let user =
+        revision.volumes.survey(&live.id).and_then(|survey| survey.users_of(&live.id).iter().find(is_there));
+    let stays = |reason| Step::Leave(Settled::Released(reason));
+    match (step_through_gate(live, keep, revision, situation), user) {
+        _ if live.is_taken() => Step::Leave(Settled::NotOwned),
+        (Step::HandOver(hand_over), _) => stays(format!("{} declares it", hand_over.heir.group)),
+        (Step::Release(Release::Spared { reason, .. }), _) => stays(reason),
+        (Step::Delete(_), Some(_)) => stays("another StatefulSet uses it".into()),
+        (step, _) => step,
+    }
+}
+
+/// What the annotations of the object, and those of its records, come to.
+fn effective_keep(
+    live: &Live,
+    own: Keep,
+    declared: Keep,
+    revision: &Revision,
+    situation: &Situation,
+) -> Keep {
+    let all = situation.records.keep_all(&revision.set);
+    let is_discarded = situation.records.discards(&live.version.uid)
+        || live.release.as_ref().is_some_and(|note| note.discarded_by.as_deref() == Some(revision.uid()));
+    let insists = declared == Keep::InUse || (live.keep == Keep::InUse && live.is_keep_declared);
+    match own {
+        _ if own == Keep::Always || all == Keep::Always => Keep::Always,
+        _ if is_discarded || (all == Keep::Never && !insists) => Keep::Never,
+        own => own,
+    }
+}
+
+pub fn step_through_gate(live: &Live, declared: Keep, revision: &Revision, situation: &Situation) -> Step {
     let records = situation.records;
     let claims = situation.index.claims(&records.group, live.id.clone(), live.defines.clone());
-    let sharers_wish = if live.shared { claims.wish } else { Keep::Unset };
-    let keep = match declared.max(live.keep).max(sharers_wish) {
-        Keep::Always => Keep::Always,
-        _ if records.discards(&live.version.uid) => Keep::Never,
-        keep => keep,
-    };
+    let declared = declared.max(if live.shared { claims.wish } else { Keep::Unset });
+    let own = declared.max(live.keep);
+    let newest = records.active().next_back().and_then(|set| situation.revisions.get(&set.spec.revision));
+    let content = newest.map_or(&[][..], |newest| &newest.content.digests);
     let survey = revision.teardown.survey(&live.id, situation.now);
-    let mut from_this_on = records.sets.iter().filter(|set| set.spec.revision >= revision.set.spec.revision);
+    // A StatefulSet's own claims have steps of their own.
+    let volumes =
+        revision.volumes.survey(&live.id).map(|it| it.owned_by(live, |claim| live.has_claim(claim)));
+    let volumes = volumes.map(|found| revision.visible(found));
     let facts = Facts {
         claims,
-        keep,
+        keep: effective_keep(live, own, declared, revision, situation),
         superfluous: None,
         uninstall: records.is_uninstall(),
-        predates_failure: predates_failure(live, &revision.set, records),
-        revision_keeps_in_use: from_this_on.any(|set| keeps_in_use(set)),
+        predates_upgrade: restored_before(&revision.set, content, records)
+            .is_some_and(|restored| predates_upgrade(live, restored, records)),
+        is_filled: live.is_filled,
+        is_lasting_hook: live.is_lasting_hook,
+        volumes: volumes.as_ref(),
         usage: survey.map(|survey| &survey.usage),
         doubt_has_lasted: survey.is_some_and(|survey| survey.doubt_has_lasted()),
     };
-    // Whoever has the object or its Namespace next knows nothing of this revision.
-    let spares_volume = keep.is_unset() && facts.revision_keeps_in_use && live.id.is_volume();
-    let wish = if spares_volume { Some(Keep::InUse) } else { (keep >= Keep::InUse).then_some(keep) };
+    // Whoever has the object or its Namespace next knows nothing of this revision's manifests.
+    let wish = (own >= Keep::InUse).then_some(own);
+    let can_inherit = |heir: &Revision| {
+        let note = keys::annotation(&heir.set.metadata, keys::INHERITED_HOOKS).unwrap_or_default();
+        note.len() < INHERITED_BYTES && !records.is_uninstalling(&heir.set)
+    };
     let hand_over = |heir: Heir, claims| {
         let mark_kept = wish.filter(|_| heir.group != records.group);
         let unchanged_in =
@@ -98,14 +181,17 @@ fn step_through_gate(live: &Live, declared: Keep, revision: &Revision, situation
     match (deletion::gate(&facts), &live.terminating) {
         (Verdict::HandOver(heir), _) if heir.revision.is_some() => hand_over(heir, facts.claims),
         (_, Some(finalizers)) => Step::Wait(Obstacle::Object(Problem::terminating(finalizers))),
-        (Verdict::HandOver(_), _) if situation.template == TemplateState::Imminent => {
+        (Verdict::Bequeath, _) if newest.is_some_and(|heir| can_inherit(heir)) => Step::Bequeath,
+        (Verdict::HandOver(_) | Verdict::Bequeath, _) if situation.template == TemplateState::Imminent => {
             wait("HeirUnknown", "the next revision is being made".into())
         }
         (Verdict::HandOver(heir), _) => hand_over(heir, facts.claims),
+        (Verdict::Bequeath, _) => spared("it is a hook that no revision can look after"),
         (Verdict::Release(reason), _) => {
             Step::Release(Release::Spared { reason, mark_kept: wish.filter(|wish| *wish > live.keep) })
         }
         (Verdict::Delete(deletion), _) => Step::Delete(deletion),
+        (Verdict::Wait(MissingFact::Volumes), _) => Step::Observe(Unknown::Volumes),
         (Verdict::Wait(MissingFact::Contents { with_owners }), _) => {
             Step::Observe(Unknown::Contents { with_owners })
         }

@@ -1,10 +1,20 @@
 //! Where the steps of a hook differ from those of any other declared object.
 
-use super::{Cause, Declared, Obstacle, Settled, Situation, Step, Unknown, replace};
+use super::{
+    Cause, Declared, Obstacle, Settled, Situation, Step, Unknown,
+    replace::{Purpose, ask_gate},
+};
 use crate::{
     Live,
-    decide::{deletion::Verdict, revision::Revision},
-    desired::hook::{Hook, Occasion},
+    decide::{
+        deletion::{MissingFact, Verdict},
+        revision::Revision,
+    },
+    desired::{
+        hook::{Hook, Occasion, is_recovery},
+        manifest::Manifest,
+    },
+    observed::ownership::Ownership,
     status::report::Problem,
 };
 
@@ -18,7 +28,10 @@ pub(super) fn out_of_turn(
     let Declared { manifest, occasion, may_write, .. } = declared;
     let is_overtaken = situation.records.successor(&revision.set).is_some();
     if !hook.runs_on(occasion) {
-        return Some(Step::Leave(Settled::Idle));
+        let is_recovering = is_recovery(&revision.set) && revision.set.status.completed_at.is_none();
+        let step =
+            (is_recovering && occasion == Occasion::Upgrade).then(|| recover(manifest, revision, situation));
+        return step.flatten().or(Some(Step::Leave(Settled::Idle)));
     }
     if occasion != Occasion::Uninstall && revision.set.status.completed_at.is_some() {
         let is_spent = |live: &&Live| {
@@ -31,16 +44,27 @@ pub(super) fn out_of_turn(
         let cached = situation.cache.objects.get(&manifest.id);
         return Some(match cached.and_then(|cached| cached.live.as_ref()).filter(is_spent) {
             Some(_) if cached.is_some_and(|cached| cached.needs_reading()) => Step::Observe(Unknown::Object),
-            Some(live) => {
-                match replace::ask_gate(manifest, live, "it is a hook that has succeeded", situation) {
-                    Verdict::Delete(deletion) => Step::Delete(deletion),
-                    _ => Step::Leave(Settled::Idle),
-                }
-            }
+            Some(live) => match ask_gate(manifest, live, Purpose::ClearSpentHook, revision, situation) {
+                Verdict::Delete(deletion) => Step::Delete(deletion),
+                Verdict::Wait(MissingFact::Volumes) => Step::Observe(Unknown::Volumes),
+                _ => Step::Leave(Settled::Idle),
+            },
             None => Step::Leave(Settled::Idle),
         });
     }
     (is_overtaken && !revision.has_run(&manifest.id)).then_some(Step::Leave(Settled::Superseded))
+}
+
+/// The step that makes an earlier install's hook the revision's, so that an uninstall finds it.
+fn recover(manifest: &Manifest, revision: &Revision, situation: &Situation) -> Option<Step> {
+    situation.cache.exact_resource(&manifest.type_)?;
+    let Some(cached) = situation.cache.objects.get(&manifest.id).filter(|cached| !cached.needs_reading())
+    else {
+        return Some(Step::Observe(Unknown::Object));
+    };
+    let live = cached.live.as_ref().filter(|live| !live.is_terminating())?;
+    let ownership = Ownership::of(live, revision.set.spec.revision, false, situation.records);
+    (ownership == Ownership::Abandoned).then_some(Step::TakeControl)
 }
 
 /// Whether the object is a run of the hook that does not count for this revision. An install adopts a run

@@ -9,6 +9,7 @@ mod replace;
 
 use std::collections::{BTreeMap, HashMap};
 
+pub use absent::{step_for_released, step_through_gate};
 use jiff::Timestamp;
 use objectset_openapi::v1::CollisionProtection;
 
@@ -32,8 +33,8 @@ pub enum Wanted<'a> {
     /// An active revision wants it to be as declared.
     Present(Declared<'a>),
     /// A revision that is archived or being deleted wants to be rid of it. `keep` is what its own manifest
-    /// and those of newer revisions ask for.
-    Absent { entry: &'a Entry, keep: Keep },
+    /// and those of newer revisions ask for. An object that is not `declared` only names it as its owner.
+    Absent { entry: &'a Entry, keep: Keep, is_declared: bool },
 }
 
 /// A manifest, and the terms on which its revision applies it.
@@ -80,10 +81,16 @@ pub enum Step {
     Update(Cause),
     /// Apply the manifest to an object that is nobody's, or is taken from another controller.
     Adopt(Cause),
+    /// Become the controller of a hook that is not to run, and leave its content alone.
+    TakeControl,
     /// Delete the object, so that the manifest can be applied where there is none.
     Replace(Box<Deletion>),
     /// Give the object to whoever still declares it.
     HandOver(Box<HandOver>),
+    /// Have the newest revision note the hook as one of its own, so that it can be handed over.
+    Bequeath,
+    /// Have the StatefulSet's claims outlast it, before it is deleted.
+    RetainClaims,
     /// Drop the revision from its owners, and leave it in the cluster.
     Release(Release),
     Delete(Box<Deletion>),
@@ -104,6 +111,8 @@ pub enum Unknown {
     Reply,
     /// What the probes say of it.
     Probes,
+    /// The claims and volumes that it owns.
+    Volumes,
     /// What it holds and, if asked for, who owns that.
     Contents { with_owners: bool },
 }
@@ -141,6 +150,10 @@ pub enum Release {
     /// The gate or the user says so, in these words. `mark_kept` asks for the annotation that so far only a
     /// manifest has, for the sake of whoever looks into its Namespace later.
     Spared { reason: String, mark_kept: Option<Keep> },
+    /// No revision has declared it: somebody has copied an installed object, with its owners.
+    Copy,
+    /// It is a StatefulSet's claim. If that goes, it must first lose it as an owner.
+    Claim { reason: String, outlives_owner: bool, is_discarded: bool },
 }
 
 /// What an object waits for.
@@ -154,6 +167,10 @@ pub enum Obstacle {
     Fact(Problem),
     /// An older revision, which must not let go of it without this one's wish to keep it.
     OlderRevision,
+    /// Kubernetes, which has yet to go by the StatefulSet's new policy for its claims.
+    ClaimPolicy,
+    /// Another object of the same teardown.
+    Turn,
 }
 
 /// Why an object needs nothing.
@@ -193,7 +210,11 @@ impl From<Obstacle> for State {
                 root: None,
             }),
             Obstacle::Object(problem) | Obstacle::Fact(problem) => Self::Problem(problem),
-            Obstacle::OlderRevision => Self::Waiting,
+            Obstacle::ClaimPolicy => {
+                let message = "Kubernetes has yet to see that its claims are to be retained";
+                Self::Problem(Problem::waiting("RetainingClaims", message.into()))
+            }
+            Obstacle::OlderRevision | Obstacle::Turn => Self::Waiting,
         }
     }
 }
@@ -202,6 +223,8 @@ impl From<Obstacle> for State {
 pub fn next_step(wanted: &Wanted, revision: &Revision, situation: &Situation) -> Step {
     match *wanted {
         Wanted::Present(declared) => present::step(declared, revision, situation),
-        Wanted::Absent { entry, keep } => absent::step(entry, keep, revision, situation),
+        Wanted::Absent { entry, keep, is_declared } => {
+            absent::step(entry, keep, is_declared, revision, situation)
+        }
     }
 }

@@ -180,7 +180,12 @@ fn collision(live: &Live, group: &str) -> Problem {
         (None, Some((release, namespace))) => format!(
             "it is Helm's; take it over with kubectl cod adopt {group} --helm-release {release} -n {namespace}"
         ),
-        (None, None) => "it exists already, with no controller".into(),
+        (None, None) => match live.released_by() {
+            Some(other) => format!(
+                "the deployment {other} has left it behind; adopt it with --collision-protection=IfNoController"
+            ),
+            None => "it exists already, with no controller".into(),
+        },
     };
     Problem::new(Reason::ObjectCollision, "Collision", message)
 }

@@ -2,11 +2,11 @@
 
 use objectset_openapi::v1::ReplacePolicy;
 
-use super::{Obstacle, Situation, Step};
+use super::{Obstacle, Situation, Step, Unknown};
 use crate::{
     Live, Refusal,
     decide::{
-        deletion::{self, Facts, MissingFact, Verdict},
+        deletion::{self, Facts, MissingFact, NO_VOLUMES, Verdict},
         revision::Revision,
     },
     desired::{
@@ -32,19 +32,25 @@ pub(super) fn step(
     };
     let never = |why: &str| stays(&format!("no replacePolicy replaces it, since {why}"));
     let is_foreign = live.controller().is_some_and(|owner| situation.records.member(&owner.uid).is_none());
-    let mut deletion = match ask_gate(manifest, live, "it is replaced", situation) {
-        _ if is_repair => return never("it has drifted: delete it"),
-        _ if is_foreign => return never("something else controls it"),
-        Verdict::Delete(deletion) => deletion,
-        Verdict::Release(why) => return never(&why),
-        Verdict::Wait(MissingFact::Declarations(why)) => {
+    let (verdict, impact) =
+        (ask_gate(manifest, live, Purpose::Replace(&refusal.impact), revision, situation), &refusal.impact);
+    let mut deletion = match (verdict, impact) {
+        (Verdict::Release(why), _) if is_repair => {
+            return never(&format!("{why}: change the manifest to match it"));
+        }
+        (Verdict::Release(why), _) => return never(&why),
+        (_, Impact::Loses(what)) => return never(&format!("that would lose {what}")),
+        (Verdict::Wait(MissingFact::Volumes), _) => return Step::Observe(Unknown::Volumes),
+        (Verdict::Wait(MissingFact::Declarations(why)), _) => {
             return Step::Wait(Obstacle::Fact(Problem::waiting("HeirUnknown", why)));
         }
-        Verdict::HandOver(_) | Verdict::Wait(_) => return never("it is still needed"),
+        _ if is_repair => return never("it has drifted: delete it"),
+        _ if is_foreign => return never("something else controls it"),
+        (Verdict::Delete(deletion), _) => deletion,
+        _ => return never("it is still needed"),
     };
     let is_abandoned = live.revision.is_some_and(|number| is_given_up(number, situation.records));
-    match (&refusal.impact, policy(manifest, live, revision, situation)) {
-        (Impact::Loses(what), _) => never(&format!("that would lose {what}")),
+    match (impact, policy(manifest, live, revision, situation)) {
         (Impact::Interrupts, ReplacePolicy::Never | ReplacePolicy::Safe) => {
             stays("replacePolicy Always would replace it")
         }
@@ -88,14 +94,34 @@ fn is_running(manifest: &Manifest, live: &Live) -> bool {
     finishes && !live.complete && live.failure.is_none()
 }
 
-/// What the gate says to deleting a declared object for this reason.
+/// Why a revision would delete an object that it declares.
+pub(super) enum Purpose<'a> {
+    Replace(&'a Impact),
+    ClearSpentHook,
+}
+
+/// What the gate says to deleting a declared object.
 pub(super) fn ask_gate(
     manifest: &Manifest,
     live: &Live,
-    reason: &'static str,
+    purpose: Purpose,
+    revision: &Revision,
     situation: &Situation,
 ) -> Verdict {
     let claims = situation.index.claims(&situation.records.group, live.id.clone(), None);
-    let facts = Facts::of_dropped(manifest.keep.max(live.keep), claims);
-    deletion::gate(&Facts { superfluous: Some(reason), ..facts })
+    let survey = revision.volumes.recent_survey(&live.id, situation.now);
+    let volumes = survey.map(|survey| revision.visible(survey.owned_by(live, |_| false)));
+    let facts =
+        Facts { volumes: volumes.as_ref(), ..Facts::of_dropped(manifest.keep.max(live.keep), claims) };
+    deletion::gate(&match purpose {
+        // The impact says more exactly whether the new object would lack anybody's data.
+        Purpose::Replace(impact) => Facts {
+            superfluous: Some("it is replaced"),
+            volumes: if *impact == Impact::KeepsDependents { NO_VOLUMES } else { facts.volumes },
+            ..facts
+        },
+        Purpose::ClearSpentHook => {
+            Facts { superfluous: Some("it is a hook that has succeeded"), is_filled: live.is_filled, ..facts }
+        }
+    })
 }

@@ -1,6 +1,6 @@
 //! What one revision's teardown remembers between plans. A restart may lose all of it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 use objectset_openapi::{
@@ -28,6 +28,13 @@ pub struct TeardownMemory {
     pub search: Attempt,
     /// What that has found.
     pub dependents: Option<Vec<Entry>>,
+    /// The search for what the group has released, if that is to go too.
+    pub search_for_released: Attempt,
+    pub has_found_released: bool,
+    /// What it answers for and does not own: released objects, and the claims of its objects.
+    pub data: Vec<Entry>,
+    /// Those claims that only a custom resource holds, each with that.
+    pub owned_claims: HashMap<ObjectId, ObjectId>,
     surveys: HashMap<ObjectId, Survey>,
     /// When to read each aggregated ClusterRole again.
     second_looks: HashMap<ObjectId, Timestamp>,
@@ -78,6 +85,17 @@ impl TeardownMemory {
         self.released.insert(id.clone(), reason.into());
     }
 
+    /// Forgets what the containers hold, since something in them may no longer be about to go.
+    pub fn invalidate_surveys(&mut self) {
+        self.surveys.retain(|_, survey| survey.doubt_since.is_some());
+    }
+
+    /// Adds to what it answers for.
+    pub fn add_data(&mut self, entries: impl Iterator<Item = Entry>) {
+        let known: HashSet<_> = self.data.iter().map(|entry| entry.id.clone()).collect();
+        self.data.extend(entries.filter(|entry| !known.contains(&entry.id)));
+    }
+
     /// Why the revision has released the object, if it has. After a restart its status and the object tell.
     pub fn why_released(&self, live: &Live, set: &ClusterObjectSet) -> Option<String> {
         let is_it = |detail: &&ObjectDetail| {
@@ -95,9 +113,10 @@ impl TeardownMemory {
                 .cloned()
         };
         let is_left_by_us = live.controller().is_none()
-            && live.revision == Some(set.spec.revision)
+            && (live.revision == Some(set.spec.revision) || live.release.is_some())
             && live.group.as_ref() == Some(&set.spec.group);
-        let after_restart = || is_left_by_us.then(|| reported().unwrap_or_else(|| "the log says why".into()));
+        let noted = || live.release_reason().map(String::from).or_else(reported);
+        let after_restart = || is_left_by_us.then(|| noted().unwrap_or_else(|| "the log says why".into()));
         self.released.get(&live.id).cloned().or_else(after_restart)
     }
 

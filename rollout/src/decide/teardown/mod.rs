@@ -1,5 +1,6 @@
 //! Lets go of the objects of the revisions that are archived or being deleted, in a safe order.
 
+mod claims;
 mod farewell;
 mod memory;
 mod order;
@@ -9,27 +10,30 @@ use std::{
     sync::Arc,
 };
 
+pub use claims::{BESIDE_KEPT_CLAIM, keep_secrets_of_claims};
 pub use farewell::Farewell;
 use farewell::why_hooks_are_unknown;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 pub use memory::TeardownMemory;
+use objectset_openapi::keys;
 pub use order::Order;
 
 use crate::{
-    Action, Disowning, Identity, Live, Request, Resource,
+    Action, Disowning, Identity, Live, Request, Resource, Trace,
     decide::{
         plan::Plan,
         revision::Revision,
         step::{HandOver, Obstacle, Release, Settled, Situation, Step, Unknown, Wanted, next_step},
     },
     desired::{
+        anchor::{anchored, is_revision},
         inventory::Entry,
         keep::Keep,
         meta::{self, is_deleting},
-        records::Records,
+        records::{Records, is_torn_down},
     },
-    observed::{cache::Cache, ownership::under_control_of},
+    observed::{cache::Cache, live::controller, ownership::under_control_of},
     rights::review::Clearance,
     status::report::{PhaseReport, Problem, Reason, Report, State},
 };
@@ -46,7 +50,13 @@ pub struct Teardown {
 
 struct Target {
     entry: Entry,
+    /// It is in the revision's inventory.
+    is_declared: bool,
+    /// What the manifests ask for.
+    keep: Keep,
     step: Step,
+    /// It is deleted ahead of everything else.
+    goes_first: bool,
 }
 
 impl Teardown {
@@ -67,19 +77,27 @@ impl Teardown {
         let undeclared = controlled
             .iter()
             .map(|live| Entry::undeclared(live.id.clone(), live.type_.clone(), set.phases().len()));
-        let declared = revision.objects().map(|entry| (entry.clone(), true));
+        let declared: HashSet<_> = revision.content.inventory.iter().map(|entry| &entry.id).collect();
+        let found = revision.objects().map(|entry| (entry.clone(), true));
         let mut seen = HashSet::new();
-        let entries = declared.chain(undeclared.map(|entry| (entry, false)));
-        let targets =
-            entries.filter(|(entry, _)| seen.insert(entry.id.clone())).map(|(entry, is_declared)| {
-                let keep = wishes.get(&*entry.id).copied().unwrap_or_default();
-                let step = next_step(&Wanted::Absent { entry: &entry, keep }, revision, situation);
-                let is_anothers = is_anothers(&entry.id, is_declared, &step, revision, situation.cache);
-                Target { step: if is_anothers { Step::Leave(Settled::NotOwned) } else { step }, entry }
-            });
-        let targets: Vec<_> = targets.collect();
+        let entries = found.chain(undeclared.map(|entry| (entry, false)));
+        let targets = entries.filter(|(entry, _)| seen.insert(entry.id.clone())).map(|(entry, is_found)| {
+            let keep = wishes.get(&*entry.id).copied().unwrap_or_default();
+            let is_declared = declared.contains(&entry.id);
+            let step = next_step(&Wanted::Absent { entry: &entry, keep, is_declared }, revision, situation);
+            let is_anothers = is_anothers(&entry.id, is_found, &step, revision, situation.cache);
+            Target {
+                step: if is_anothers { Step::Leave(Settled::NotOwned) } else { step },
+                entry,
+                is_declared,
+                keep,
+                goes_first: false,
+            }
+        });
+        let mut targets: Vec<_> = targets.collect();
+        claims::see_to_stateful_sets(&mut targets, revision, situation);
+        claims::see_to_owned_claims(&mut targets, revision, situation);
 
-        // Were the revision deleted now, the garbage collector would take whatever it owns unseen.
         let unlisted =
             revision.must_look_for_dependents().then(|| revision.teardown.why_dependents_are_unknown());
         let has_work = targets.iter().any(|target| !matches!(target.step, Step::Leave(_)));
@@ -87,7 +105,13 @@ impl Teardown {
         let follower =
             follower.map(|other| format!("the garbage collector has yet to delete {}", other.name()));
         let paused = records.pause().is_some() && !is_deleting(&set.metadata);
-        let missing_fact = unlisted.or(follower).or_else(|| why_hooks_are_unknown(situation, has_work));
+        let unsearched = must_look_for_released(revision, records)
+            .then(|| "what the group has kept is being looked for".into());
+        let missing_fact = unlisted
+            .or(unsearched)
+            .or(follower)
+            .or_else(|| why_hooks_are_unknown(situation, has_work))
+            .or_else(|| older_under_protection(revision, records));
         Self { number: set.spec.revision, targets, missing_fact, paused }
     }
 
@@ -95,8 +119,8 @@ impl Teardown {
     pub fn clearance(&self, revision: &Revision, now: Timestamp) -> Clearance {
         let verb = |step: &Step| match step {
             Step::Delete(_) => Some("delete"),
-            Step::HandOver(..) | Step::Release(_) => Some("patch"),
-            Step::Wait(_) | Step::Observe(Unknown::Contents { .. }) => Some("get"),
+            Step::HandOver(..) | Step::RetainClaims | Step::Release(_) => Some("patch"),
+            Step::Wait(_) | Step::Observe(Unknown::Contents { .. } | Unknown::Volumes) => Some("get"),
             _ => None,
         };
         let limited = self.targets.iter().filter(|_| revision.set.spec.service_account.is_some());
@@ -108,6 +132,13 @@ impl Teardown {
             let verb = verbs.get(&need.object).filter(|_| need.is_management());
             verb.is_some_and(|verb| right.verb == *verb || need.is_for_reading(right))
         })
+    }
+
+    /// The hooks that the newest revision is to look after.
+    pub fn bequests(&self) -> impl Iterator<Item = &Entry> {
+        let hooks =
+            self.targets.iter().filter(|target| matches!(target.step, Step::Bequeath) && !self.paused);
+        hooks.map(|target| &target.entry)
     }
 
     /// Each object with its next step, whether or not its turn has come.
@@ -128,12 +159,19 @@ impl Teardown {
             let (uid, kinds) = (revision.uid().to_owned(), revision.noted_kinds());
             plan.start(&mut revision.teardown.search, || Action::FindDependents { owner: uid, kinds });
         }
+        if must_look_for_released(revision, records) {
+            let search =
+                Action::FindReleased { revision: revision.uid().into(), group: records.group.clone() };
+            plan.start(&mut revision.teardown.search_for_released, || search);
+        }
         let turn = order.turn(&self);
         let mut phases: Vec<_> = revision.set.phases().iter().map(|_| PhaseReport::default()).collect();
         let holds = order.holds(&self);
         let mut pass = Pass { revision, records, cache, plan };
         for (target, hold) in self.targets.into_iter().zip(holds) {
-            let (report, id) = (&mut phases[target.entry.phase], &target.entry.id);
+            // A search may have been answered after the set had turned dormant, with one phase.
+            let phase = target.entry.phase.min(phases.len() - 1);
+            let (report, id) = (&mut phases[phase], &target.entry.id);
             report.reached |= turn == Some(target.rank());
             let controls = |live: &Live| {
                 live.is_controlled_by(pass.revision.uid()) && !matches!(target.step, Step::Leave(_))
@@ -143,6 +181,7 @@ impl Teardown {
             let state = hold.unwrap_or_else(|| pass.act(&target.entry, target.step));
             report.add(id, cache.resource(&target.entry.type_), state);
         }
+        pass.revision.volumes.plan(meta::uid(&pass.revision.set.metadata), pass.plan);
         let mut report = Report::of_teardown(&pass.revision.set, phases);
         if let Some(message) = self.missing_fact {
             (report.reason, report.message) =
@@ -153,16 +192,36 @@ impl Teardown {
     }
 }
 
+/// Whether the revision is the newest of an uninstall that takes along what the group has released before.
+fn must_look_for_released(revision: &Revision, records: &Records) -> bool {
+    !revision.teardown.has_found_released
+        && records.is_newest(&revision.set)
+        && records.deletes_data(&revision.set)
+}
+
+/// Why a revision that keeps every object must outlast an older one, which would not know that without it.
+fn older_under_protection(Revision { set, .. }: &Revision, records: &Records) -> Option<String> {
+    let keeps_all = Keep::of_record(&set.metadata, keys::KEEP) == Keep::Always && is_deleting(&set.metadata);
+    let mut older = records.sets.iter().filter(|each| keeps_all && each.spec.revision < set.spec.revision);
+    let older = older.find(|each| records.is_leaving(each) && !is_torn_down(each))?;
+    Some(format!("{} is releasing its objects", older.name()))
+}
+
 /// Whether an object would hold up a teardown although the revision has never written it. Anybody can name the
 /// revision as the owner of an object of their own, and a revision can declare what it may not touch.
-fn is_anothers(id: &Identity, is_declared: bool, step: &Step, revision: &Revision, cache: &Cache) -> bool {
+fn is_anothers(id: &Identity, is_found: bool, step: &Step, revision: &Revision, cache: &Cache) -> bool {
     let Some(live) = cache.live(id) else { return false };
     match step {
-        Step::Wait(Obstacle::Object(_)) => !is_declared && revision.content.inventory_is_complete,
-        Step::Delete(_) | Step::HandOver(..) | Step::Release(_) if !is_declared => {
+        Step::Wait(Obstacle::Object(_)) => !is_found && revision.content.inventory_is_complete,
+        Step::Delete(_) | Step::HandOver(..) | Step::Release(_) if !is_found => {
             revision.requests.is_forbidden(id)
         }
-        Step::Delete(_) | Step::Release(_) => {
+        Step::Delete(_) | Step::Observe(Unknown::Volumes | Unknown::Contents { .. })
+            if live.released_by().is_some() =>
+        {
+            revision.rights.lacks(id, "delete")
+        }
+        Step::Delete(_) | Step::Release(_) | Step::Observe(Unknown::Volumes) => {
             !live.is_owned_by(revision.uid()) && revision.rights.forbids(id)
         }
         _ => false,
@@ -204,17 +263,17 @@ impl Pass<'_> {
                 self.plan.look_again_soon();
                 return State::Working;
             }
+            (Step::Observe(Unknown::Volumes), live) => return self.revision.volumes.want(id, live),
+            (Step::Delete(_), live) if self.revision.volumes.recent_survey(id, self.plan.now).is_none() => {
+                return self.revision.volumes.want(id, live);
+            }
+            (Step::Bequeath, _) => return State::Working,
+            (Step::RetainClaims, Some(live)) => Request::RetainClaims(live.version.clone()),
             (Step::Observe(unknown), _) => {
                 return self.revision.requests.observe(id, resource, cache, self.plan, &unknown);
             }
             (Step::Delete(deletion), Some(live)) => Request::Delete(live.version.clone(), deletion),
-            (Step::Release(release), Some(live)) => {
-                let mut disowning = self.disowning(live);
-                if let Release::Spared { reason, mark_kept } = release {
-                    (disowning.reason, disowning.mark_kept) = (Some(reason), mark_kept);
-                }
-                Request::Disown(disowning)
-            }
+            (Step::Release(release), Some(live)) => self.anchor(id, self.release(live, release)),
             (Step::HandOver(hand_over), Some(live)) => {
                 let HandOver { heir, claims, mark_kept, unchanged_in } = *hand_over;
                 let mut disowning = self.disowning(live);
@@ -228,11 +287,42 @@ impl Pass<'_> {
                     let controller = meta::as_written_by(&self.revision.set, controller);
                     disowning.owners = under_control_of(&disowning.owners, controller);
                 }
-                Request::Disown(disowning)
+                self.anchor(id, disowning)
             }
             _ => return self.revision.requests.observe(id, resource, cache, self.plan, &Unknown::Object),
         };
         self.revision.requests.send(id, resource, cache, self.plan, || request)
+    }
+
+    fn release(&self, live: &Live, release: Release) -> Box<Disowning> {
+        let mut disowning = self.disowning(live);
+        match release {
+            Release::NotInControl => {}
+            Release::Spared { reason, mark_kept } => {
+                (disowning.reason, disowning.mark_kept) = (Some(reason), mark_kept);
+                let is_shared = controller(&disowning.owners).is_some_and(is_revision);
+                disowning.trace = if is_shared { Trace::Unchanged } else { Trace::Released };
+            }
+            Release::Copy => {
+                (disowning.reason, disowning.trace) = (Some("no revision declares it".into()), Trace::Erased)
+            }
+            Release::Claim { reason, outlives_owner, is_discarded } => {
+                disowning.owners.retain(|owner| !(outlives_owner && claims::is_workload(owner)));
+                disowning.reason = Some(reason);
+                disowning.trace = Trace::ReleasedClaim {
+                    group: self.records.group.clone(),
+                    revision: self.revision.set.spec.revision,
+                    discarded_by: is_discarded.then(|| self.revision.uid().into()),
+                };
+            }
+        }
+        disowning
+    }
+
+    /// The request for a change of owners. The anchor stays for as long as any revision does.
+    fn anchor(&self, id: &Identity, mut disowning: Box<Disowning>) -> Request {
+        disowning.owners = anchored(id, disowning.owners, &self.records.anchor);
+        Request::Disown(disowning)
     }
 
     /// Drops the revision from the object's owners. Siblings that no longer exist go too: an object with

@@ -1,7 +1,8 @@
 //! When each deletion has its turn.
 //!
 //! Definitions go first, while their operator still runs to lift finalizers. Then come the phases in reverse.
-//! A Namespace waits for what the group has in it. Hand-overs and releases wait for nothing.
+//! A Namespace waits for what the group has in it. Hand-overs and releases wait for nothing, and come before any
+//! deletion that they could have a bearing on.
 
 use std::collections::HashSet;
 
@@ -15,6 +16,7 @@ use crate::{
 /// The place of an object in its revision's teardown. The highest goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
+    goes_first: bool,
     definition: bool,
     phase: usize,
     /// An aggregated ClusterRole goes ahead of those whose deletion would make Kubernetes write to it.
@@ -25,14 +27,29 @@ impl Target {
     pub(super) fn rank(&self) -> Rank {
         let definition = self.entry.id.is_definition();
         Rank {
+            goes_first: self.goes_first,
             definition,
             phase: if definition { 0 } else { self.entry.phase },
             aggregated: self.entry.aggregated,
         }
     }
 
-    fn is_unknown(&self) -> bool {
-        matches!(self.step, Step::Observe(Unknown::Kind | Unknown::Object | Unknown::Reply))
+    pub(super) fn is_unknown(&self) -> bool {
+        matches!(
+            self.step,
+            Step::Observe(Unknown::Kind | Unknown::Object | Unknown::Reply | Unknown::Volumes)
+        )
+    }
+
+    /// Whether it, or a claim of it, is to stay and has not been let go of yet.
+    fn is_unsettled(&self) -> bool {
+        let waits_for_claims = self.entry.id.is_stateful_set()
+            && matches!(self.step, Step::Wait(Obstacle::ClaimPolicy | Obstacle::Turn));
+        waits_for_claims
+            || matches!(
+                self.step,
+                Step::HandOver(..) | Step::Bequeath | Step::RetainClaims | Step::Release(_)
+            )
     }
 
     /// Whether the revision is, or may be, among the owners of the object.
@@ -58,8 +75,7 @@ impl Order {
             order.settled &= teardown.missing_fact.is_none();
             for target in teardown.targets.iter().filter(|target| target.remains()) {
                 let id = &target.entry.id;
-                order.settled &=
-                    !target.is_unknown() && !matches!(target.step, Step::HandOver(..) | Step::Release(_));
+                order.settled &= !target.is_unknown() && !target.is_unsettled();
                 if !order.occupied.contains(&id.namespace) {
                     order.occupied.insert(id.namespace.clone());
                 }
@@ -90,15 +106,21 @@ impl Order {
         let siblings_definition = self.definitions.iter().find(|(number, _)| *number != teardown.number);
         let hold = |target: &Target| {
             let id = &target.entry.id;
-            let is_container = id.is_namespace() || id.is_definition();
+            // What these hold, or whether a claim stays, shows only then.
+            let waits_for_releases =
+                id.is_namespace() || id.is_definition() || id.is_secret() || id.is_stateful_set();
             match target.step {
-                Step::HandOver(..) | Step::Release(_) => teardown.paused.then_some(State::Waiting),
+                Step::HandOver(..)
+                | Step::RetainClaims
+                | Step::Release(_)
+                | Step::Observe(Unknown::Volumes) => teardown.paused.then_some(State::Waiting),
                 Step::Delete(_) | Step::Observe(Unknown::Contents { .. }) => {
                     let due = all_known && turn == Some(target.rank()) && !self.is_occupied(target);
-                    if teardown.paused || !due || (is_container && !self.settled) {
+                    if teardown.paused || !due || (waits_for_releases && !self.settled) {
                         return Some(State::Waiting);
                     }
-                    let (_, first) = siblings_definition.filter(|_| !id.is_definition())?;
+                    let (_, first) =
+                        siblings_definition.filter(|_| !id.is_definition() && !target.goes_first)?;
                     Some(State::Problem(Problem::waiting("DefinitionFirst", format!("{first} goes first"))))
                 }
                 // The second look at an aggregated ClusterRole comes last.

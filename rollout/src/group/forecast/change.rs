@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::trial::{Prospect, Prospects};
 use crate::{
-    ObjectId,
+    Live, ObjectId,
     decide::{
         revision::Revision,
         step::{Obstacle, Release, Step, Unknown},
@@ -17,8 +17,11 @@ use crate::{
 };
 
 /// The annotations that say nothing of an object's content. kubectl's copy would quote a Secret too.
-const BOOKKEEPING: [&str; 4] = [
+const BOOKKEEPING: [&str; 7] = [
     keys::REVISION,
+    keys::ADOPTED,
+    keys::RELEASED,
+    keys::DISCARDED_BY,
     keys::LAST_APPLIED,
     "deployment.kubernetes.io/revision",
     "deprecated.daemonset.template.generation",
@@ -78,11 +81,13 @@ pub struct Change {
     pub contents: Option<[Value; 2]>,
     /// Its pods would be replaced.
     pub restarts: bool,
+    /// It would be deleted, and may be data.
+    pub loses_data: bool,
 }
 
 impl Change {
     fn new(id: ObjectId, verb: Verb, note: impl Into<Option<String>>) -> Self {
-        Self { id, verb, note: note.into(), contents: None, restarts: false }
+        Self { id, verb, note: note.into(), contents: None, restarts: false, loses_data: false }
     }
 
     /// The change of an object that `revision` declares, unless there is none.
@@ -103,6 +108,7 @@ impl Change {
             Step::Create(_) | Step::Observe(Unknown::Kind) => Verb::Create,
             Step::Update(_) => Verb::Update,
             Step::Adopt(_) => Verb::Adopt,
+            Step::TakeControl => return Some(Self::new(id, Verb::Adopt, "it is a hook".to_owned())),
             Step::Replace(_) => {
                 let (refusal, contents) = (refusal?, manifests());
                 let keeps_pods =
@@ -150,14 +156,28 @@ impl Change {
             note,
             contents: contents.filter(|_| !is_same),
             restarts,
+            loses_data: false,
         })
     }
 
     /// The change of an object that an older revision lets go of, unless there is none.
-    pub(super) fn of_dropped(id: ObjectId, step: Step) -> Option<Self> {
+    pub(super) fn of_dropped(live: &Live, step: Step) -> Option<Self> {
+        let id = live.id.clone();
         let (verb, note) = match step {
-            Step::Delete(deletion) => (Verb::Delete, deletion.reason().into()),
-            Step::Release(Release::Spared { reason, .. }) => (Verb::Release, reason),
+            Step::Delete(deletion) => {
+                let loses_data = live.may_be_data(deletion.is_given_up);
+                return Some(Self {
+                    loses_data,
+                    ..Self::new(id, Verb::Delete, deletion.reason().to_owned())
+                });
+            }
+            Step::Release(Release::Claim { reason, is_discarded: true, .. }) => {
+                let note = format!("{reason}, and its data was given up");
+                return Some(Self { loses_data: true, ..Self::new(id, Verb::Delete, note) });
+            }
+            Step::Release(Release::Spared { reason, .. } | Release::Claim { reason, .. }) => {
+                (Verb::Release, reason)
+            }
             Step::HandOver(hand_over) => {
                 (Verb::Release, format!("{} declares it{}", hand_over.heir.group, hand_over.claims.proviso))
             }

@@ -14,13 +14,16 @@ use std::{
 pub use change::{Change, Verb};
 use jiff::Timestamp;
 use k8s_openapi::api::rbac::v1::PolicyRule;
-use objectset_openapi::v1::{ClusterObjectDeployment, ClusterObjectSet, FailurePolicy, LifecycleState};
+use objectset_openapi::{
+    keys,
+    v1::{ClusterObjectDeployment, ClusterObjectSet, FailurePolicy, LifecycleState},
+};
 
 use self::trial::{Prospects, Trial};
-use super::Group;
+use super::{Group, declarations::index_other_groups};
 use crate::{
-    Account, Action, Apply, Failure, GroupName, ObjectAction, ObjectId, Outcome, Plan, Reply, Request,
-    Resource, Settings, Snapshot,
+    Account, Action, Apply, Failure, ObjectAction, ObjectId, Outcome, Plan, Reply, Request, Resource,
+    Settings, Snapshot, Volumes,
     decide::{
         assessment::Steps,
         revision::Revision,
@@ -28,6 +31,7 @@ use crate::{
     },
     desired::{
         dependencies::has_started,
+        hook::RECOVERY,
         index::{Declarations, Index},
         keep::Keep,
         meta,
@@ -35,7 +39,7 @@ use crate::{
     },
     rights::{
         least_rules,
-        review::{Authority, Clearance, Review},
+        review::{Clearance, Review},
     },
 };
 
@@ -83,6 +87,8 @@ pub struct Forecast {
     released: Vec<(ObjectId, bool)>,
     /// The declared objects are done with, and the older revisions count as archived.
     tears_down: bool,
+    /// The user may not list the claims that an object could own.
+    is_blind_to_volumes: bool,
     outlook: Outlook,
 }
 
@@ -123,6 +129,7 @@ impl Forecast {
             conflicts,
             released,
             tears_down: false,
+            is_blind_to_volumes: false,
             outlook,
         }
     }
@@ -175,6 +182,12 @@ impl Forecast {
             });
         }
         let (records, mut actions) = (self.group.records(), self.reads());
+        if actions.is_empty() && self.revision().finds_group_running(&records, &self.group.cache) {
+            let mut set = (*self.revision().set).clone();
+            set.metadata.annotations.get_or_insert_default().insert(keys::OCCASION.into(), RECOVERY.into());
+            self.group.see_set(set, self.now);
+            return self.need();
+        }
         if actions.is_empty() && !self.tears_down {
             actions = self.dry_runs(&records);
         }
@@ -189,6 +202,15 @@ impl Forecast {
     /// Takes the outcome of an action. The error says why no forecast can be made.
     pub fn answer(&mut self, action: Action, mut outcome: Outcome) -> Result<(), String> {
         match (&action, &mut outcome) {
+            (Action::FindVolumes { revision, scope }, Ok(Reply::Volumes(volumes))) => {
+                self.group.see_volumes(revision, scope.clone(), volumes, self.now);
+                return Ok(());
+            }
+            (Action::FindVolumes { revision, scope }, Err(failure)) if failure.is_lack_of_rights() => {
+                self.group.see_volumes(revision, scope.clone(), &Volumes::default(), self.now);
+                self.is_blind_to_volumes = true;
+                return Ok(());
+            }
             (Action::Object(ObjectAction { request: Request::Apply(_), .. }), Err(Failure::Immutable(_))) => {
             }
             (Action::Object(ObjectAction { id, request: Request::Apply(apply), .. }), _) => {
@@ -209,29 +231,8 @@ impl Forecast {
     }
 
     /// Takes the records of the other groups. What they refer to is known from their inventories.
-    pub fn see_other_groups(&mut self, Snapshot { deployments, sets }: Snapshot) {
-        let mut groups = BTreeMap::<GroupName, Group>::new();
-        let mut tell = |name: GroupName, news: &mut dyn FnMut(&mut Group)| {
-            news(groups.entry(name.clone()).or_insert_with(|| Group::new(name, self.group.settings.clone())))
-        };
-        for deployment in deployments {
-            tell(deployment.name().into(), &mut |group| group.see_deployment(Some(deployment.clone())));
-        }
-        for set in sets {
-            tell(set.spec.group.as_str().into(), &mut |group| group.see_set(set.clone(), self.now));
-        }
-        for (name, mut group) in groups.into_iter().filter(|(name, _)| *name != self.group.name) {
-            group.reshape();
-            for id in Vec::from_iter(group.secrets.ids().cloned()) {
-                group.secrets.fetched(&id, Ok(Reply::Missing), self.now);
-            }
-            let mut declarations = group.reshape();
-            let limited =
-                declarations.declarers.iter_mut().filter(|it| !matches!(it.authority, Authority::Full));
-            limited.for_each(|declarer| declarer.authority = Authority::Presumed);
-            self.index.update(&name, declarations);
-            self.index.dependencies.update(&name, group.standing());
-        }
+    pub fn see_other_groups(&mut self, snapshot: Snapshot) {
+        index_other_groups(&mut self.index, snapshot, &self.group.name, &self.group.settings, self.now);
         self.knows_other_groups = true;
     }
 
@@ -344,6 +345,24 @@ impl Forecast {
         !has_started(&revision.set) || cache.objects.keys().any(may_go)
     }
 
+    /// The search for the claims that these objects own, if there are any such objects.
+    fn find_volumes(&self, revision: &Revision, objects: Vec<&ObjectId>) -> Option<Action> {
+        let mut scope = revision.volumes.scope();
+        objects.iter().for_each(|id| scope.add(id, self.group.cache.live(id)));
+        (!objects.is_empty()).then(|| Action::FindVolumes { revision: revision.uid().into(), scope })
+    }
+
+    /// Takes the StatefulSets as they will be once their claims no longer go with them.
+    fn assume_claims_retained(&mut self) {
+        let lives = self.group.cache.objects.values_mut().filter_map(|cached| cached.live.as_mut());
+        for live in lives {
+            live.owners.retain(|owner| !(live.id.is_claim() && owner.kind == "StatefulSet"));
+            live.claim_policy
+                .iter_mut()
+                .for_each(|policy| (policy.deletes, policy.is_changing) = (false, false));
+        }
+    }
+
     /// Sums the declared objects up, and goes on as if the revision had completed.
     fn roll_out(&mut self, records: &Records) -> Need {
         let (revision, prospects) = (self.revision(), self.prospects());
@@ -352,7 +371,15 @@ impl Forecast {
             let obstacles = fault.map(|fault| fault.message.clone()).into_iter().collect();
             return Need::Nothing(Outlook { obstacles, ..std::mem::take(&mut self.outlook) });
         };
-        let assessed = revision.content.manifests().zip(steps.phases.into_iter().flatten());
+        let assessed = Vec::from_iter(revision.content.manifests().zip(steps.phases.into_iter().flatten()));
+        let unsurveyed =
+            assessed.iter().filter(|(_, each)| matches!(each.step, Step::Observe(Unknown::Volumes)));
+        if let Some(search) =
+            self.find_volumes(revision, unsurveyed.map(|(manifest, _)| &manifest.id).collect())
+        {
+            return Need::Answers(vec![search]);
+        }
+        let assessed = assessed.into_iter();
         let changes = assessed.filter_map(|(manifest, each)| {
             Change::of_declared(manifest, each.step, revision, &self.group, &prospects)
         });
@@ -373,13 +400,19 @@ impl Forecast {
 
     /// Adds the objects that the older revisions would let go of.
     fn tear_down(&mut self, records: &Records) -> Need {
+        self.assume_claims_retained();
         let teardowns = self.with_situation(records, |situation| self.group.teardowns(situation));
         let leaving = self.group.revisions.values().filter(|revision| !is_active(&revision.set));
-        let (mut surveys, mut released, mut changes) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut searches, mut surveys, mut released, mut changes) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (revision, teardown) in leaving.zip(teardowns) {
-            for (entry, step) in
-                teardown.steps().filter(|(it, _)| self.revision().content.manifest(&it.id).is_none())
-            {
+            let dropped =
+                teardown.steps().filter(|(it, _)| self.revision().content.manifest(&it.id).is_none());
+            let dropped: Vec<_> = dropped.collect();
+            let unsurveyed =
+                dropped.iter().filter(|(_, step)| matches!(step, Step::Observe(Unknown::Volumes)));
+            searches.extend(self.find_volumes(revision, unsurveyed.map(|(entry, _)| &entry.id).collect()));
+            for (entry, step) in dropped {
                 match (&step, self.group.cache.resource(&entry.type_)) {
                     (&Step::Observe(Unknown::Contents { with_owners }), Some(resource)) => surveys
                         .push(self.request(revision, &entry.id, resource, Request::Survey { with_owners })),
@@ -387,14 +420,30 @@ impl Forecast {
                         entry.id.clone(),
                         *mark_kept == Some(Keep::Always) || (mark_kept.is_some() && entry.id.is_volume()),
                     )),
+                    (Step::Release(Release::Claim { is_discarded: false, .. }), _) => {
+                        released.push((entry.id.clone(), false))
+                    }
                     _ => {}
                 }
-                changes.extend(Change::of_dropped(entry.id, step));
+                changes
+                    .extend(self.group.cache.live(&entry.id).and_then(|live| Change::of_dropped(live, step)));
             }
+        }
+        // What a container holds depends on what is released, and that on the claims.
+        if !searches.is_empty() {
+            return Need::Answers(searches);
         }
         if !surveys.is_empty() {
             self.released = released;
             return Need::Answers(surveys);
+        }
+        for change in
+            changes.iter_mut().filter(|change| self.is_blind_to_volumes && change.verb == Verb::Delete)
+        {
+            change
+                .note
+                .get_or_insert_default()
+                .push_str("; not checked: whether it owns a claim, and so stays");
         }
         self.outlook.changes.extend(changes.into_iter().rev());
         Need::Nothing(std::mem::take(&mut self.outlook))
