@@ -15,12 +15,5 @@ pub mod serve;
 pub mod server;
 mod shadowed;
 
-pub use objectset_cel as cel;
-pub use objectset_openapi::yaml;
-#[cfg(feature = "plugin")]
-pub use objectset_plugin as plugin;
-#[cfg(feature = "sandbox")]
-pub use objectset_sandbox as sandbox;
-
 /// The version and the commit of this build, as `--version` prints them.
 pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (commit ", env!("OBJECTSET_COMMIT"), ")");

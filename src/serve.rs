@@ -126,11 +126,9 @@ pub async fn run(args: Args) -> Result<()> {
     let mut config = args.store.config(&client).await?;
     config.compaction_interval = Some(args.etcd_compaction_interval).filter(|interval| !interval.is_zero());
     let guard = StoreGuard::new(client.clone(), &args.store.cluster.api_group, &mut metrics);
-    let mut limits = Limits::default();
-    [limits.quota, limits.content_cache] =
-        [args.store_quota, args.content_cache].map(|mib| (mib as usize) << 20);
-    let store =
-        Store::open_within(limits, config, guard, &mut metrics).await.context("cannot use --etcd-servers")?;
+    let bytes = |mib| (mib as usize) << 20;
+    config.limits = Limits { quota: bytes(args.store_quota), content_cache: bytes(args.content_cache) };
+    let store = Store::open(config, guard, &mut metrics).await.context("cannot use --etcd-servers")?;
     let mark = Mark::start(client.clone(), &args.store.cluster.api_group, store.clone());
     let admission = Admission::start(client.clone(), &args.disable_admission_plugins);
     let registry = Registry::new(store.clone(), admission, &args.store.cluster.api_group)

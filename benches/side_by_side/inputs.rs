@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use objectset_apiserver::yaml;
+use objectset_openapi::yaml;
 use rand::{SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use serde_json::{Value, json};
 

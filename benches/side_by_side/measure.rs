@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
-use objectset_apiserver::sandbox::{Etcd, Process};
+use objectset_sandbox::{Etcd, Process};
 use parking_lot::Mutex;
 
 use crate::harness::{Request, Response};

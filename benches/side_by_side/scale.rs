@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::symlink, path::Path, time::Duration};
 
-use objectset_apiserver::sandbox::{Options, Process};
+use objectset_sandbox::{Options, Process};
 use serde_json::Value;
 
 use crate::{

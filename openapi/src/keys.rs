@@ -106,9 +106,6 @@ pub const PROPERTIES: &str = "olm.properties";
 pub const BUNDLE_ANNOTATIONS: [&str; 6] =
     [PACKAGE_NAME, BUNDLE_NAME, BUNDLE_VERSION, BUNDLE_RELEASE, BUNDLE_REFERENCE, PROPERTIES];
 
-/// The first release's part of [`is_revision_state`].
-pub const REVISION_STATE_ANNOTATIONS: [&str; 4] = [PAUSED, COMPLETED_JOBS, KINDS, LAST_APPLIED];
-
 /// The annotations, with their values, of which any one makes a teardown orphan an object.
 pub const KEEP_MARKS: [(&str, &str); 2] = [(KEEP, "true"), (HELM_RESOURCE_POLICY, "keep")];
 
@@ -170,9 +167,23 @@ pub fn ignored_fields(value: &str) -> Result<Vec<Vec<String>>, String> {
 
 /// Whether an annotation speaks of one revision, and so never passes to or from a template.
 pub fn is_revision_state(key: &str) -> bool {
-    REVISION_STATE_ANNOTATIONS.contains(&key)
-        || [INVENTORY, ORPHANING, OCCASION, PRE_DELETE, REPLACING, RETRY_OF, ROLLBACK, STARTED].contains(&key)
-        || [DEPLOYMENT_KEEP, INHERITED_HOOKS].contains(&key)
+    const STATE: &[&str] = &[
+        COMPLETED_JOBS,
+        DEPLOYMENT_KEEP,
+        INHERITED_HOOKS,
+        INVENTORY,
+        KINDS,
+        LAST_APPLIED,
+        OCCASION,
+        ORPHANING,
+        PAUSED,
+        PRE_DELETE,
+        REPLACING,
+        RETRY_OF,
+        ROLLBACK,
+        STARTED,
+    ];
+    STATE.contains(&key)
 }
 
 /// The value of an annotation.

@@ -10,13 +10,11 @@ pub mod limits;
 mod meta;
 pub mod progress;
 mod raw;
-mod released;
 pub mod schema;
 pub mod v1;
 pub mod yaml;
 
 pub use raw::*;
-pub use released::*;
 
 /// The API group, unless the server is told to use another.
 pub const DEFAULT_GROUP: &str = "olm.operatorframework.io";

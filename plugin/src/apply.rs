@@ -5,7 +5,10 @@ use k8s_openapi::{
     api::core::v1::{Namespace, Secret},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
-use objectset_openapi::{keys, v1::ClusterObjectDeployment};
+use objectset_openapi::{
+    keys, progress,
+    v1::{ClusterObjectDeployment, Condition},
+};
 
 use crate::{
     args::{Consent, Rollout, Source, Target, TemplateOptions},
@@ -13,7 +16,6 @@ use crate::{
     census::Places,
     checks::{self, Checks, Verdict},
     cluster::{Cluster, NAMESPACES, has_code, secrets_path},
-    compatibility,
     declared::{self, Declared},
     follow::{Expected, follow},
     output::{self, counted, one_line},
@@ -50,7 +52,7 @@ pub(super) async fn apply(source: &Source, target: &Target, rollout: &Rollout) -
     roll_out(proposal, Change::Apply(&source.options), rollout).await
 }
 
-/// Checks a proposal, and fits its deployment to the server. It writes nothing.
+/// Checks a proposal, and tries it on the server. It writes nothing.
 pub(super) async fn prepare(
     proposal: &mut Proposal,
     change: Change<'_>,
@@ -67,13 +69,12 @@ pub(super) async fn prepare(
     let accounts = [current, Some(deployment)].map(|each| each?.spec.template.spec.service_account.as_ref());
     let checks = Checks { cluster, name, current: replaced.as_ref(), next: objects, accounts, consent };
     let verdict = checks.run().await?;
-    let chosen_policy = match change {
-        Change::Apply(options) => options.replace.as_ref().and_then(|given| given.0),
-        Change::Undo => deployment.spec.template.spec.replace_policy,
-    };
+    if matches!(change, Change::Apply(options) if options.replace.as_ref().is_none_or(|given| given.0.is_none()))
+    {
+        omit_policy_if_unchanged(deployment, current);
+    }
     // Secrets that no deployment came to own would stay for ever, so the server gets to refuse first.
-    let rehearsal = async |deployment: &_| rehearse(cluster, current, deployment).await;
-    let mut stored = compatibility::fit(deployment, current, objects, chosen_policy, rehearsal).await?;
+    let mut stored = rehearse(cluster, current, deployment).await?;
     let refusal = match verdict {
         Verdict::Refused(refusal) => Some(refusal),
         Verdict::Allowed(given_up) => {
@@ -85,6 +86,23 @@ pub(super) async fn prepare(
     let (mut dropped, next) = (replaced.unwrap_or_default(), checks::identities(objects));
     dropped.retain(|id, _| !next.contains(id));
     Ok(Rehearsal { stored, refusal, dropped })
+}
+
+/// Unchanged input makes no revision. So a template that has no `replacePolicy` does not get the plugin's default,
+/// unless it may be stuck for want of one.
+fn omit_policy_if_unchanged(
+    deployment: &mut ClusterObjectDeployment,
+    current: Option<&ClusterObjectDeployment>,
+) {
+    let Some(current) = current else { return };
+    let is_stuck =
+        Condition::find(&current.status.conditions, Condition::PROGRESSING).is_some_and(|condition| {
+            [progress::PRECONDITIONS_NOT_MET, progress::DEADLINE_EXCEEDED].contains(&&*condition.reason)
+        });
+    let policy = deployment.spec.template.spec.replace_policy.take();
+    if is_stuck || current.spec.template != deployment.spec.template {
+        deployment.spec.template.spec.replace_policy = policy;
+    }
 }
 
 /// Checks, writes and follows a deployment.

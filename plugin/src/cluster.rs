@@ -65,15 +65,6 @@ pub(super) fn has_code(error: &anyhow::Error, code: u16) -> bool {
     error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code == code)
 }
 
-/// Whether `error` is the server's refusal of a field that it does not know.
-pub(super) fn is_unknown_field(error: &anyhow::Error, field: &str) -> bool {
-    let is_named = |message: &str| {
-        message.contains(&format!("{field}: field not declared"))
-            || (message.contains("unknown field") && message.contains(&format!("spec.{field}\"")))
-    };
-    error.downcast_ref::<Refusal>().is_some_and(|refusal| is_named(&refusal.message))
-}
-
 /// Escapes a name for use as one segment of a URL path.
 pub(super) fn segment(name: &str) -> String {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');

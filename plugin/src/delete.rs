@@ -14,8 +14,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::{
     args::Waiting,
     census::Places,
-    cluster::Cluster,
-    compatibility,
+    cluster::{Cluster, has_code},
     declared::{self, Declared},
     disposal::Disposal,
     follow::{DEFAULT_TIMEOUT, snapshots},
@@ -84,8 +83,7 @@ async fn uninstall(
         let before = places.census().await;
         (places, before)
     };
-    let ((places, before), is_current) =
-        tokio::join!(look, compatibility::require_current(cluster, name, "delete"));
+    let ((places, before), is_current) = tokio::join!(look, require_server_that_keeps_data(cluster, name));
     is_current?;
     match delete_data {
         true => delete_with_data(cluster, deployment, &revisions).await?,
@@ -99,6 +97,18 @@ async fn uninstall(
     output::print(&format!("{name} deleted"))?;
     let gave_data_up = delete_data || keys::annotation(&deployment.metadata, keys::KEEP) == Some("false");
     Ok(Some(places.compare(&before, &places.census().await, gave_data_up)))
+}
+
+/// Refuses a server whose uninstall deletes data. Any other knows the annotation `allow`, and refuses it with no value.
+async fn require_server_that_keeps_data(cluster: &Cluster, name: &str) -> Result<()> {
+    let probe = json!({"metadata": {"annotations": {keys::ALLOW: ""}}});
+    match cluster.patch::<ClusterObjectDeployment>(name, &probe, true).await {
+        Ok(_) => bail!(
+            "the cluster's objectset-apiserver is too old for delete, and would delete data. Upgrade it first"
+        ),
+        Err(error) if has_code(&error, 422) => Ok(()),
+        Err(error) => Err(error),
+    }
 }
 
 /// Gives the data up, and deletes the deployment. If that fails, the data is as safe as it was.

@@ -8,7 +8,6 @@ mod census;
 mod checks;
 mod choices;
 mod cluster;
-mod compatibility;
 mod completion;
 mod connection;
 mod declared;
@@ -52,13 +51,9 @@ fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }
 
-/// Runs the plugin on this process's arguments, prints any error, and returns the exit code.
-pub fn main() -> ExitCode {
-    main_with_version(env!("CARGO_PKG_VERSION"))
-}
-
-/// Like [`main`], with the text that `--version` prints.
-pub fn main_with_version(version: &'static str) -> ExitCode {
+/// Runs the plugin on this process's arguments, prints any error, and returns the exit code. `--version` prints
+/// `version`.
+pub fn main(version: &'static str) -> ExitCode {
     if is_named(completion::PROGRAM) {
         return ExitCode::from(u8::from(completion::complete().is_err()));
     }

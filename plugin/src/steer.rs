@@ -14,7 +14,6 @@ use crate::{
     args::{Rollout, Waiting},
     bundle::{self, Rendered},
     cluster::Cluster,
-    compatibility,
     follow::{Expected, follow},
     output,
     report::Snapshot,
@@ -64,7 +63,6 @@ pub(super) async fn undo(
 /// Asks for a new revision of a template that has failed.
 pub(super) async fn retry(cluster: &Cluster, name: &str, waiting: &Waiting) -> Result<()> {
     let snapshot = Snapshot::read(cluster, name, true).await?;
-    compatibility::require_current(cluster, name, "retry").await?;
     if let Some(notice) = snapshot.pause_notice() {
         bail!(notice);
     }

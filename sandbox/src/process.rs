@@ -134,11 +134,6 @@ impl Process {
         self.child.lock().as_mut()?.try_wait().ok()?
     }
 
-    /// The file that takes the program's standard output and error.
-    pub fn log_path(&self) -> &Path {
-        &self.log
-    }
-
     /// All that the program has logged, over all its starts.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()

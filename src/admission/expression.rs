@@ -2,9 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
+use objectset_cel::{CelError, Computed, Program, Variables};
 use serde_json::Value;
-
-use crate::cel::{CelError, Computed, Program, Variables};
 
 /// A CEL expression. It is compiled on first use: most of a cluster's are not about our kinds.
 pub(super) struct Expression {

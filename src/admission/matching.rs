@@ -10,10 +10,10 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
 use kube::core::{Selector, SelectorExt};
+use objectset_cel::Variables;
 use objectset_openapi::VERSION;
 
 use super::{Request, expression::Expression, review::Review};
-use crate::cel::Variables;
 
 /// The writes that a webhook, policy or binding applies to: resource rules and an object selector.
 pub(super) struct Scope {

@@ -4,6 +4,7 @@ use k8s_openapi::api::admissionregistration::v1::{
     self as api, ParamRef, ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
 };
 use kube::Client;
+use objectset_cel::Variables;
 use serde_json::Value;
 
 use super::{
@@ -14,7 +15,6 @@ use super::{
     parameters::Parameters,
     review::Review,
 };
-use crate::cel::Variables;
 
 /// kube-apiserver's bound on what a `messageExpression` may give.
 const MESSAGE_BYTES: usize = 5 << 10;

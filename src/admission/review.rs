@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::OnceLock};
 
 use kube::Client;
+use objectset_cel::Variables;
 use objectset_openapi::{VERSION, limits};
 use objectset_storage::blocking;
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,6 @@ use super::{
     Denial, Request, authorizer,
     room::{self, Share},
 };
-use crate::cel::Variables;
 
 /// An object's `metadata.labels`.
 pub(super) type Labels = BTreeMap<String, String>;

@@ -4,5 +4,5 @@
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
-    objectset_apiserver::plugin::main_with_version(objectset_apiserver::VERSION)
+    objectset_plugin::main(objectset_apiserver::VERSION)
 }

@@ -1,12 +1,8 @@
 //! The controllers' client. It goes through the same verbs as any request, but inside the process,
 //! so that it works while the APIService is down.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use futures::{
-    StreamExt,
-    stream::{self, BoxStream},
-};
 use k8s_openapi::{api::authentication::v1::UserInfo, apimachinery::pkg::apis::meta::v1 as meta};
 use objectset_openapi::{keys, v1::Kind};
 use objectset_storage::{
@@ -17,31 +13,16 @@ use objectset_storage::{
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{
-    ApiError, Body, EventType, FieldValidation, ListOptions, Patch, Registry, Subscription, WriteRequest,
-};
+use super::{ApiError, Body, FieldValidation, Patch, Registry, WriteRequest};
 
 /// The name under which admission sees the controllers' writes.
 const USER_NAME: &str = "system:objectset-controller";
-const RELIST_DELAY: Duration = Duration::from_millis(250);
 
 /// A typed client of the registry. Objects come without their `managedFields`.
 #[derive(Clone)]
 pub struct Local {
     registry: Registry,
     user: Arc<UserInfo>,
-}
-
-/// What [`Local::watch`] reports.
-pub enum Change<K> {
-    /// All objects, at the start and after any gap.
-    Reset(Vec<K>),
-    /// An object was created or changed.
-    Applied(K),
-    /// An object is gone.
-    Deleted(K),
-    /// The store cannot be reached or trusted. Nothing is known until the next `Reset`.
-    Unavailable,
 }
 
 impl Local {
@@ -76,33 +57,12 @@ impl Local {
         }
     }
 
-    /// The object of this name, if there is one.
-    pub async fn get<K: Kind>(&self, name: &str) -> Result<Option<K>, ApiError> {
-        self.get_at(name, "").await
-    }
-
-    /// The same, as this replica holds it.
-    pub(crate) async fn get_cached<K: Kind>(&self, name: &str) -> Result<Option<K>, ApiError> {
-        self.get_at(name, "0").await
-    }
-
-    async fn get_at<K: Kind>(&self, name: &str, resource_version: &str) -> Result<Option<K>, ApiError> {
-        match self.registry.get(K::INFO, name, resource_version).await {
+    /// The object of this name, as this replica holds it.
+    pub async fn get_cached<K: Kind>(&self, name: &str) -> Result<Option<K>, ApiError> {
+        match self.registry.get(K::INFO, name, "0").await {
             Err(error) if error.reason() == "NotFound" => Ok(None),
             found => decode(found?.json()).map(Some),
         }
-    }
-
-    /// The objects that match a field selector.
-    pub async fn list<K: Kind>(&self, field_selector: &str) -> Result<Vec<K>, ApiError> {
-        let options = ListOptions { field_selector: field_selector.into(), ..Default::default() };
-        self.registry
-            .list(K::INFO, &options)
-            .await?
-            .objects
-            .iter()
-            .map(|object| decode(object.json()))
-            .collect()
     }
 
     /// Creates an object, in the registry's API group.
@@ -140,44 +100,6 @@ impl Local {
         };
         let name = name.unwrap_or_default();
         self.registry.delete(&mut self.request::<K>(Part::Main), &name, &options.try_into()?).await.map(drop)
-    }
-
-    /// Follows the objects of a kind. The stream never ends.
-    pub fn watch<K: Kind>(&self) -> BoxStream<'static, Change<K>> {
-        let follow = |(local, mut subscription, failed): (Self, Option<Subscription>, bool)| async move {
-            if failed {
-                tokio::time::sleep(RELIST_DELAY).await;
-            }
-            Some(match local.next_change(&mut subscription).await {
-                Ok(change) => (change, (local, subscription, false)),
-                Err(error) => {
-                    tracing::debug!(%error, kind = K::KIND, "the controllers' watch ended");
-                    (Change::Unavailable, (local, None, true))
-                }
-            })
-        };
-        stream::unfold((self.clone(), None, false), follow).boxed()
-    }
-
-    async fn next_change<K: Kind>(
-        &self,
-        subscription: &mut Option<Subscription>,
-    ) -> Result<Change<K>, ApiError> {
-        if let Some(subscription) = subscription {
-            let (event, object) = subscription.next().await?;
-            return decode(&object).map(if event == EventType::Deleted {
-                Change::Deleted
-            } else {
-                Change::Applied
-            });
-        }
-        let list = self.registry.list(K::INFO, &ListOptions::default()).await?;
-        let from = ListOptions {
-            resource_version: list.metadata["resourceVersion"].text().into(),
-            ..Default::default()
-        };
-        *subscription = Some(self.registry.watch(K::INFO, &from).await?);
-        list.objects.iter().map(|object| decode(object.json())).collect::<Result<_, _>>().map(Change::Reset)
     }
 }
 

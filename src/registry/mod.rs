@@ -11,11 +11,11 @@ mod write;
 use std::sync::Arc;
 
 pub use error::ApiError;
-pub use local::{Change, Local};
+pub use local::Local;
 use objectset_openapi::VERSION;
 use objectset_storage::Store;
+pub use read::ListOptions;
 pub(crate) use read::Listing;
-pub use read::{List, ListOptions};
 pub use watch::{EventType, Subscription};
 pub(crate) use write::AccessReview;
 pub use write::{Body, DeleteOptions, Deleted, FieldValidation, Patch, WriteRequest};

@@ -6,7 +6,7 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use futures::{Stream, TryStreamExt};
 use objectset_openapi::v1::KindInfo;
 use objectset_storage::{
-    Detail, Error, Freshness, Head, HeadRange, Object, Page,
+    Detail, Error, Freshness, HeadRange, Object, Page,
     field::{Fault, FieldError, quote},
     json::Json,
 };
@@ -33,18 +33,10 @@ pub struct ListOptions {
     pub send_initial_events: Option<bool>,
 }
 
-/// One page of a list.
-pub struct List {
-    /// The objects, ordered by name.
-    pub objects: Vec<Arc<Object>>,
-    /// The list's `metadata`.
-    pub metadata: Json,
-}
-
 /// One page of a list, with no content read yet.
 pub(crate) struct Listing {
     pub kind: &'static KindInfo,
-    pub page: Page<Head>,
+    pub page: Page,
     pub metadata: Json,
 }
 
@@ -175,22 +167,11 @@ impl Registry {
         found.ok_or_else(|| subject.not_found())
     }
 
-    /// Returns one page of the objects that match the selectors, with a continue token if more remain.
-    pub async fn list(&self, kind: &'static KindInfo, options: &ListOptions) -> Result<List, ApiError> {
-        self.whole(self.listing(kind, options).await?).await
-    }
-
-    /// Reads all objects of a listing into memory.
-    pub(super) async fn whole(&self, listing: Listing) -> Result<List, ApiError> {
-        let objects = self.objects(listing.kind, listing.page, Detail::Whole).try_collect().await?;
-        Ok(List { objects, metadata: listing.metadata })
-    }
-
     /// Reads the objects of a page, one after the other.
     pub(crate) fn objects(
         &self,
         kind: &'static KindInfo,
-        page: Page<Head>,
+        page: Page,
         detail: Detail,
     ) -> impl Stream<Item = Result<Arc<Object>, ApiError>> + use<> {
         let registry = self.clone();
@@ -199,8 +180,8 @@ impl Registry {
             .map_err(move |error| registry.subject(kind, "").error(error))
     }
 
-    /// The heads of what [`Self::list`] returns.
-    pub(crate) async fn listing(
+    /// Returns one page of the heads that match the selectors, with a continue token if more remain.
+    pub(crate) async fn list(
         &self,
         kind: &'static KindInfo,
         options: &ListOptions,

@@ -49,17 +49,8 @@ struct Seen {
 
 impl Registry {
     /// Opens a watch. It starts with the current objects unless a `resourceVersion` other than `0` is given;
-    /// `sendInitialEvents` overrides that.
-    pub async fn watch(
-        &self,
-        kind: &'static KindInfo,
-        options: &ListOptions,
-    ) -> Result<Subscription, ApiError> {
-        self.watch_with(Detail::Whole, kind, options).await
-    }
-
-    /// Like [`Self::watch`], for a client that may need less of each object.
-    pub(crate) async fn watch_with(
+    /// `sendInitialEvents` overrides that. Each object comes in the given `detail`.
+    pub(crate) async fn watch(
         &self,
         detail: Detail,
         kind: &'static KindInfo,

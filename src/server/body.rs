@@ -5,7 +5,10 @@ use std::time::Duration;
 use http::{HeaderMap, StatusCode, header::CONTENT_TYPE};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
-use objectset_openapi::limits::REQUEST_BYTES;
+use objectset_openapi::{
+    limits::REQUEST_BYTES,
+    yaml::{self, YamlError},
+};
 use objectset_storage::{blocking, field::quote};
 use serde::de::IgnoredAny;
 use tokio::time::{Instant, timeout_at};
@@ -14,10 +17,7 @@ use super::{
     REQUEST_TIMEOUT,
     load::{FREE_BODY_BYTES, Load, Share},
 };
-use crate::{
-    registry::ApiError,
-    yaml::{self, YamlError},
-};
+use crate::registry::ApiError;
 
 /// How long a sender may be silent, and how far it may lag behind the pace that its body needs.
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -3,7 +3,10 @@
 use futures::{StreamExt, TryStreamExt, stream};
 use http::{HeaderMap, HeaderValue, StatusCode, header::CONTENT_TYPE};
 use jiff::Timestamp;
-use objectset_openapi::v1::{Cell, KindInfo};
+use objectset_openapi::{
+    v1::{Cell, KindInfo},
+    yaml,
+};
 use objectset_storage::{
     Detail,
     json::{Json, Part, Pieces},
@@ -14,10 +17,7 @@ use super::{
     negotiation::{Encoding, negotiate},
     response::{self, Response},
 };
-use crate::{
-    registry::{ApiError, Listing, Registry},
-    yaml,
-};
+use crate::registry::{ApiError, Listing, Registry};
 
 /// A long list is encoded this many objects at a time, as the client reads.
 const OBJECTS_PER_BATCH: usize = 32;

@@ -61,7 +61,7 @@ impl Server {
                 self.watch(target, query, presenter, Handshake::of(&head)?, place).await
             }
             (Verb::List, ..) => {
-                let listing = self.registry.listing(target.kind, &query.list_options()?).await?;
+                let listing = self.registry.list(target.kind, &query.list_options()?).await?;
                 let warning = |head: &Arc<Head>| head.placeholder()?.damage_warning();
                 let warnings: Vec<_> = listing.page.objects.iter().filter_map(warning).collect();
                 let mut response = presenter.list(&self.registry, listing).await?;
@@ -163,10 +163,12 @@ impl Call<'_> {
                     }
                 })
             }
-            None => match registry.delete_listed(&mut request, &self.query.list_options()?, &options).await {
-                Ok(listing) => self.presenter.list(registry, listing).await,
-                Err(error) => Err(error),
-            },
+            None => {
+                match registry.delete_collection(&mut request, &self.query.list_options()?, &options).await {
+                    Ok(listing) => self.presenter.list(registry, listing).await,
+                    Err(error) => Err(error),
+                }
+            }
         };
         Ok(with_warnings(response, &request))
     }

@@ -52,7 +52,7 @@ impl Server {
         };
         let (sender, mut receiver) = mpsc::channel(QUEUED_PIECES);
         let mut pump = Pump {
-            subscription: self.registry.watch_with(presenter.detail(), target.kind, &options).await?,
+            subscription: self.registry.watch(presenter.detail(), target.kind, &options).await?,
             presenter,
             last_event: self.last_event.clone(),
             sender,

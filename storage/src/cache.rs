@@ -10,7 +10,7 @@ use std::{
 use objectset_openapi::v1::KindInfo;
 use tokio::time::Instant;
 
-use crate::{Damage, Error, Head, Object, Result, Stamp, record::ContentId};
+use crate::{Damage, Error, Head, Result, Stamp, record::ContentId};
 
 /// History beyond this size is dropped, once it is old enough for every live watcher to have read it.
 const HISTORY_BYTES: usize = 8 << 20;
@@ -58,20 +58,8 @@ impl Entry {
     }
 }
 
-/// One change of one object. `old` is absent for a creation, and `new` for a removal.
-#[derive(Clone, Debug)]
-pub struct Event {
-    /// The object's kind.
-    pub kind: &'static KindInfo,
-    /// The etcd revision of the change.
-    pub revision: i64,
-    /// The object before it.
-    pub old: Option<Arc<Object>>,
-    /// The object after it.
-    pub new: Option<Arc<Object>>,
-}
-
-/// An [`Event`] without content. The old head was current up to the revision before.
+/// One change of one object. `old` is absent for a creation, and `new` for a removal. The old head was current up
+/// to the revision before.
 #[derive(Clone, Debug)]
 pub struct Change {
     /// The object's kind.

@@ -21,7 +21,6 @@ const FREE_GROWTH: usize = 2 << 10;
 
 /// How much memory a store may take, in bytes.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct Limits {
     /// For the weight of all records.
     pub quota: usize,

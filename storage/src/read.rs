@@ -1,4 +1,4 @@
-//! Gets and lists: of heads, which are all in memory, or of whole objects.
+//! Gets of objects, and lists of their heads, which are all in memory.
 
 use std::{pin::pin, sync::Arc};
 
@@ -7,22 +7,7 @@ use objectset_openapi::v1::KindInfo;
 
 use crate::{Detail, Freshness, Head, Object, Result, Store, cache::Entry};
 
-/// Which objects a list wants.
-pub struct Range<'a> {
-    /// Only names that sort after this one.
-    pub after: &'a str,
-    /// The most objects to return.
-    pub limit: Option<usize>,
-    /// Only objects that pass this.
-    pub filter: &'a (dyn Fn(&Object) -> bool + Sync),
-}
-
-impl Range<'_> {
-    /// Every object.
-    pub const ALL: Range<'static> = Range { after: "", limit: None, filter: &|_| true };
-}
-
-/// The same for a list of heads.
+/// Which heads a list wants.
 pub struct HeadRange<'a> {
     /// Only names that sort after this one.
     pub after: &'a str,
@@ -39,21 +24,21 @@ impl HeadRange<'_> {
 
 /// The answer to a list.
 #[derive(Debug)]
-pub struct Page<T = Object> {
-    /// The objects, in the order of their names.
-    pub objects: Vec<Arc<T>>,
+pub struct Page {
+    /// The heads of the objects, in the order of their names.
+    pub objects: Vec<Arc<Head>>,
     /// The etcd revision that the page reflects.
     pub revision: i64,
     /// How many objects follow the page, whether or not they pass the filter.
     pub remaining: usize,
 }
 
-impl<T> Page<T> {
+impl Page {
     fn is_full(&self, limit: Option<usize>) -> bool {
         limit.is_some_and(|limit| self.objects.len() >= limit)
     }
 
-    fn offer(&mut self, object: &Arc<T>, filter: &dyn Fn(&T) -> bool) {
+    fn offer(&mut self, object: &Arc<Head>, filter: &dyn Fn(&Head) -> bool) {
         if filter(object) {
             self.objects.push(object.clone());
         }
@@ -86,28 +71,6 @@ impl Store {
         self.object(&head, revision, detail).await.map(Some)
     }
 
-    /// Lists whole objects in the order of their names, and holds them all in memory. Fails if it meets a
-    /// damaged record.
-    pub async fn list(
-        &self,
-        kind: &'static KindInfo,
-        freshness: Freshness,
-        range: &Range<'_>,
-    ) -> Result<Page> {
-        let candidates = HeadRange { after: range.after, ..HeadRange::ALL };
-        let Page { objects: heads, revision, .. } = self.heads(kind, freshness, &candidates).await?;
-        let mut page = Page { objects: Vec::new(), revision, remaining: heads.len() };
-        let mut objects = pin!(self.objects(heads.clone(), revision, Detail::Whole));
-        while !page.is_full(range.limit)
-            && let Some(object) = objects.try_next().await?
-        {
-            heads[heads.len() - page.remaining].require_intact()?;
-            page.offer(&object, range.filter);
-            page.remaining -= 1;
-        }
-        Ok(page)
-    }
-
     /// Lists heads in the order of their names. A damaged record has that of its
     /// [placeholder](crate::Damage::placeholder).
     pub async fn heads(
@@ -115,7 +78,7 @@ impl Store {
         kind: &'static KindInfo,
         freshness: Freshness,
         range: &HeadRange<'_>,
-    ) -> Result<Page<Head>> {
+    ) -> Result<Page> {
         let cached = self.shared.read(freshness, |cache| {
             if let Freshness::Exact(revision) = freshness
                 && revision != cache.revision
@@ -142,7 +105,7 @@ impl Store {
         kind: &'static KindInfo,
         revision: i64,
         range: &HeadRange<'_>,
-    ) -> Result<Page<Head>> {
+    ) -> Result<Page> {
         let mut page = Page { objects: Vec::new(), revision, remaining: 0 };
         let mut heads = pin!(self.shared.etcd.heads(kind, range.after, revision));
         while !page.is_full(range.limit)

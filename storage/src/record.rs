@@ -129,8 +129,7 @@ impl Content {
         Ok(Self(read(kind, json)?).with_renamed_fields(kind, PhaseObject::SYNONYMS))
     }
 
-    /// Renames fields in the entries that have a `type`. Those are stored with `object` and `ref`, since a replica of
-    /// the first release would otherwise take a revision for empty, and delete what it declares.
+    /// Renames fields in the entries that have a `type`. Format 1 stores those with `object` and `ref`.
     fn with_renamed_fields(mut self, kind: &KindInfo, names: [(&'static str, &'static str); 2]) -> Self {
         let has_type = |entry: &Json| !entry["type"].is_null();
         if !self.entries(kind).any(has_type) {

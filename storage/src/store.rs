@@ -48,13 +48,15 @@ pub struct Config {
     /// How often history is compacted and abandoned uploads are swept. `None` turns both off, and leaves
     /// defragmenting and etcd's alarm to someone else too.
     pub compaction_interval: Option<Duration>,
+    /// How much memory the store may take.
+    pub limits: Limits,
 }
 
 impl Config {
     /// The prefix of all keys, unless another is given.
     pub const DEFAULT_PREFIX: &str = "/objectset";
 
-    /// Plain connections and the default group, with no compaction.
+    /// Plain connections, the default group and limits, and no compaction.
     pub fn new(endpoints: Vec<String>) -> Self {
         Self {
             endpoints,
@@ -62,6 +64,7 @@ impl Config {
             prefix: Self::DEFAULT_PREFIX.into(),
             group: objectset_openapi::DEFAULT_GROUP.into(),
             compaction_interval: None,
+            limits: Limits::default(),
         }
     }
 }
@@ -195,16 +198,7 @@ impl Store {
     /// Opens the store. Fails only on a wrong configuration. The store connects in the background, and answers
     /// [`Error::Unavailable`] until etcd is there and the guard has admitted it.
     pub async fn open(config: Config, guard: impl Guard, metrics: &mut Registry) -> Result<Self> {
-        Self::open_within(Limits::default(), config, guard, metrics).await
-    }
-
-    /// Like [`Self::open`], with other limits on its memory.
-    pub async fn open_within(
-        limits: Limits,
-        config: Config,
-        guard: impl Guard,
-        metrics: &mut Registry,
-    ) -> Result<Self> {
+        let limits = config.limits;
         let keys = Keys::new(&config.prefix, &config.group);
         let etcd = Etcd::new(config.endpoints, config.tls, keys, Metrics::new(metrics)).await?;
         etcd.metrics.quota.set(limits.quota.try_into().unwrap_or(i64::MAX));

@@ -1,12 +1,10 @@
 //! Watches. Each is a position in the cache's history, which is its bounded queue: a watcher that
 //! falls off the end is told so, and holds up nobody.
 
-use std::sync::Arc;
-
 use objectset_openapi::v1::KindInfo;
 use tokio::sync::watch::Receiver;
 
-use crate::{Change, Detail, Error, Event, Head, Object, Result, Store, cache::Health};
+use crate::{Change, Error, Result, Store, cache::Health};
 
 /// The changes of one kind, from a revision on.
 pub struct Watch {
@@ -29,27 +27,12 @@ impl Watch {
     }
 
     /// Waits for the changes of the next revision that has any. Cancel safe.
-    pub async fn next(&mut self) -> Result<Vec<Event>> {
-        let mut events = Vec::new();
-        for Change { kind, revision, old, new } in self.peek().await? {
-            let (old, new) =
-                (whole(&self.store, old, revision - 1).await?, whole(&self.store, new, revision).await?);
-            events.push(Event { kind, revision, old, new });
-        }
-        self.revision = events[0].revision;
-        Ok(events)
-    }
-
-    /// Like [`Self::next`], without reading any content.
     pub async fn next_changes(&mut self) -> Result<Vec<Change>> {
-        self.peek().await.inspect(|changes| self.revision = changes[0].revision)
-    }
-
-    async fn peek(&mut self) -> Result<Vec<Change>> {
         loop {
             self.changed.mark_unchanged();
             let events = self.poll()?;
-            if !events.is_empty() {
+            if let Some(first) = events.first() {
+                self.revision = first.revision;
                 return Ok(events);
             }
             // The sender lives in the store, which this watch holds.
@@ -73,9 +56,4 @@ impl Watch {
         };
         Ok(events.take_while(|event| event.revision == revision).cloned().collect())
     }
-}
-
-async fn whole(store: &Store, head: Option<Arc<Head>>, revision: i64) -> Result<Option<Arc<Object>>> {
-    let Some(head) = head else { return Ok(None) };
-    store.object(&head, revision, Detail::Whole).await.map(Some)
 }

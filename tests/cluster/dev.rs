@@ -2,7 +2,7 @@
 
 use std::{env, fs, os::unix::fs::PermissionsExt, path::Path, sync::LazyLock};
 
-use objectset_apiserver::sandbox::{Port, Program};
+use objectset_sandbox::{Port, Program};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::harness::{Command, Running, Scratch, eventually, options, project_path};

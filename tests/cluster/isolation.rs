@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use objectset_apiserver::sandbox::{Options, Program};
+use objectset_sandbox::{Options, Program};
 use serde_json::{Value, json};
 
 use crate::{

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use objectset_apiserver::sandbox::Options;
+use objectset_sandbox::Options;
 use serde_json::{Value, json};
 
 use crate::{

@@ -1,6 +1,6 @@
 //! The sandbox itself, and `dev`.
 
-use objectset_apiserver::sandbox::{ControlPlane, Etcd};
+use objectset_sandbox::{ControlPlane, Etcd};
 
 use crate::harness::{Command, Http, Scratch, build, eventually};
 

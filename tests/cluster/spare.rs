@@ -1,6 +1,6 @@
 //! One more server on a sandbox's cluster and etcd, for a test about flags or about one process.
 
-use objectset_apiserver::sandbox::{Access, Port, Process};
+use objectset_sandbox::{Access, Port, Process};
 
 use crate::harness::{Cluster, Http, Request, Scratch, eventually, options};
 

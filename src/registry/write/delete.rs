@@ -12,7 +12,7 @@ use objectset_storage::{
 use serde_json::json;
 
 use super::{ApiError, Intent, Registry, WriteRequest, Writer};
-use crate::registry::{List, ListOptions, Listing};
+use crate::registry::{ListOptions, Listing};
 
 /// The options of a delete, with a propagation policy that is known to be valid.
 pub struct DeleteOptions {
@@ -69,24 +69,14 @@ impl Registry {
         Ok(if written.removed { Deleted::Gone { uid } } else { Deleted::Held(written.object) })
     }
 
-    /// Deletes the selected objects one by one, and returns them as they were listed.
-    pub async fn delete_collection(
-        &self,
-        request: &mut WriteRequest<'_>,
-        selection: &ListOptions,
-        options: &DeleteOptions,
-    ) -> Result<List, ApiError> {
-        self.whole(self.delete_listed(request, selection, options).await?).await
-    }
-
-    /// Like [`Self::delete_collection`], and returns the heads.
-    pub(crate) async fn delete_listed(
+    /// Deletes the selected objects one by one, and returns their heads as they were listed.
+    pub(crate) async fn delete_collection(
         &self,
         request: &mut WriteRequest<'_>,
         selection: &ListOptions,
         options: &DeleteOptions,
     ) -> Result<Listing, ApiError> {
-        let list = self.listing(request.kind, selection).await?;
+        let list = self.list(request.kind, selection).await?;
         // A refusal must leave all of them as they are.
         for object in &list.page.objects {
             self.writer(request, object.name()).authorize_deletion().await?;

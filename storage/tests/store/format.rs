@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use etcd_client::Client;
 use objectset_openapi::v1::KINDS;
 use objectset_sandbox::Etcd;
-use objectset_storage::{Config, Freshness, Range, json::Json};
+use objectset_storage::{Config, Freshness, json::Json};
 use serde::Deserialize;
 
-use crate::support::open;
+use crate::support::{list, open};
 
 #[derive(Deserialize)]
 struct Fixture {
@@ -32,7 +32,7 @@ async fn format_1_opens_whole() {
     let store = open(Config::new(etcd.endpoints())).await;
     let mut found = BTreeSet::new();
     for kind in KINDS {
-        for object in store.list(kind, Freshness::Latest, &Range::ALL).await.unwrap().objects {
+        for object in list(&store, kind, Freshness::Latest).await.0 {
             let mut object = object.json().clone();
             object.set(&["metadata", "resourceVersion"], Json::Null);
             found.insert(object.to_string());

@@ -1,17 +1,13 @@
 //! A replica that keeps only the object which it has used last, and reads all others from etcd.
 
 use etcd_client::DeleteOptions;
-use objectset_storage::{Config, Error, Freshness, HeadRange, Limits, Part, Range, Store, TrustFirstStore};
-use prometheus_client::registry::Registry;
+use objectset_storage::{Config, Detail, Error, Freshness, HeadRange, Limits, Part, Store};
 
-use crate::support::{ROOT, Rig, SETS, Verbs, eventually, large_set, set, value};
+use crate::support::{ROOT, Rig, SETS, Verbs, eventually, large_set, list, open, set, value};
 
 async fn forgetful(rig: &Rig) -> Store {
-    let (mut limits, config) = (Limits::default(), Config::new(rig.etcd.endpoints()));
-    limits.content_cache = 0;
-    let store = Store::open_within(limits, config, TrustFirstStore, &mut Registry::default()).await.unwrap();
-    eventually("the store to open", async || store.problem().is_none()).await;
-    store
+    let limits = Limits { content_cache: 0, ..Limits::default() };
+    open(Config { limits, ..Config::new(rig.etcd.endpoints()) }).await
 }
 
 #[tokio::test]
@@ -23,8 +19,8 @@ async fn reads_writes_and_watches_see_whole_objects_even_after_their_deletion() 
         written.push(store.create(&large_set(&format!("a{index}"), bytes)).await.unwrap());
     }
     let list = async |freshness| {
-        let page = store.list(SETS, freshness, &Range::ALL).await.unwrap();
-        (Vec::from_iter(page.objects.iter().map(|each| value(each.json()))), page.revision)
+        let (objects, revision) = list(&store, SETS, freshness).await;
+        (Vec::from_iter(objects.iter().map(|each| value(each.json()))), revision)
     };
     let (listed, revision) = list(Freshness::Latest).await;
     assert!(listed == written);
@@ -38,8 +34,11 @@ async fn reads_writes_and_watches_see_whole_objects_even_after_their_deletion() 
     }
     store.read("a10-1").await;
     for expected in [[Some(&written[1]), Some(&updated)], [Some(&updated), None], [Some(&written[3]), None]] {
-        let event = watch.next().await.unwrap().remove(0);
-        let seen = [event.old, event.new].map(|side| side.map(|object| value(object.json())));
+        let change = watch.next_changes().await.unwrap().remove(0);
+        let whole = async |head: Option<_>, revision| {
+            Some(value(store.object(&head?, revision, Detail::Whole).await.unwrap().json()))
+        };
+        let seen = [whole(change.old, change.revision - 1).await, whole(change.new, change.revision).await];
         assert!(seen.each_ref().map(Option::as_ref) == expected);
     }
     assert!(list(Freshness::Exact(revision)).await.0 == written);

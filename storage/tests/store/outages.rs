@@ -1,7 +1,7 @@
 //! When etcd is away, full or not the same, the store says so. It never says "not found".
 
 use etcd_client::DeleteOptions;
-use objectset_storage::{Error, Freshness, Part::Status, Range};
+use objectset_storage::{Error, Freshness, HeadRange, Part::Status};
 
 use crate::support::{ROOT, Rig, SETS, Verbs, eventually, large_set, set};
 
@@ -31,9 +31,12 @@ async fn a_wiped_store_is_not_served_as_an_empty_one() {
 
     assert!(rig.store.put(late).await.is_err());
     assert!(rig.store.create(&set("b")).await.is_err());
-    assert!(matches!(watch.next().await, Err(Error::Unavailable(_))));
+    assert!(matches!(watch.next_changes().await, Err(Error::Unavailable(_))));
     assert!(matches!(rig.store.get(SETS, "a-1", Freshness::Latest).await, Err(Error::Unavailable(_))));
-    assert!(matches!(rig.store.list(SETS, Freshness::Any, &Range::ALL).await, Err(Error::Unavailable(_))));
+    assert!(matches!(
+        rig.store.heads(SETS, Freshness::Any, &HeadRange::ALL).await,
+        Err(Error::Unavailable(_))
+    ));
     assert!(rig.keys("").await.is_empty());
 }
 

@@ -11,7 +11,7 @@ use std::{
 use etcd_client::CompactionOptions;
 use futures::future::BoxFuture;
 use objectset_storage::{
-    Config, Error, Freshness, Guard, Inspector, Page, Part::Status, Range, Stamp, Store, TrustFirstStore,
+    Config, Error, Freshness, Guard, HeadRange, Inspector, Page, Part::Status, Stamp, Store, TrustFirstStore,
 };
 use prometheus_client::registry::Registry;
 
@@ -55,30 +55,33 @@ async fn pages_come_from_one_snapshot_until_it_is_compacted() {
     for group in ["a", "b", "c"] {
         rig.store.create(&set(group)).await.unwrap();
     }
-    let first =
-        rig.store.list(SETS, Freshness::Latest, &Range { limit: Some(1), ..Range::ALL }).await.unwrap();
+    let first = rig
+        .store
+        .heads(SETS, Freshness::Latest, &HeadRange { limit: Some(1), ..HeadRange::ALL })
+        .await
+        .unwrap();
     assert_eq!((names(&first), first.remaining), (vec!["a-1"], 2));
 
     rig.store.delete("b-1", None).await.unwrap();
     rig.store.create(&set("d")).await.unwrap();
-    let rest = Range { after: "a-1", ..Range::ALL };
-    let second = async || rig.store.list(SETS, Freshness::Exact(first.revision), &rest).await;
+    let rest = HeadRange { after: "a-1", ..HeadRange::ALL };
+    let second = async || rig.store.heads(SETS, Freshness::Exact(first.revision), &rest).await;
     assert_eq!(names(&second().await.unwrap()), ["b-1", "c-1"]);
 
     let compaction_interval = Some(Duration::from_millis(100));
     let _compactor = open(Config { compaction_interval, ..Config::new(rig.etcd.endpoints()) }).await;
     eventually("compaction", async || matches!(second().await, Err(Error::Expired(_)))).await;
-    assert_eq!(names(&rig.store.list(SETS, Freshness::Latest, &rest).await.unwrap()), ["c-1", "d-1"]);
+    assert_eq!(names(&rig.store.heads(SETS, Freshness::Latest, &rest).await.unwrap()), ["c-1", "d-1"]);
 }
 
 #[tokio::test]
 async fn a_version_from_the_future_is_refused() {
     let rig = Rig::start().await;
-    let outcome = rig.store.list(SETS, Freshness::AtLeast(1_000_000), &Range::ALL).await;
+    let outcome = rig.store.heads(SETS, Freshness::AtLeast(1_000_000), &HeadRange::ALL).await;
     assert!(matches!(outcome, Err(Error::FutureVersion { asked: 1_000_000, .. })), "{outcome:?}");
     // Its client has been away during a restore, and must list again.
     let mut watch = rig.store.watch(SETS, 1_000_000).await.unwrap();
-    assert!(matches!(watch.next().await, Err(Error::Expired(_))));
+    assert!(matches!(watch.next_changes().await, Err(Error::Expired(_))));
 }
 
 #[tokio::test]
@@ -107,7 +110,7 @@ async fn a_deletion_at_the_point_of_compaction_reaches_a_replica_that_was_away()
     eventually("the replica to leave", async || away.problem().is_some_and(|why| why.contains("shut"))).await;
 
     rig.store.delete("a-1", None).await.unwrap();
-    let revision = rig.store.list(SETS, Freshness::Latest, &Range::ALL).await.unwrap().revision;
+    let revision = rig.store.heads(SETS, Freshness::Latest, &HeadRange::ALL).await.unwrap().revision;
     rig.raw().await.compact(revision, Some(CompactionOptions::new().with_physical())).await.unwrap();
     door.0.store(false, Ordering::SeqCst);
     eventually("the replica to return", async || away.problem().is_none()).await;
@@ -117,14 +120,14 @@ async fn a_deletion_at_the_point_of_compaction_reaches_a_replica_that_was_away()
 #[tokio::test]
 async fn a_watch_resumes_on_a_replica_that_started_later() {
     let rig = Rig::start().await;
-    let start = rig.store.list(SETS, Freshness::Latest, &Range::ALL).await.unwrap().revision;
+    let start = rig.store.heads(SETS, Freshness::Latest, &HeadRange::ALL).await.unwrap().revision;
     rig.store.create(&set("a")).await.unwrap();
     rig.store.update("a-1", Status, |set| set["status"]["totalObjects"] = 2.into()).await.unwrap();
     rig.store.delete("a-1", None).await.unwrap();
 
     let mut watch = rig.replica().await.watch(SETS, start).await.unwrap();
     for (step, sides) in (1..).zip([(false, true), (true, true), (true, false)]) {
-        let event = watch.next().await.unwrap().remove(0);
+        let event = watch.next_changes().await.unwrap().remove(0);
         assert_eq!((event.revision, (event.old.is_some(), event.new.is_some())), (start + step, sides));
     }
 }

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use objectset_openapi::keys::LAST_APPLIED;
 use objectset_storage::{
-    Config, Error, Freshness,
+    Config, Error, Freshness, HeadRange,
     Part::{Main, Status},
-    Range,
 };
 use serde_json::json;
 
@@ -92,6 +91,8 @@ async fn a_damaged_record_is_an_error_that_names_its_key() {
         assert!(matches!(error, Error::Damaged { .. }), "{error}");
         assert!(error.to_string().contains(key.trim_end_matches("0000")), "{error}");
     }
-    assert!(matches!(replica.list(SETS, Freshness::Latest, &Range::ALL).await, Err(Error::Damaged { .. })));
+    let listed = replica.heads(SETS, Freshness::Latest, &HeadRange::ALL).await.unwrap().objects;
+    let damaged = listed.iter().filter(|head| head.placeholder().is_some()).map(|head| head.name());
+    assert_eq!(Vec::from_iter(damaged), ["flipped-1", "future-1", "missing-1", "swapped-1"]);
     assert!(replica.find("intact-1").await.is_some());
 }

@@ -156,7 +156,7 @@ async fn a_write_that_changes_nothing_leaves_no_trace() {
         assert_eq!(rig.store.update("a-1", part, respell).await.unwrap(), created);
     }
     rig.store.create(&set("b")).await.unwrap();
-    assert_eq!(watch.next().await.unwrap()[0].new.as_ref().unwrap().name(), "b-1");
+    assert_eq!(watch.next_changes().await.unwrap()[0].new.as_ref().unwrap().name(), "b-1");
 }
 
 #[tokio::test]

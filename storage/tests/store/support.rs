@@ -3,12 +3,13 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use etcd_client::{Client, GetOptions};
+use futures::TryStreamExt;
 use jiff::Timestamp;
 use objectset_openapi::v1::{ClusterObjectSet, Kind, KindInfo};
 use objectset_sandbox::Etcd;
 use objectset_storage::{
-    Config, Error, Freshness, Object, Part, Preconditions, Propagation, Result, Store, Submission,
-    TrustFirstStore, Write, json::Json,
+    Config, Detail, Error, Freshness, HeadRange, Object, Part, Preconditions, Propagation, Result, Store,
+    Submission, TrustFirstStore, Write, json::Json,
 };
 use prometheus_client::registry::Registry;
 use rand::{Rng, SeedableRng, distr::Alphanumeric, rngs::StdRng};
@@ -53,6 +54,12 @@ pub async fn open(config: Config) -> Store {
     let store = Store::open(config, TrustFirstStore, &mut Registry::default()).await.unwrap();
     eventually("the store to open", async || store.problem().is_none()).await;
     store
+}
+
+/// The whole objects of a kind, read as a list request reads them, and the revision that they are of.
+pub async fn list(store: &Store, kind: &'static KindInfo, freshness: Freshness) -> (Vec<Arc<Object>>, i64) {
+    let page = store.heads(kind, freshness, &HeadRange::ALL).await.unwrap();
+    (store.objects(page.objects, page.revision, Detail::Whole).try_collect().await.unwrap(), page.revision)
 }
 
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {

@@ -1,5 +1,5 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
-use objectset_apiserver::sandbox::Port;
+use objectset_sandbox::Port;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 

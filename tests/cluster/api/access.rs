@@ -1,6 +1,6 @@
 //! Who may call, and what they may do.
 
-use objectset_apiserver::sandbox::{Authority, Identity};
+use objectset_sandbox::{Authority, Identity};
 use serde_json::json;
 
 use super::greeting;

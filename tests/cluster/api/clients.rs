@@ -21,7 +21,7 @@ use crate::harness::{Cluster, PATIENCE, Scratch, build, eventually, options, sha
 async fn helm_installs_waits_upgrades_and_uninstalls() {
     let (cluster, chart) = (shared().await, Scratch::default());
     let mut workload = build::workload("default", "charted", "{{ .Values.image }}", true);
-    workload["spec"]["template"]["metadata"]["annotations"][objectset_apiserver::sandbox::READY_ANNOTATION] =
+    workload["spec"]["template"]["metadata"]["annotations"][objectset_sandbox::READY_ANNOTATION] =
         "{{ .Values.ready }}".into();
     let mut deployment = build::deployment("charted", [build::phase("deploy", [workload])]);
     let mut probe = build::condition_probe("apps", "Deployment", "Available");

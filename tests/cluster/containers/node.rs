@@ -2,7 +2,7 @@
 
 use std::{env, path::PathBuf, time::Duration};
 
-use objectset_apiserver::sandbox::Program;
+use objectset_sandbox::Program;
 
 use super::*;
 use crate::harness::{Http, project_path, within};

@@ -6,8 +6,8 @@ mod plan;
 mod rollback;
 mod terminal;
 
-use objectset_apiserver::sandbox::READY_ANNOTATION;
 use objectset_openapi::keys;
+use objectset_sandbox::READY_ANNOTATION;
 use serde_json::{Value, json};
 
 use crate::{

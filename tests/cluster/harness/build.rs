@@ -1,6 +1,6 @@
 //! Small manifests, as JSON that a test can go on to edit.
 
-use objectset_apiserver::sandbox::READY_ANNOTATION;
+use objectset_sandbox::READY_ANNOTATION;
 use serde_json::{Value, json};
 
 pub const API_VERSION: &str = "olm.operatorframework.io/v1";

@@ -6,7 +6,7 @@ use std::{
     sync::LazyLock,
 };
 
-use objectset_apiserver::sandbox::{Access, ControlPlane, Etcd, Options, Program, Sandbox};
+use objectset_sandbox::{Access, ControlPlane, Etcd, Options, Program, Sandbox};
 use serde::Serialize;
 use serde_json::Value;
 use tokio::{runtime::Runtime, sync::OnceCell};

@@ -2,7 +2,7 @@
 
 use std::{env, ffi::OsStr, path::Path, process::Stdio};
 
-use objectset_apiserver::sandbox::Program;
+use objectset_sandbox::Program;
 use serde_json::Value;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},

@@ -3,7 +3,7 @@
 use http::{HeaderMap, header::CONTENT_TYPE};
 use http_body_util::BodyExt;
 use kube::client::Body;
-use objectset_apiserver::sandbox::Access;
+use objectset_sandbox::Access;
 use serde::Serialize;
 use serde_json::Value;
 use tokio::time::timeout;

@@ -1,6 +1,6 @@
 use std::fs;
 
-use objectset_apiserver::sandbox::{Access, Authority};
+use objectset_sandbox::{Access, Authority};
 
 use crate::{
     harness::{Http, Scratch, eventually, shared},

@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use objectset_apiserver::sandbox::Program;
 use objectset_openapi::yaml;
+use objectset_sandbox::Program;
 
 use super::*;
 use crate::harness::{Command, project_path};

@@ -1,8 +1,8 @@
 use std::{cell::Cell, fs, time::Duration};
 
 use futures::future::join_all;
-use objectset_apiserver::sandbox::{Authority, Identity};
 use objectset_openapi::{DEFAULT_GROUP, keys};
+use objectset_sandbox::{Authority, Identity};
 use serde_json::json;
 use tokio::time::sleep;
 

@@ -1,4 +1,4 @@
-use objectset_apiserver::sandbox::Program;
+use objectset_sandbox::Program;
 
 use super::*;
 use crate::harness::{Command, options};

@@ -8,7 +8,7 @@ use k8s_openapi::api::{
     core::v1::{Container, PodSpec, Secret},
 };
 use kube::Api;
-use objectset_apiserver::sandbox::{Access, Port, Process, Program};
+use objectset_sandbox::{Access, Port, Process, Program};
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -240,7 +240,7 @@ impl<'a> Installation<'a> {
         &self,
         port: u16,
         roots: &[Vec<u8>],
-        identity: Option<objectset_apiserver::sandbox::Identity>,
+        identity: Option<objectset_sandbox::Identity>,
     ) -> anyhow::Result<kube::Client> {
         let access = Access {
             url: format!("https://127.0.0.1:{port}"),

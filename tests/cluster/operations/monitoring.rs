@@ -1,4 +1,4 @@
-use objectset_apiserver::sandbox::Port;
+use objectset_sandbox::Port;
 use serde_json::Value;
 
 use super::*;

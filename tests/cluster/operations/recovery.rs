@@ -1,7 +1,7 @@
 use std::fs;
 
-use objectset_apiserver::sandbox::Program;
 use objectset_openapi::keys;
+use objectset_sandbox::Program;
 use serde_json::{Value, json};
 
 use super::*;

@@ -3,7 +3,7 @@
 use std::{io, sync::Arc};
 
 use kube::client::ConfigExt;
-use objectset_apiserver::sandbox::Access;
+use objectset_sandbox::Access;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::TcpStream,

@@ -76,7 +76,7 @@ async fn a_kustomization_goes_into_a_namespace_that_is_created_and_stays() {
         "kustomized -n brand-new --create-namespace -k {}",
         folder.trim_end_matches("kustomization.yaml")
     );
-    let kubectl = objectset_apiserver::sandbox::Program::Kubectl.locate().unwrap();
+    let kubectl = objectset_sandbox::Program::Kubectl.locate().unwrap();
     let path = std::env::join_paths([kubectl.parent().unwrap()]).unwrap();
     let run = |command: &str| {
         offline(&Vec::from_iter(format!("{command} {flags}").split(' ')))

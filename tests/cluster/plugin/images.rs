@@ -3,8 +3,8 @@
 use std::{fs, path::PathBuf};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use objectset_apiserver::sandbox::{Port, Process};
 use objectset_openapi::keys;
+use objectset_sandbox::{Port, Process};
 use tokio::net::TcpStream;
 
 use super::{operators::Operator, *};

@@ -1,6 +1,6 @@
 //! What the plugin reads.
 
-use objectset_apiserver::yaml;
+use objectset_openapi::yaml;
 
 use super::*;
 use crate::harness::{Scratch, build, options, project_path, shared};

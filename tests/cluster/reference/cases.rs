@@ -69,7 +69,7 @@ async fn create_and_get() {
 #[tokio::test]
 async fn media_types() {
     let (mut pair, path) = with_set("media").await;
-    let yaml = objectset_apiserver::yaml::from_json(&set("yaml").to_string()).unwrap();
+    let yaml = objectset_openapi::yaml::from_json(&set("yaml").to_string()).unwrap();
     for body in [yaml.clone(), format!("\u{feff}# A comment\r\n---\r\n{}", yaml.replace('\n', "\r\n"))] {
         pair.expect(201, Ask::new("POST", SETS, "application/yaml", body).with("dryRun=All")).await;
     }

@@ -114,7 +114,7 @@ impl Side {
         let mut text = response.text().replace(self.group, DEFAULT_GROUP);
         let content_type = response.header_values("content-type").concat();
         if content_type.contains("yaml") {
-            text = objectset_apiserver::yaml::documents(&text, usize::MAX).unwrap().remove(0);
+            text = objectset_openapi::yaml::documents(&text, usize::MAX).unwrap().remove(0);
         }
         let mut body = serde_json::from_str(&text).unwrap_or(Value::String(text));
         self.normalize(&mut body, ask.is_stored());

@@ -6,7 +6,7 @@ use super::{pair::departure, still};
 
 /// A kind's schema as the CRD spells it.
 pub fn reference_schema(kind: &str) -> Value {
-    let crds = objectset_apiserver::yaml::documents(include_str!("../../reference-crds.yaml"), usize::MAX);
+    let crds = objectset_openapi::yaml::documents(include_str!("../../reference-crds.yaml"), usize::MAX);
     let crds: Value = serde_json::from_str(&crds.unwrap()[0]).unwrap();
     let crd = crds["items"].as_array().unwrap().iter().find(|crd| crd["spec"]["names"]["kind"] == kind);
     crd.unwrap()["spec"]["versions"][0]["schema"]["openAPIV3Schema"].clone()

@@ -8,7 +8,7 @@ mod history;
 use std::{collections::BTreeMap, time::Duration};
 
 use futures::future::join_all;
-use objectset_apiserver::sandbox::{Options, Process, Program};
+use objectset_sandbox::{Options, Process, Program};
 use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use tokio::time::sleep;
 

@@ -3,8 +3,9 @@
 use std::fs;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use objectset_apiserver::{sandbox::Process, yaml};
 use objectset_openapi::keys;
+use objectset_openapi::yaml;
+use objectset_sandbox::Process;
 use rand::{RngCore, SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard, OnceCell};

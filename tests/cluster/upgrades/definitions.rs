@@ -1,7 +1,7 @@
 //! CustomResourceDefinitions that drop a version in which objects are stored.
 
 use futures::{StreamExt, stream};
-use objectset_apiserver::sandbox::Program;
+use objectset_sandbox::Program;
 
 use super::*;
 use crate::deletion::exclusive;

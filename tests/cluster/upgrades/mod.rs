@@ -11,8 +11,8 @@ mod replacement;
 pub mod tripwire;
 pub mod truth;
 
-use objectset_apiserver::sandbox::READY_ANNOTATION;
 use objectset_openapi::keys;
+use objectset_sandbox::READY_ANNOTATION;
 use serde_json::{Value, json};
 
 use crate::{
