@@ -19,9 +19,11 @@ metadata:
   namespace: {{ $namespace }}
 spec:
   {{- if eq $command "backup" }}
+  # A backup fails while the store is refused, so a lost store pushes no good backup out.
   schedule: {{ quote $.Values.backups.schedule }}
   concurrencyPolicy: Forbid
   {{- else }}
+  # It never runs by itself. To restore, create a Job from it.
   schedule: "@yearly"
   suspend: true
   {{- end }}

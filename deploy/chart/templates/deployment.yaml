@@ -5,6 +5,7 @@ metadata:
   name: objectset-apiserver
   namespace: {{ $namespace }}
 spec:
+  # While no replica answers, no namespace in the cluster finishes deleting.
   replicas: {{ .Values.server.replicas }}
   strategy:
     rollingUpdate:
@@ -35,6 +36,7 @@ spec:
         args:
         - serve
         - --bind-address=0.0.0.0
+        # The control plane of a private GKE cluster reaches only ports 443 and 10250 of a pod.
         - --secure-port=10250
         - --shutdown-delay-duration=5s
         - --logging-format=json
@@ -44,6 +46,7 @@ spec:
         {{- range .Values.server.extraArgs }}
         - {{ quote . }}
         {{- end }}
+        # What `backup`, `restore` and `recover` need as well is in the environment, where `kubectl exec` finds it.
         env:
         {{- include "objectset.storeEnv" . | nindent 8 }}
         ports:

@@ -17,6 +17,7 @@ metadata:
   namespace: {{ $namespace }}
 spec:
   clusterIP: None
+  # Members must find each other before any of them is ready.
   publishNotReadyAddresses: true
   selector:
     app.kubernetes.io/name: objectset-etcd
@@ -64,6 +65,7 @@ spec:
       containers:
       - name: etcd
         image: {{ quote .Values.etcd.image }}
+        # The supervisor gets a member that has no data into the cluster, and then runs etcd.
         command: [/opt/supervisor/objectset-apiserver, etcd-member]
         args:
         - --readiness-address=0.0.0.0:2382
@@ -96,6 +98,7 @@ spec:
             fieldRef: {fieldPath: metadata.name}
         - name: OBJECTSET_ETCD_SERVERS
           value: {{ include "objectset.etcdServers" . }}
+        # For `kubectl exec … -- etcdctl`.
         - {name: ETCDCTL_ENDPOINTS, value: "https://127.0.0.1:2379"}
         - {name: ETCDCTL_CACERT, value: /etc/etcd/tls/ca.crt}
         - {name: ETCDCTL_CERT, value: /etc/etcd/tls/tls.crt}
@@ -118,6 +121,7 @@ spec:
       volumes:
       - name: supervisor
         emptyDir: {}
+      # The server makes this Secret before it dials etcd. Until then the pods wait.
       - name: tls
         secret:
           secretName: objectset-etcd-tls

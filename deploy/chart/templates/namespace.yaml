@@ -1,5 +1,6 @@
 {{- $namespace := include "objectset.namespace" . | quote }}
 {{- if eq .Release.Namespace "default" }}
+# Packed manifests live in another namespace, objectset-data, so that they outlive this one.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -9,6 +10,7 @@ metadata:
     pod-security.kubernetes.io/warn: restricted
 {{- end }}
 ---
+# GKE admits pods of this priority class only where a quota names it.
 apiVersion: v1
 kind: ResourceQuota
 metadata:

@@ -5,6 +5,7 @@ metadata:
   name: objectset-apiserver
   namespace: {{ $namespace }}
 ---
+# The controllers install whatever a revision holds, RBAC included, so no smaller role would do.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
@@ -18,6 +19,7 @@ subjects:
   name: objectset-apiserver
   namespace: {{ $namespace }}
 ---
+# Bound to nobody, and not part of "view": a revision may hold Secrets inline.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -27,6 +29,7 @@ rules:
   resources: [clusterobjectdeployments, clusterobjectsets]
   verbs: [get, list, watch]
 ---
+# Bind this to Prometheus.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -36,6 +39,7 @@ rules:
   verbs: [get]
 {{- if .Values.requireServiceAccount }}
 ---
+# Safe to bind to a team, as long as the server runs with --require-service-account.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -14,6 +14,7 @@ spec:
     port: 443
     targetPort: https
 ---
+# The server fills in caBundle, and keeps it current.
 apiVersion: apiregistration.k8s.io/v1
 kind: APIService
 metadata:

@@ -3,7 +3,9 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-- ../../server
+- rendered.yaml
+components:
+- ../../image
 patches:
 - patch: |
     apiVersion: apps/v1
@@ -18,13 +20,3 @@ patches:
           - name: server
             env:
             - {name: OBJECTSET_ETCD_SERVERS, value: "https://etcd.example.com:2379"}
-            - {name: OBJECTSET_ISSUE_ETCD_CERTIFICATES, $patch: delete}
-            - {name: OBJECTSET_ETCD_CAFILE, value: /etc/etcd/tls/ca.crt}
-            - {name: OBJECTSET_ETCD_CERTFILE, value: /etc/etcd/tls/tls.crt}
-            - {name: OBJECTSET_ETCD_KEYFILE, value: /etc/etcd/tls/tls.key}
-            volumeMounts:
-            - {name: etcd-client, mountPath: /etc/etcd/tls, readOnly: true}
-          volumes:
-          - name: etcd-client
-            secret:
-              secretName: objectset-etcd-client

@@ -2,8 +2,6 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-- ../../server
-- ../../etcd
-- backups.yaml
+- rendered.yaml
 components:
 - ../../image

@@ -1,4 +1,4 @@
-//! The Helm chart and `deploy/` say the same.
+//! The Helm chart, and the plain manifests that are made from it.
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -14,38 +14,22 @@ fn template(flags: &str) -> Command {
     Command::new(Program::Helm.locate().unwrap(), &Vec::from_iter(args))
 }
 
-/// Objects by kind and name, with their variables in one order.
+/// Objects by kind and name.
 fn objects(text: &str) -> BTreeMap<String, Value> {
     let parse = |json: &String| {
-        let mut object: Value = serde_json::from_str(json).unwrap();
-        if let Some(Value::Array(variables)) = object.pointer_mut("/spec/template/spec/containers/0/env") {
-            variables.sort_by_key(|variable| variable["name"].to_string());
-        }
+        let object: Value = serde_json::from_str(json).unwrap();
         (format!("{} {}", object["kind"], object["metadata"]["name"]), object)
     };
     yaml::documents(text, usize::MAX).unwrap().iter().map(parse).collect()
 }
 
 #[tokio::test]
-async fn the_defaults_render_deploy_and_each_overlay_has_its_values() {
-    for (folder, flags) in [
-        (".", ""),
-        ("overlays/beside-olm", "--set apiGroup=objectset.operatorframework.io"),
-        ("overlays/openshift", "--set apiGroup=objectset.operatorframework.io,openshift=true"),
-        ("overlays/single-member", "--set etcd.members=1"),
-        ("overlays/teams", "--set requireServiceAccount=true"),
-        ("overlays/with-backups", "--set backups.enabled=true"),
-        ("overlays/external-etcd", "--set etcd.external.servers={https://etcd.example.com:2379}"),
-    ] {
-        let kustomize = ["kustomize", &project_path(&format!("deploy/{folder}"))];
-        let expected = Command::kubectl(Path::new("/dev/null"), &kustomize).ok().await;
-        assert!(expected.contains(concat!("localhost/objectset-apiserver:", env!("CARGO_PKG_VERSION"))));
-        let (rendered, expected) = (objects(&template(flags).ok().await), objects(&expected));
-        assert!(rendered.keys().eq(expected.keys()), "{folder}: {:?}", rendered.keys());
-        for (name, object) in rendered {
-            assert_eq!(object, expected[&name], "{folder}: {name}");
-        }
-    }
+async fn the_plain_manifests_are_up_to_date_and_name_this_version() {
+    let helm = Program::Helm.locate().unwrap();
+    Command::new(project_path("deploy/render"), &["--check"]).env("HELM", helm).ok().await;
+    let plain = Command::kubectl(Path::new("/dev/null"), &["kustomize", &project_path("deploy")]).ok().await;
+    assert!(plain.contains(concat!("localhost/objectset-apiserver:", env!("CARGO_PKG_VERSION"))));
+    assert_eq!(objects(&plain), objects(&template("").ok().await));
 }
 
 #[tokio::test]

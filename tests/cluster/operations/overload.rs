@@ -26,7 +26,7 @@ async fn excess_is_served_or_refused_within_the_memory_limit() {
     send_gzip_bomb_and_runaway_probe(&cluster).await;
     assert_peak_under(&cluster, GZIP_BOMB_BYTES, "a gzip bomb and a runaway probe");
 
-    let deployment = std::fs::read_to_string(project_path("deploy/server/deployment.yaml")).unwrap();
+    let deployment = std::fs::read_to_string(project_path("deploy/chart/values.yaml")).unwrap();
     assert!(deployment.contains("limits: {memory: 1Gi}"));
     send_alias_bombs(&cluster).await;
     assert_peak_under(&cluster, 1 << 30, "alias bombs");

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use crate::{
-    harness::{Cluster, Command, Http, Private, build, eventually, options, project_path},
+    harness::{Cluster, Command, Http, Private, build, eventually, options},
     plugin::assert_says,
     rollout::app::{App, annotated, condition, items, path, with, with_template},
     upgrades::list,
@@ -43,7 +43,9 @@ async fn start_strict() -> Cluster {
     eventually("discovery", async || cluster.kubectl(&["api-resources"]).run().await.stdout.contains(plural))
         .await;
     plane.controller_manager.start().unwrap();
-    cluster.kubectl(&["apply", "-f", &project_path("deploy/overlays/teams/role.yaml")]).ok().await;
+    let installation = include_str!("../../../deploy/overlays/teams/rendered.yaml");
+    let role = installation.split("---").find(|object| object.contains("name: objectset-team")).unwrap();
+    cluster.kubectl(&["apply", "-f", "-"]).stdin(role).ok().await;
     cluster
 }
 

@@ -1,9 +1,0 @@
-apiVersion: kustomize.config.k8s.io/v1beta1
-kind: Kustomization
-resources:
-- namespace.yaml
-- rbac.yaml
-- deployment.yaml
-- service.yaml
-components:
-- ../image
