@@ -1,16 +1,8 @@
-//! Finds the commit for `--version`, and says which tests have their inputs.
+//! Finds the commit for `--version`.
 
 use std::{env, fs, path::Path, process::Command};
 
 fn main() {
-    // Tests that need real bundles or the last release show as ignored unless a variable says where those are.
-    for (variable, flag) in [("BUNDLES_DIR", "bundles"), ("RELEASED_DIR", "released")] {
-        println!("cargo::rerun-if-env-changed={variable}");
-        println!("cargo::rustc-check-cfg=cfg({flag})");
-        if env::var_os(variable).is_some_and(|dir| !dir.is_empty()) {
-            println!("cargo::rustc-cfg={flag}");
-        }
-    }
     println!("cargo::rerun-if-env-changed=OBJECTSET_COMMIT");
     let commit = env::var("OBJECTSET_COMMIT").ok().filter(|commit| !commit.is_empty());
     let commit = commit.or_else(packaged_commit).or_else(checked_out_commit).unwrap_or("unknown".into());

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::{
-    harness::{Cluster, build, within},
+    harness::{Cluster, build, metric, within},
     measure::{Samples, send, send_all},
 };
 
@@ -62,20 +62,16 @@ pub fn failing_set(index: usize) -> Value {
     build::set(&name, 1, [build::phase("all", [object])])
 }
 
-/// The sum of the samples of a metric whose lines pass `filter`.
-pub fn sum(metrics: &str, name: &str, filter: impl Fn(&str) -> bool) -> f64 {
-    let lines = metrics.lines().filter(|line| line.starts_with(name) && filter(line));
-    lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
-}
-
 /// Waits until the leader counts this many sets with one of the reasons.
 pub async fn until_sets(cluster: &Cluster, reasons: &[&str], count: usize) {
     let counted = async || {
         let mut counted = 0.0;
         for replica in 0..cluster.replicas.len() {
-            let has_reason =
-                |line: &str| reasons.iter().any(|reason| line.contains(&format!("\"{reason}\"")));
-            counted += sum(&cluster.metrics_of(replica).await, "objectset_sets", has_reason);
+            let metrics = cluster.metrics_of(replica).await;
+            counted += reasons
+                .iter()
+                .map(|reason| metric(&metrics, "objectset_sets", &format!("{reason:?}")))
+                .sum::<f64>();
         }
         if counted >= count as f64 { Ok(()) } else { Err(counted) }
     };
@@ -85,7 +81,7 @@ pub async fn until_sets(cluster: &Cluster, reasons: &[&str], count: usize) {
 /// All the requests that kube-apiserver has taken.
 pub async fn requests(cluster: &Cluster) -> f64 {
     let metrics = cluster.http().get("/metrics").send().await.text();
-    sum(&metrics, "apiserver_flowcontrol_dispatched_requests_total", |_| true)
+    metric(&metrics, "apiserver_flowcontrol_dispatched_requests_total", "")
 }
 
 /// Its writes to ConfigMaps and Events, dry runs included.
@@ -96,5 +92,10 @@ pub async fn writes(cluster: &Cluster) -> f64 {
     let is_write = |line: &str| {
         has(line, ",resource", &["configmaps", "events"]) && !has(line, "verb", &["GET", "LIST", "WATCH"])
     };
-    sum(&cluster.http().get("/metrics").send().await.text(), "apiserver_request_total", is_write)
+    let metrics = cluster.http().get("/metrics").send().await.text();
+    metrics
+        .lines()
+        .filter(|line| is_write(line))
+        .map(|line| metric(line, "apiserver_request_total", ""))
+        .sum()
 }

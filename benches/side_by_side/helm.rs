@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use crate::{
-    harness::{Cluster, Command, build, bundle_path, options},
+    harness::{Cluster, Command, build, bundle_path, bundles, options},
     measure::{Samples, compare, heading, send, until_quiet},
 };
 
@@ -12,7 +12,7 @@ const STEPS: [&str; 3] = ["install", "one-line upgrade", "removal"];
 
 pub async fn run() {
     heading(&["Work", "Samples", "We: median (p99)", "Helm: median (p99)", "Ratio"]);
-    if cfg!(bundles) {
+    if bundles().is_some() {
         let manifests = fs::read_to_string(bundle_path("upgrades/cert-manager/after.yaml")).unwrap();
         package("cert-manager", "cert-manager", &manifests, ["--v=2", "--v=3"]).await;
     }

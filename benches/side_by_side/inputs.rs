@@ -6,11 +6,11 @@ use objectset_openapi::yaml;
 use rand::{SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use serde_json::{Value, json};
 
-use crate::harness::{build, bundle_path};
+use crate::harness::{build, bundle_path, bundles};
 
 /// 14 objects of about 507 KB.
 pub fn large() -> Vec<Value> {
-    if !cfg!(bundles) {
+    if bundles().is_none() {
         let crds = (0..5).map(|index| generated("CustomResourceDefinition", index, 99_000));
         return crds.chain((0..9).map(|index| generated("ClusterRole", index, 1_000))).collect();
     }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    harness::{Cluster, Lines, build, bundle_path, options},
+    harness::{Cluster, Lines, build, bundle_path, bundles, options},
     measure::{Samples, compare, heading, send},
 };
 
@@ -16,7 +16,7 @@ pub async fn run() {
     config_maps(&cluster).await;
     let repairs = drift(&cluster).await;
     drop(cluster);
-    if cfg!(bundles) {
+    if bundles().is_some() {
         kube_prometheus().await;
     }
     println!("| Drift in one of 1,000 objects, until repaired | 100 | {repairs} | | |");

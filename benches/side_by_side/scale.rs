@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{
     fleet::{self, apply_all, small, until_sets},
-    harness::{Cluster, Scratch, build, options, peak_memory, within},
+    harness::{Cluster, Scratch, build, metric, options, peak_memory, within},
     inputs,
     measure::{Samples, cpu_seconds, duration, heading, resident_mib, send, until_quiet},
 };
@@ -39,7 +39,7 @@ pub async fn run() {
     }
     let peak = peak_mib(first);
     restart(&cluster, "10,000 small and 1,000 of 541 KB, with five revisions each", SMALL + LARGE).await;
-    let weight = fleet::sum(&cluster.metrics_of(0).await, "objectset_store_weight_bytes", |_| true);
+    let weight = metric(&cluster.metrics_of(0).await, "objectset_store_weight_bytes", "");
     drop(cluster);
     println!(
         "\nWhile those were rolled out, the peak was {peak:.0} MiB. They weigh {:.0} MiB.",

@@ -54,6 +54,8 @@ impl Process {
         // The user's proxies and etcd settings must not reach into the sandbox.
         let inherited = ["PATH", "TMPDIR", "RUST_LOG", "RUST_BACKTRACE", "LLVM_PROFILE_FILE"];
         command.env_clear().envs(inherited.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        // Tests run several control planes at once, and these collect less garbage if they may use more memory.
+        command.envs(cfg!(debug_assertions).then_some(("GOGC", "400")));
         // Ctrl-C reaches us alone, so that we can stop the programs in order.
         command.process_group(0);
         let child = spawn(command).with_context(|| format!("cannot run {}", self.program.display()))?;

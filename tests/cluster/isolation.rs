@@ -1,16 +1,15 @@
 //! One group, record or request must not stop the others.
 
-use std::time::Duration;
-
 use objectset_sandbox::{Options, Program};
 use serde_json::{Value, json};
 
+use crate::harness::metric;
 use crate::{
     deletion::shared,
-    harness::{Cluster, Command, Http, Private, Scratch, build, eventually, options, peak_memory},
+    harness::{Cluster, Command, Http, Private, Scratch, build, eventually, options, peak_memory, tools},
     operations::balancer::Balancer,
     rollout::{
-        app::{App, condition, items, metric, with_template},
+        app::{App, condition, items, with_template},
         references::{reference, zipped},
     },
 };
@@ -22,13 +21,13 @@ const IDLE_MEMORY: u64 = 30 << 20;
 /// `cargo bench` measures by how much they delay it.
 #[tokio::test]
 async fn slow_probes_do_not_stop_another_group() {
-    let sandbox = Private::start(options()).await;
-    let slow = App::on(sandbox.0, "slow").await;
+    let (slow, _lease) = App::alone("slow").await;
     let probes = json!({"progressionProbes": [build::slow_probe()]});
     slow.apply(&with_template(slow.deployment(&[&Vec::from_iter(&slow.configs(3, ""))]), probes)).await;
     slow.until(&slow.config("c0", ""), "its first object", |_| true).await;
     slow.neighbour("bystander").roll_out(&[&[&slow.workload("a")]]).await;
     slow.until_reason(1, "ObjectsNotReady", "the expression exceeds the cost limit").await;
+    slow.uninstall().await;
 }
 
 /// An alias bomb, whose ten billion values are these.
@@ -42,6 +41,7 @@ fn many_anchors() -> String {
 }
 
 #[tokio::test]
+#[ignore = "slow tier"]
 async fn the_server_refuses_each_bomb_in_little_memory() {
     let sandbox = Private::start(options()).await;
     let app = App::on(sandbox.0, "bombs").await;
@@ -85,26 +85,21 @@ async fn the_server_refuses_each_bomb_in_little_memory() {
 #[tokio::test]
 async fn the_plugin_refuses_each_bomb_in_little_memory() {
     let (dir, plugin) = (Scratch::default(), options().binary.with_file_name("kubectl-cod"));
+    let time = tools("time").await.join("bin/time");
     for (text, cause) in [
         (many_anchors(), "50000 anchors"),
         (alias_bomb("0"), "aliases"),
         (alias_bomb(&"x".repeat(999)), "bytes"),
     ] {
         let file = dir.write("bomb.yaml", text);
-        let mut command = std::process::Command::new(&plugin);
-        command
-            .args(["render", "bomb", "-f", &file])
-            .env("KUBECONFIG", "/dev/null")
-            .stderr(std::process::Stdio::piped());
-        let (mut child, mut peak) = (command.spawn().unwrap(), 0);
-        while child.try_wait().unwrap().is_none() {
-            peak = peak_memory(child.id()).unwrap_or(peak);
-            tokio::time::sleep(Duration::from_millis(1)).await;
-        }
-        let error = String::from_utf8(child.wait_with_output().unwrap().stderr).unwrap();
+        let error =
+            Command::new(&time, &["--format=%M", plugin.to_str().unwrap(), "render", "bomb", "-f", &file])
+                .fails()
+                .await;
+        let peak = error.lines().last().unwrap().parse::<u64>().unwrap() << 10;
         println!("{cause}: {} MiB", peak >> 20);
         assert!(
-            peak < MEMORY_LIMIT && error.contains("bomb.yaml") && error.contains(cause),
+            (1..MEMORY_LIMIT).contains(&peak) && error.contains("bomb.yaml") && error.contains(cause),
             "{peak}: {error}"
         );
     }

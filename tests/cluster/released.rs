@@ -1,21 +1,14 @@
 //! This build after the last release, whose two programs are in the folder `RELEASED_DIR`.
 
-use std::{
-    fs,
-    os::unix::fs::symlink,
-    path::{Path, PathBuf},
-};
+use std::{fs, os::unix::fs::symlink, path::PathBuf};
 
 use objectset_sandbox::Options;
 use serde_json::{Value, json};
 
 use crate::{
-    harness::{Cluster, Command, Private, Scratch, build, options},
+    harness::{Cluster, Command, Private, Scratch, build, options, released_program},
     plugin::assert_says,
-    rollout::{
-        app::{App, is_anchored, items, with},
-        references::{plain, reference},
-    },
+    rollout::app::{App, is_anchored, items, with},
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -27,7 +20,7 @@ enum Build {
 impl Build {
     fn program(self, name: &str) -> PathBuf {
         match self {
-            Self::Released => Path::new(option_env!("RELEASED_DIR").unwrap_or_default()).join(name),
+            Self::Released => released_program(name),
             Self::Current => options().binary.with_file_name(name),
         }
     }
@@ -75,41 +68,7 @@ impl Mixed {
 }
 
 #[tokio::test]
-#[cfg_attr(not(released), ignore = "needs RELEASED_DIR")]
-async fn a_rollout_that_the_release_left_half_done_goes_on() {
-    let mixed = Mixed::start("half").await;
-    let app = &mixed.app;
-    let (workload, gate, config) = (app.workload("a"), app.gate("gate"), |text| app.config("config", text));
-    let (claim, dropped) = (build::volume_claim(app.name, "data"), app.config("dropped", ""));
-    let secret = plain(app, "secret", &claim);
-    app.apply(&secret).await;
-    app.roll_out(&[&[&workload, &app.job()], &[&config("1"), &reference(&secret), &dropped]]).await;
-    app.until_job_is_noted().await;
-    app.apply(&app.deployment(&[&[&workload, &app.job(), &gate], &[&config("2"), &reference(&secret)]]))
-        .await;
-    app.until_reason(2, "ObjectsNotReady", "data.open").await;
-    let before = [
-        app.get(&workload).await,
-        app.get(&claim).await,
-        app.get(&config("")).await,
-        app.get(&app.job()).await,
-    ];
-    let pods = mixed.pods().await;
-
-    mixed.upgrade().await;
-    app.open(&gate).await;
-    app.until_ready().await;
-    app.until_reason(1, "Archived", "").await;
-    app.assert_intact(&before.each_ref()).await;
-    assert_eq!(
-        (app.revisions().await, mixed.pods().await, app.text(&config("")).await),
-        (vec![1, 2], pods, json!("2"))
-    );
-    assert!(!app.exists(&dropped).await);
-}
-
-#[tokio::test]
-#[cfg_attr(not(released), ignore = "needs RELEASED_DIR")]
+#[ignore = "slow tier"]
 async fn what_the_release_has_installed_is_protected_with_no_new_revision_and_no_restart() {
     let mixed = Mixed::start("earlier").await;
     let (app, paused) = (&mixed.app, mixed.app.neighbour("paused"));

@@ -45,6 +45,7 @@ async fn answers(cluster: &Cluster, object: &Value) -> [Response; 2] {
 }
 
 #[tokio::test]
+#[ignore = "slow tier"]
 async fn every_expression_gets_the_verdict_that_kube_apiserver_gives() {
     let (cluster, test) = (still().await, "parity-expressions");
     let confirmable = EXPRESSIONS.lines().take_while(|line| !line.starts_with("# Unconfirmed"));

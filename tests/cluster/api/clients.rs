@@ -15,7 +15,7 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use super::greeting;
-use crate::harness::{Cluster, PATIENCE, Scratch, build, eventually, options, shared};
+use crate::harness::{PATIENCE, Scratch, build, eventually, lease, shared};
 
 #[tokio::test]
 async fn helm_installs_waits_upgrades_and_uninstalls() {
@@ -84,7 +84,8 @@ async fn relists_before(
 
 #[tokio::test]
 async fn a_kube_rs_watcher_outlasts_a_restart_and_a_compaction() {
-    let cluster = Cluster::start(options().flag("--no-controller")).await;
+    let cluster = lease().await;
+    cluster.restart_server(false).await;
     let server = &cluster.replicas[0].process;
     let kind = GroupVersionKind::gvk(&cluster.api_group, "v1", "ClusterObjectDeployment");
     let api = Api::<DynamicObject>::all_with(cluster.client(), &ApiResource::from_gvk(&kind));

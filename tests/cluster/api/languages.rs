@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use super::greeting;
-use crate::harness::{Cluster, Command, eventually, options, project_path, tools};
+use crate::harness::{Cluster, Command, eventually, lease, project_path, tools};
 
 /// Runs a language's script, and restarts the server while the script watches.
 async fn check(cluster: &Cluster, language: &str, interpreter: &str, script: &str) {
@@ -38,8 +38,10 @@ async fn check(cluster: &Cluster, language: &str, interpreter: &str, script: &st
 }
 
 #[tokio::test]
+#[ignore = "slow tier"]
 async fn each_client_creates_patches_pages_watches_through_a_restart_and_deletes() {
-    let cluster = Cluster::start(options().flag("--no-controller")).await;
+    let cluster = lease().await;
+    cluster.restart_server(false).await;
     check(&cluster, "python", "python", "client.py").await;
     check(&cluster, "javascript", "node", "client.mts").await;
 }

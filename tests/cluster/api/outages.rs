@@ -1,11 +1,12 @@
 //! What clients see while etcd is away, and after kube-apiserver has been.
 
 use super::{greeting, text_of};
-use crate::harness::{Cluster, build, eventually, options};
+use crate::harness::{build, eventually, lease};
 
 #[tokio::test]
 async fn without_etcd_requests_get_503_and_discovery_still_answers() {
-    let cluster = Cluster::start(options().flag("--no-controller")).await;
+    let cluster = lease().await;
+
     let (http, collection) = (cluster.http(), cluster.path("clusterobjectdeployments"));
     http.post(&collection, &greeting("kept", "text")).ok().await;
     let (etcd, kept) = (&cluster.etcd.members[0].process, format!("{collection}/kept"));
@@ -41,7 +42,7 @@ async fn without_etcd_requests_get_503_and_discovery_still_answers() {
 
 #[tokio::test]
 async fn a_restarted_kube_apiserver_serves_our_openapi_and_deletes_namespaces() {
-    let cluster = Cluster::start(options().flag("--no-controller")).await;
+    let cluster = lease().await;
     cluster.control_plane.restart_apiserver().await.unwrap();
     let http = cluster.http();
     for (path, accept) in [

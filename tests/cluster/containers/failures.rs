@@ -49,7 +49,7 @@ async fn assert_named(node: &Node, name: &str, objects: Vec<Value>, sign: &str, 
 }
 
 #[tokio::test]
-#[ignore = "needs tests/containers/run"]
+#[ignore = "slow tier, in containers"]
 async fn each_cause_is_named() {
     let node = Node::get().await;
     node.install().await;
@@ -158,7 +158,7 @@ async fn assert_rolls_back(node: &Node, name: &str, flags: &str, [good, bad]: [V
 }
 
 #[tokio::test]
-#[ignore = "needs tests/containers/run"]
+#[ignore = "slow tier, in containers"]
 async fn each_failed_upgrade_is_rolled_back() {
     let node = Node::get().await;
     node.install().await;

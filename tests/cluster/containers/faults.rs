@@ -5,7 +5,7 @@ use super::*;
 const SERVER: &str = "exec -i deploy/objectset-apiserver -- objectset-apiserver";
 
 #[tokio::test]
-#[ignore = "needs tests/containers/run"]
+#[ignore = "slow tier, in containers"]
 async fn a_rolling_restart_of_the_server_or_of_etcd_fails_no_request() {
     let node = Node::get().await;
     node.install().await;
@@ -20,7 +20,7 @@ async fn a_rolling_restart_of_the_server_or_of_etcd_fails_no_request() {
 }
 
 #[tokio::test]
-#[ignore = "needs tests/containers/run"]
+#[ignore = "slow tier, in containers"]
 async fn each_member_rejoins_when_its_volume_is_lost() {
     let node = Node::get().await;
     node.install().await;
@@ -36,7 +36,7 @@ async fn each_member_rejoins_when_its_volume_is_lost() {
 }
 
 #[tokio::test]
-#[ignore = "needs tests/containers/run"]
+#[ignore = "slow tier, in containers"]
 async fn two_empty_members_found_nothing_and_after_the_third_one_restore_brings_all_back() {
     let node = Node::get().await;
     node.install().await;

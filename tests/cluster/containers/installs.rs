@@ -1,10 +1,10 @@
 //! From nothing, or from the last release, to a running workload.
 
 use super::*;
-use crate::harness::project_path;
+use crate::harness::{project_path, released_program};
 
 #[tokio::test]
-#[ignore = "needs tests/containers/run"]
+#[ignore = "slow tier, in containers"]
 async fn install_yaml_comes_up_cleanly_and_an_upgrade_of_a_web_server_drops_no_request() {
     let node = Node::get().await;
     node.clear().await;
@@ -28,7 +28,7 @@ async fn install_yaml_comes_up_cleanly_and_an_upgrade_of_a_web_server_drops_no_r
 }
 
 #[tokio::test]
-#[ignore = "needs tests/containers/run"]
+#[ignore = "slow tier, in containers"]
 async fn deleting_the_installation_restarts_nothing_and_a_new_one_adopts_it_all() {
     let node = Node::get().await;
     node.clear().await;
@@ -66,7 +66,7 @@ async fn deleting_the_installation_restarts_nothing_and_a_new_one_adopts_it_all(
 }
 
 #[tokio::test]
-#[ignore = "needs tests/containers/run"]
+#[ignore = "slow tier, in containers"]
 async fn the_chart_comes_up_cleanly_and_its_jobs_back_up_and_restore() {
     let node = Node::get().await;
     node.clear().await;
@@ -92,10 +92,8 @@ async fn the_chart_comes_up_cleanly_and_its_jobs_back_up_and_restore() {
 }
 
 #[tokio::test]
-#[ignore = "needs tests/containers/run"]
+#[ignore = "slow tier, in containers"]
 async fn the_last_release_is_upgraded_under_load_and_nothing_is_lost() {
-    let released =
-        option_env!("RELEASED_DIR").filter(|dir| !dir.is_empty()).expect("this needs the commit 65ca91e");
     let node = Node::get().await;
     node.clear().await;
     let unpack =
@@ -105,8 +103,8 @@ async fn the_last_release_is_upgraded_under_load_and_nothing_is_lost() {
     node.stand_in_for_etcd(&manifests).await;
     let ours = manifests.split_whitespace().find(|word| word.contains("/objectset-apiserver:")).unwrap();
     let (image, program) =
-        ("localhost/released/objectset-apiserver:1", format!("{released}/objectset-apiserver"));
-    node.script(&["image", image, &program]).await;
+        ("localhost/released/objectset-apiserver:1", released_program("objectset-apiserver"));
+    node.script(&["image", image, program.to_str().unwrap()]).await;
     let manifests = manifests.replace(ours, image);
     node.kubectl("apply -f -").stdin(manifests).ok().await;
     node.until_settled().await;
@@ -122,7 +120,7 @@ async fn the_last_release_is_upgraded_under_load_and_nothing_is_lost() {
 }
 
 #[tokio::test]
-#[ignore = "needs tests/containers/run"]
+#[ignore = "slow tier, in containers"]
 async fn with_one_member_it_comes_up_cleanly_and_can_grow_to_three() {
     let node = Node::get().await;
     node.clear().await;

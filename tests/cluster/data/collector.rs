@@ -108,6 +108,12 @@ async fn deleting_the_api_while_etcd_is_down_deletes_nothing() {
 
     etcd.start().unwrap();
     cluster.restart_server(true).await;
+    // The collector remembers the deployment as gone. Whether it then sends this depends on the order of its events.
+    let collect =
+        ["delete", "cos", "outage-1", "--as=system:serviceaccount:kube-system:generic-garbage-collector"];
+    assert_says(&cluster.kubectl(&collect).fails().await, &["restart kube-controller-manager"]);
+    manager.kill();
+    manager.start().unwrap();
     // A packed Secret is no installed object. It has gone with the records, and the same input brings it back.
     package.app.cod_apply("", &Package::objects(&package.app, "first").each_ref()).ok().await;
     for object in &package.installed[2..] {
@@ -133,7 +139,7 @@ async fn a_recovery_is_no_fresh_install() {
 
 #[tokio::test]
 async fn a_set_that_is_deleted_by_force_takes_nothing_along() {
-    let (app, _turn) = crate::deletion::exclusive("forced").await;
+    let (app, _lease) = App::alone("forced").await;
     let package = Package::install(app).await;
     let app = &package.app;
     app.cluster.restart_server(false).await;

@@ -265,7 +265,7 @@ async fn an_undo_releases_what_was_there_before_and_an_upgrade_does_not() {
 
 #[tokio::test]
 async fn keep_on_a_deployment_counts_at_once_for_every_object() {
-    let (app, _turn) = crate::deletion::exclusive("protected").await;
+    let (app, _lease) = App::alone("protected").await;
     let objects = [&app.workload("a"), &keep(app.config("config", ""), "false")];
     app.cod_apply("", &objects).ok().await;
     let before = [app.get(objects[0]).await, app.get(objects[1]).await];

@@ -43,7 +43,7 @@ async fn keys_that_users_added_stay_when_an_object_passes_to_another_deployment(
 
 #[tokio::test]
 async fn a_safety_check_goes_by_the_inventory_of_lost_secrets_or_else_stops() {
-    let (app, _turn) = crate::deletion::exclusive("blind").await;
+    let (app, _lease) = App::alone("blind").await;
     let elsewhere = build::config_map("default", "config", "");
     app.cod_apply("--pack=all", &[&app.config("config", "")]).ok().await;
     app.cluster.restart_server(false).await;

@@ -1,11 +1,11 @@
-//! The nine ways in which the first release deleted too much, or too little.
+//! Restarts, races and other groups, which could each make a teardown delete too much or too little.
 
 use std::time::Duration;
 
 use objectset_openapi::keys;
 use serde_json::{Value, json};
 
-use super::{exclusive, keep};
+use super::keep;
 use crate::{
     harness::build,
     rollout::{
@@ -16,7 +16,7 @@ use crate::{
 
 #[tokio::test]
 async fn a_kept_claim_that_was_dropped_before_a_restart_keeps_its_namespace() {
-    let (app, _turn) = exclusive("forgotten").await;
+    let (app, _lease) = App::alone("forgotten").await;
     let (namespace, claim) =
         (build::namespace("forgotten-data"), keep(build::volume_claim("forgotten-data", "data"), "true"));
     app.roll_out(&[&[&namespace], &[&claim]]).await;
@@ -29,8 +29,9 @@ async fn a_kept_claim_that_was_dropped_before_a_restart_keeps_its_namespace() {
 }
 
 #[tokio::test]
+#[ignore = "slow tier"]
 async fn a_teardown_on_a_cold_cache_spares_the_namespace_of_a_kept_object() {
-    let (app, _turn) = exclusive("cold").await;
+    let (app, _lease) = App::alone("cold").await;
     let crowd = app.neighbour("cold-crowd");
     crowd.roll_out(&[&Vec::from_iter(&app.configs(1000, ""))]).await;
     // This namespace comes after the crowd's in a list.
@@ -56,9 +57,9 @@ async fn a_teardown_on_a_cold_cache_spares_the_namespace_of_a_kept_object() {
 
 #[tokio::test]
 async fn a_swapped_secret_hides_no_object_from_a_teardown() {
-    // The second time the set is as the first release stored it.
+    // A stored set may have no inventory.
     for (name, has_inventory) in [("swapped", true), ("swapped-earlier", false)] {
-        let (app, _turn) = exclusive(name).await;
+        let (app, _lease) = App::alone(name).await;
         let (claim, config) = (keep(build::volume_claim(name, "data"), "true"), app.config("config", ""));
         let secrets = [plain(&app, "claim", &claim), plain(&app, "config", &config)];
         for secret in &secrets {
@@ -162,7 +163,7 @@ async fn a_deployment_that_is_orphaned_as_soon_as_it_is_created_uninstalls_nothi
 
 #[tokio::test]
 async fn an_orphaning_does_not_end_while_a_set_is_still_owned() {
-    let (app, _turn) = exclusive("unheard").await;
+    let (app, _lease) = App::alone("unheard").await;
     let config = app.config("config", "");
     app.roll_out(&[&[&config]]).await;
     let before = app.get(&config).await;

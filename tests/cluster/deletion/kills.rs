@@ -206,6 +206,7 @@ impl World {
 }
 
 #[tokio::test]
+#[ignore = "slow tier"]
 async fn exactly_what_the_rules_say_is_deleted_although_the_server_keeps_dying() {
     let sandbox = Private::start(options()).await;
     let operations = setting("KILL_OPERATIONS", 10);

@@ -7,22 +7,8 @@ mod sharing;
 
 use objectset_openapi::keys;
 use serde_json::Value;
-use tokio::sync::{Mutex, MutexGuard};
 
-use crate::{
-    harness::Shared,
-    rollout::app::{App, annotated, with},
-};
-
-/// An app on a sandbox that is the test's own while it holds the guard.
-pub async fn exclusive(name: &'static str) -> (App, MutexGuard<'static, ()>) {
-    static TURN: Mutex<()> = Mutex::const_new(());
-    static SANDBOX: Shared = Shared::unstarted();
-    let (turn, cluster) = (TURN.lock().await, SANDBOX.cluster().await);
-    cluster.control_plane.controller_manager.resume();
-    cluster.restart_server(true).await;
-    (App::on(cluster, name).await, turn)
-}
+use crate::rollout::app::{annotated, with};
 
 pub fn keep(manifest: Value, value: &str) -> Value {
     with(manifest, annotated(keys::KEEP, value))

@@ -3,7 +3,7 @@
 use objectset_openapi::keys;
 use serde_json::json;
 
-use super::{exclusive, keep};
+use super::keep;
 use crate::{
     harness::{build, eventually},
     rollout::{
@@ -113,7 +113,7 @@ async fn a_foreground_deletion_waits_for_a_teardown_in_order() {
 
 #[tokio::test]
 async fn an_orphaning_is_remembered_when_the_collector_is_done_before_the_controller_starts() {
-    let (app, _turn) = exclusive("remembered").await;
+    let (app, _lease) = App::alone("remembered").await;
     let config = app.config("config", "");
     app.apply(&app.set(1, &[&[&config]])).await;
     app.until_reason(1, "AllObjectsReady", "").await;
@@ -133,7 +133,7 @@ async fn an_orphaning_is_remembered_when_the_collector_is_done_before_the_contro
 
 #[tokio::test]
 async fn a_dead_api_counts_as_a_use_unless_the_data_is_given_up() {
-    let (app, _turn) = exclusive("dead-api").await;
+    let (app, _lease) = App::alone("dead-api").await;
     let [dropped, last] = ["dead-api-dropped", "dead-api-last"].map(build::namespace);
     let service = json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": "v1.dead.test"}, "spec": {
         "group": "dead.test", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1,
@@ -154,7 +154,7 @@ async fn a_dead_api_counts_as_a_use_unless_the_data_is_given_up() {
     let before = app.get(&dropped).await;
     app.roll_out(&[&[&last]]).await;
     app.until_reason(1, "Archived", "it is in use by whatever dead.test/v1 serves").await;
-    // As the first release would have archived it, had it named a kind of the dead API.
+    // As a stored revision is if it was archived with a kind of the dead API.
     let notes = json!({keys::INVENTORY: null, keys::KINDS: "dead.test/v1/Thing,v1/ConfigMap"});
     app.patch(&app.revision(1), json!({"metadata": {"annotations": notes}})).await;
     app.assert_intact(&[&before]).await;

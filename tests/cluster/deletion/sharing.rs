@@ -80,6 +80,18 @@ async fn groups_that_are_deleted_together_leave_nothing_that_they_shared() {
 }
 
 #[tokio::test]
+async fn a_claim_that_moves_to_another_group_keeps_no_secret_behind() {
+    let first = App::new("mover-first").await;
+    let (claim, secret) = (shared(build::volume_claim(first.name, "data")), first.secret("login", json!({})));
+    first.roll_out(&[&[&claim, &secret]]).await;
+    first.neighbour("mover-second").roll_out(&[&[&claim]]).await;
+    let before = first.get(&claim).await;
+    first.uninstall().await;
+    first.assert_intact(&[&before]).await;
+    assert!(!first.exists(&secret).await);
+}
+
+#[tokio::test]
 async fn a_wish_to_keep_an_object_outlasts_its_move_to_another_group() {
     let first = App::new("wish-first").await;
     let (second, config) = (first.neighbour("wish-second"), first.config("config", ""));

@@ -1,7 +1,7 @@
 //! Root causes. Those that take a kubelet are in `containers`.
 
 use super::*;
-use crate::rollout::app::metric;
+use crate::harness::metric;
 
 #[tokio::test]
 async fn a_failed_job_ends_the_command_and_retry_runs_it_anew() {
@@ -56,7 +56,7 @@ async fn a_pod_that_cannot_be_made_is_explained() {
 
 #[tokio::test]
 async fn a_deployment_that_breaks_later_shows_why_and_only_then_is_looked_into() {
-    let (app, _turn) = crate::deletion::exclusive("broken-later").await;
+    let (app, _lease) = App::alone("broken-later").await;
     let looks = async || {
         let http = crate::harness::Http::new(&app.cluster.replicas[0].direct);
         metric(

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::{
-    deletion::{exclusive, keep},
+    deletion::keep,
     rollout::app::path,
     upgrades::tripwire::{arm, disarm, through_kills},
 };
@@ -185,8 +185,9 @@ async fn a_revision_soaks_while_its_predecessor_stays_active() {
 }
 
 #[tokio::test]
+#[ignore = "slow tier"]
 async fn a_kill_at_any_step_of_a_rollback_ends_the_same_way() {
-    let (app, _turn) = exclusive("relapse").await;
+    let (app, _lease) = App::alone("relapse").await;
     let (claim, database) = (build::volume_claim(app.name, "new"), app.stateful_set("1"));
     app.upgrade_with(ROLLBACK, &[&database, &app.binding("view"), &app.config("config", "1")]).await;
     let broken = unready(with(database.clone(), container("b", json!({}))));

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::{runtime::Runtime, sync::OnceCell};
 
-use super::{Command, Http, Scratch, eventually};
+use super::{Command, Http, Lease, Pool, Scratch, eventually};
 
 /// Each test has a runtime that ends with it, so sandboxes live on this one.
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
@@ -32,7 +32,7 @@ impl Shared {
     }
 }
 
-/// A sandbox for one test, which an `App` can borrow. Its programs end when this is dropped.
+/// A new sandbox for one test, which an `App` can borrow. Its programs end when this is dropped.
 pub struct Private(pub &'static Cluster);
 
 impl Private {
@@ -50,6 +50,12 @@ impl Drop for Private {
 pub async fn shared() -> &'static Cluster {
     static SHARED: Shared = Shared::unstarted();
     SHARED.cluster().await
+}
+
+/// A sandbox for a test that stops or restarts programs, and needs no empty store.
+pub async fn lease() -> Lease {
+    static POOL: Pool = Pool::new(2, options);
+    POOL.lease().await
 }
 
 /// The options of the shared sandbox, to adjust for a private one. `SERVER_UNDER_TEST` names the server of another
@@ -116,6 +122,20 @@ impl Cluster {
         process.start().unwrap();
         self.route_to(0).await.unwrap();
         self.wait_for(&self.path("clusterobjectsets?limit=1"), "the store", |_| true).await;
+    }
+
+    /// Resumes or starts every program but the controller manager, and waits until the API answers.
+    pub async fn revive(&self) {
+        for process in self.processes().skip(1) {
+            process.resume();
+            if !process.is_running() {
+                process.start().unwrap();
+            }
+        }
+        for replica in &self.replicas {
+            replica.wait_until_ready().await.unwrap();
+        }
+        self.route_to(0).await.unwrap();
     }
 
     pub fn admin(&self) -> &Access {

@@ -33,6 +33,7 @@ impl Command {
         // No test may find the user's own cluster.
         command.env("KUBECONFIG", "/dev/null").env_remove("KUBERNETES_SERVICE_HOST");
         command.env_remove("HTTPS_PROXY").env_remove("https_proxy");
+        command.envs(cfg!(debug_assertions).then_some(("GOGC", "400")));
         Self { command, stdin: Vec::new() }
     }
 

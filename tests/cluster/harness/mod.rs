@@ -4,14 +4,16 @@ pub mod build;
 mod cluster;
 mod command;
 mod http;
+mod pool;
 mod reference;
 mod scratch;
 
 use std::{fmt::Debug, path::PathBuf, time::Duration};
 
-pub use cluster::{Cluster, Private, Shared, options, shared};
+pub use cluster::{Cluster, Private, Shared, lease, options, shared};
 pub use command::{Command, Output, Running};
 pub use http::{Http, Lines, Request, Response};
+pub use pool::{Lease, Pool};
 pub use reference::REFERENCE_GROUP;
 pub use scratch::Scratch;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -86,10 +88,26 @@ pub async fn tools(name: &str) -> PathBuf {
     str::from_utf8(&output.stdout).unwrap().trim().into()
 }
 
-/// A path under `BUNDLES_DIR`.
+/// The folder of real packages, if `BUNDLES_DIR` names one.
+pub fn bundles() -> Option<PathBuf> {
+    std::env::var_os("BUNDLES_DIR").filter(|dir| !dir.is_empty()).map(PathBuf::from)
+}
+
+/// A path under [`bundles`].
 pub fn bundle_path(path: &str) -> String {
-    let dir = PathBuf::from(option_env!("BUNDLES_DIR").unwrap_or_default());
-    dir.join(path).display().to_string()
+    bundles().expect("BUNDLES_DIR is not set").join(path).display().to_string()
+}
+
+/// A program of the last release, which `.ci/build-released` builds.
+pub fn released_program(name: &str) -> PathBuf {
+    let dir = std::env::var_os("RELEASED_DIR").filter(|dir| !dir.is_empty());
+    PathBuf::from(dir.expect("RELEASED_DIR is not set")).join(name)
+}
+
+/// The sum of the samples of a metric whose line contains `label`.
+pub fn metric(exposition: &str, name: &str, label: &str) -> f64 {
+    let samples = exposition.lines().filter(|line| line.starts_with(name) && line.contains(label));
+    samples.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
 }
 
 /// Raises the limit on open files as far as it goes: each watch is a connection.

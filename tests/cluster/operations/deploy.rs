@@ -8,10 +8,9 @@ use tokio::time::sleep;
 
 use super::{
     installation::{Installation, NAMESPACE},
-    recovery::await_refusal,
     *,
 };
-use crate::harness::{Command, eventually, project_path, shared};
+use crate::harness::{eventually, project_path, shared};
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_cold_start_rolls_out_and_a_reinstall_loses_nothing() {
@@ -31,18 +30,14 @@ async fn a_cold_start_rolls_out_and_a_reinstall_loses_nothing() {
     cluster.kubectl(&["delete", "-k", &project_path("deploy"), "--wait=false"]).ok().await;
     drop(installation);
     cluster.wait_until_gone(&format!("/api/v1/namespaces/{NAMESPACE}")).await;
-    let installation = Installation::start(&cluster, "deploy", DEFAULT_GROUP, &[]).await;
-    await_refusal(&cluster, "etcd is empty").await;
-    assert_eq!(installed(&cluster).await, before);
-
-    let command = installation.recover_command();
-    Command::new("env", &command.iter().map(String::as_str).collect::<Vec<_>>()).ok().await;
+    let _installation = Installation::start(&cluster, "deploy", DEFAULT_GROUP, &[]).await;
     await_store(&cluster).await;
     roll_out(&cluster, &second).await;
     assert_eq!(installed(&cluster).await, before);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "slow tier"]
 async fn no_write_fails_while_authorities_rotate_and_replicas_restart() {
     let cluster = Cluster::bare().await;
     let flags = ["--certificate-lifetime=24s", "--shutdown-delay-duration=1s"];

@@ -251,13 +251,4 @@ impl<'a> Installation<'a> {
             (Some(roots.into()), Some(format!("{SERVER}.{NAMESPACE}.svc")));
         Ok(config.try_into()?)
     }
-
-    /// What `kubectl exec deploy/objectset-apiserver -- objectset-apiserver recover` runs.
-    pub fn recover_command(&self) -> Vec<String> {
-        let mut command = Vec::new();
-        self.replicas[0].process.edit_args(|args| command.clone_from(args));
-        let serve = command.iter().position(|word| word == "serve").unwrap();
-        let kubeconfig = command.split_off(serve).into_iter().filter(|word| word.starts_with("--kubeconfig"));
-        command.into_iter().chain(["recover".into()]).chain(kubeconfig).collect()
-    }
 }

@@ -21,6 +21,7 @@ use crate::{
 const GZIP_BOMB_BYTES: u64 = 256 << 20;
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "slow tier"]
 async fn excess_is_served_or_refused_within_the_memory_limit() {
     let cluster = Cluster::start(options()).await;
     send_gzip_bomb_and_runaway_probe(&cluster).await;

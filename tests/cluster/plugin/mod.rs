@@ -5,7 +5,7 @@ mod daily;
 mod images;
 mod input;
 mod operators;
-mod real_bundles;
+mod packages;
 mod rollouts;
 mod safety;
 

@@ -3,6 +3,7 @@
 mod authors;
 mod neighbours;
 mod packages;
+mod printed;
 mod teams;
 
 use std::path::PathBuf;

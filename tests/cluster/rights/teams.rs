@@ -145,7 +145,7 @@ async fn an_administrator_gives_a_deployment_an_account_and_cannot_drop_it_by_mi
         &["cannot escalate"],
     );
     team.app.cod_apply("--service-account= --allow=service-account", &[&config]).ok().await;
-    team.until_reason(5, "Archived", "").await;
+    team.until_revisions(&[6]).await;
     team.assert_intact(&[&before]).await;
 }
 

@@ -38,6 +38,7 @@ const FAULTS: [Fault; 6] = [
 ];
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "slow tier"]
 async fn every_guarantee_holds_while_replicas_and_members_fail() {
     let (faults, seed) = (setting("ROBUSTNESS_FAULTS", 6), setting("ROBUSTNESS_SEED", 1));
     let cluster =

@@ -3,7 +3,7 @@
 use objectset_openapi::keys;
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Http, Shared, build, eventually};
+use crate::harness::{Cluster, Http, Lease, Shared, build, eventually, lease};
 
 pub struct App {
     pub cluster: &'static Cluster,
@@ -17,6 +17,12 @@ impl App {
         // Apps take so many plain names that they would meet those of other modules.
         static APPS: Shared = Shared::unstarted();
         Self::on(APPS.cluster().await, name).await
+    }
+
+    /// An app on a sandbox that is the test's own while it holds the lease.
+    pub async fn alone(name: &'static str) -> (Self, Lease) {
+        let lease = lease().await;
+        (Self::on(lease.cluster, name).await, lease)
     }
 
     pub async fn on(cluster: &'static Cluster, name: &'static str) -> Self {
@@ -359,10 +365,4 @@ pub fn owners(object: &Value) -> Vec<String> {
         format!("{}{}", if owner["controller"] == true { "*" } else { "" }, owner["name"].as_str().unwrap())
     };
     items(&object["metadata"]["ownerReferences"]).iter().filter(|owner| !is_anchor(owner)).map(name).collect()
-}
-
-/// The sum of the samples of a metric whose line contains `label`.
-pub fn metric(exposition: &str, name: &str, label: &str) -> f64 {
-    let samples = exposition.lines().filter(|line| line.starts_with(name) && line.contains(label));
-    samples.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
 }

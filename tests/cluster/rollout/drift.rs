@@ -3,8 +3,9 @@
 use objectset_openapi::keys;
 use serde_json::{Value, json};
 
-use super::app::{App, annotated, condition, items, metric, owners, path, verdict, with};
+use super::app::{App, annotated, condition, items, owners, path, verdict, with};
 use crate::harness::eventually;
+use crate::harness::metric;
 
 /// Counts our server's requests in the app's namespace, by a flow schema of kube-apiserver's.
 struct Requests<'a>(&'a App);
@@ -236,13 +237,15 @@ async fn a_pause_keeps_an_emergency_edit_until_it_ends_or_the_group_is_deleted()
     app.set_paused(&app.itself(), true).await;
     app.until_reason(1, "AllObjectsReady", "paused").await;
     app.set_text(&a, "emergency").await;
-    app.apply(&app.deployment(&[&[&b]])).await;
+    let unedited = app.config("unedited", "");
+    app.apply(&app.deployment(&[&[&b, &unedited]])).await;
     app.until_reason(1, "ObjectsNotReady", r#"changed by the manager "rival""#).await;
     app.until_condition(&app.itself(), "Ready", "RevisionNotReady", "paused").await;
     assert_eq!((app.text(&a).await, app.revisions().await), (json!("emergency"), vec![1]));
 
     app.set_paused(&app.itself(), false).await;
     app.until_text(&a, "b").await;
+    app.until_ready().await;
     app.set_paused(&app.revision(2), true).await;
     app.until_reason(2, "AllObjectsReady", "on ClusterObjectSet pause-2").await;
     app.set_text(&a, "emergency").await;
@@ -252,5 +255,5 @@ async fn a_pause_keeps_an_emergency_edit_until_it_ends_or_the_group_is_deleted()
     app.delete(&app.itself()).await;
     app.until_revisions(&[]).await;
     // The edit is in no manifest, so it is data.
-    assert!(!app.exists(&b).await && app.text(&a).await == "emergency");
+    assert!(!app.exists(&unedited).await && app.text(&a).await == "emergency");
 }

@@ -10,4 +10,5 @@ mod phases;
 pub mod references;
 mod scale;
 mod status;
+mod stored;
 mod teardown;

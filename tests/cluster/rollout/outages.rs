@@ -1,47 +1,30 @@
-//! Rollouts while replicas, or parts of the cluster, are down. The tests take turns on one sandbox.
-
-use std::fs;
+//! Rollouts while replicas, or parts of the cluster, are down.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use objectset_openapi::keys;
-use objectset_openapi::yaml;
-use objectset_sandbox::Process;
+
+use objectset_sandbox::{Options, Process};
 use rand::{RngCore, SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
-use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
 use super::{
-    app::{App, annotated, condition, items, metric, owners, with},
+    app::{App, annotated, condition, items, owners, with},
     references::{plain, reference},
 };
-use crate::harness::{Cluster, build, bundle_path, eventually, options};
+use crate::harness::metric;
+use crate::harness::{Cluster, Lease, Pool, build, eventually, options};
 
-/// An app on a sandbox with two replicas, which is the test's own while it holds the guard.
-async fn exclusive(name: &'static str) -> (App, MutexGuard<'static, ()>) {
-    static TURN: Mutex<()> = Mutex::const_new(());
-    static CLUSTER: OnceCell<Cluster> = OnceCell::const_new();
-    let turn = TURN.lock().await;
-    let mut options = options().flag("--leader-elect-lease-duration=4s");
-    options.replicas = 2;
-    let cluster = CLUSTER.get_or_init(|| Cluster::start(options)).await;
-    revive(cluster).await;
-    (App::on(cluster, name).await, turn)
-}
-
-async fn revive(cluster: &Cluster) {
-    for process in cluster.processes() {
-        process.resume();
-        if !process.is_running() {
-            process.start().unwrap();
-        }
-    }
-    cluster.replicas[1].wait_until_ready().await.unwrap();
-    cluster.route_to(0).await.unwrap();
+/// An app on a sandbox with two replicas, which is the test's own while it holds the lease.
+async fn replicated(name: &'static str) -> (App, Lease) {
+    static POOL: Pool =
+        Pool::new(2, || Options { replicas: 2, ..options().flag("--leader-elect-lease-duration=4s") });
+    let lease = POOL.lease().await;
+    (App::on(lease.cluster, name).await, lease)
 }
 
 async fn restart_all(cluster: &Cluster) {
     cluster.replicas.iter().for_each(|replica| replica.process.kill());
-    revive(cluster).await;
+    cluster.revive().await;
 }
 
 async fn our_metric(cluster: &Cluster, replica: usize, name: &str, label: &str) -> f64 {
@@ -76,8 +59,9 @@ async fn identities(app: &App) -> Vec<Value> {
 }
 
 #[tokio::test]
+#[ignore = "slow tier"]
 async fn a_leader_that_is_killed_between_phases_and_during_a_hand_over_is_followed() {
-    let (app, _turn) = exclusive("killed").await;
+    let (app, _lease) = replicated("killed").await;
     let (old, new) = (app.configs(60, "1"), app.configs(60, "2"));
     let (first_gate, second_gate) = (app.gate("first"), app.gate("second"));
     let (_, process) = leader(app.cluster).await;
@@ -88,7 +72,7 @@ async fn a_leader_that_is_killed_between_phases_and_during_a_hand_over_is_follow
     app.until_ready().await;
     let before = identities(&app).await;
 
-    revive(app.cluster).await;
+    app.cluster.revive().await;
     let (_, process) = leader(app.cluster).await;
     app.apply(&app.deployment(&[&Vec::from_iter(&new[..40]), &[&second_gate], &Vec::from_iter(&new[40..])]))
         .await;
@@ -102,8 +86,9 @@ async fn a_leader_that_is_killed_between_phases_and_during_a_hand_over_is_follow
 }
 
 #[tokio::test]
+#[ignore = "slow tier"]
 async fn a_leader_that_is_paused_past_its_lease_does_no_harm_when_it_wakes() {
-    let (app, _turn) = exclusive("deposed").await;
+    let (app, _lease) = replicated("deposed").await;
     let versions = ["1", "2", "3"].map(|text| app.configs(60, text));
     app.roll_out(&[&Vec::from_iter(&versions[0])]).await;
     let before = identities(&app).await;
@@ -127,7 +112,7 @@ async fn a_leader_that_is_paused_past_its_lease_does_no_harm_when_it_wakes() {
 
 #[tokio::test]
 async fn a_leader_reports_its_work_and_gives_up_the_lease_when_it_stops() {
-    let (app, _turn) = exclusive("resign").await;
+    let (app, _lease) = replicated("resign").await;
     let (index, process) = leader(app.cluster).await;
     app.roll_out(&[&[&app.config("config", "a")]]).await;
     for (name, label) in [
@@ -147,7 +132,7 @@ async fn a_leader_reports_its_work_and_gives_up_the_lease_when_it_stops() {
 
 #[tokio::test]
 async fn what_happened_while_no_controller_ran_is_caught_up_with() {
-    let (app, _turn) = exclusive("downtime").await;
+    let (app, _lease) = replicated("downtime").await;
     let [orphaning, unreadable] =
         [App::on(app.cluster, "downtime-orphan").await, App::on(app.cluster, "downtime-secret").await];
     let (drifted, deleted) = (app.config("drifted", "a"), app.config("deleted", "a"));
@@ -184,7 +169,7 @@ async fn what_happened_while_no_controller_ran_is_caught_up_with() {
 
 #[tokio::test]
 async fn a_teardown_that_has_lost_its_secrets_and_its_memory_still_keeps_what_is_to_be_kept() {
-    let (app, _turn) = exclusive("amnesia").await;
+    let (app, _lease) = replicated("amnesia").await;
     let (kept, dropped) =
         (with(app.config("kept", ""), annotated(keys::KEEP, "true")), app.config("dropped", ""));
     let secrets =
@@ -201,7 +186,7 @@ async fn a_teardown_that_has_lost_its_secrets_and_its_memory_still_keeps_what_is
 
 #[tokio::test]
 async fn a_new_leader_does_not_run_a_completed_job_again() {
-    let (app, _turn) = exclusive("job-once").await;
+    let (app, _lease) = replicated("job-once").await;
     let job = app.job();
     app.roll_out(&[&[&job]]).await;
     app.until_job_is_noted().await;
@@ -213,7 +198,7 @@ async fn a_new_leader_does_not_run_a_completed_job_again() {
 
 #[tokio::test]
 async fn nothing_is_written_while_the_store_is_down() {
-    let (app, _turn) = exclusive("no-store").await;
+    let (app, _lease) = replicated("no-store").await;
     let config = app.config("config", "a");
     app.roll_out(&[&[&config]]).await;
     let (index, _) = leader(app.cluster).await;
@@ -223,13 +208,13 @@ async fn nothing_is_written_while_the_store_is_down() {
     app.set_text(&config, "drifted").await;
     assert!(app.http.get(&app.cluster.path("clusterobjectsets")).send().await.code == 503);
     assert_eq!(app.text(&config).await, "drifted");
-    revive(app.cluster).await;
+    app.cluster.revive().await;
     app.until_text(&config, "a").await;
 }
 
 #[tokio::test]
 async fn the_next_phase_waits_for_the_status_of_the_new_generation() {
-    let (app, _turn) = exclusive("generation").await;
+    let (app, _lease) = replicated("generation").await;
     let (web, after) = (app.workload("b"), app.config("after", "b"));
     app.roll_out(&[&[&app.workload("a")], &[&app.config("after", "a")]]).await;
     app.cluster.control_plane.controller_manager.pause();
@@ -243,7 +228,7 @@ async fn the_next_phase_waits_for_the_status_of_the_new_generation() {
 
 #[tokio::test]
 async fn a_dead_api_service_of_somebody_else_holds_nothing_up() {
-    let (app, _turn) = exclusive("dead-api").await;
+    let (app, _lease) = replicated("dead-api").await;
     let service = json!({"name": "none", "namespace": app.name});
     let dead = json!({
         "apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": "v1.dead.test"},
@@ -265,7 +250,7 @@ async fn a_dead_api_service_of_somebody_else_holds_nothing_up() {
 
 #[tokio::test]
 async fn five_megabytes_of_noise_roll_out_and_read_back_equal_after_a_restart() {
-    let (app, _turn) = exclusive("large").await;
+    let (app, _lease) = replicated("large").await;
     let (mut random, mut noise) = (StdRng::seed_from_u64(5), vec![0; 500_000]);
     let configs: Vec<_> = (app.configs(10, "").into_iter())
         .map(|config| {
@@ -282,31 +267,6 @@ async fn five_megabytes_of_noise_roll_out_and_read_back_equal_after_a_restart() 
     let template = &deployment["spec"]["template"];
     assert!(app.until_ready().await["spec"]["template"] == *template);
     assert!(app.get(&app.revision(1)).await["spec"]["phases"] == template["spec"]["phases"]);
-    app.delete(&app.itself()).await;
-    app.until_revisions(&[]).await;
-}
-
-/// Here, because its objects have fixed names that other tests use on the shared sandbox.
-#[tokio::test]
-#[cfg_attr(not(bundles), ignore)]
-async fn the_argocd_operator_rolls_out_in_phases() {
-    let (app, _turn) = exclusive("argocd-system").await;
-    let files = fs::read_dir(bundle_path("argocd-operator/rendered")).unwrap();
-    let texts = files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap());
-    let objects: Vec<Value> = texts
-        .flat_map(|text| yaml::documents(&text, usize::MAX).unwrap())
-        .map(|json| serde_json::from_str(&json).unwrap())
-        .collect();
-    let phase_of = |object: &Value| match object["kind"].as_str().unwrap() {
-        "CustomResourceDefinition" => 0,
-        "Deployment" => 2,
-        _ => 1,
-    };
-    let phases =
-        [0, 1, 2].map(|phase| Vec::from_iter(objects.iter().filter(|object| phase_of(object) == phase)));
-    app.cluster.apply(&app.deployment(&phases.each_ref().map(Vec::as_slice))).await;
-    assert_eq!(app.until_reason(1, "AllObjectsReady", "").await["status"]["healthyObjects"], 14);
-    app.until_ready().await;
     app.delete(&app.itself()).await;
     app.until_revisions(&[]).await;
 }

@@ -2,12 +2,20 @@
 
 use serde_json::{Value, json};
 
-use super::app::{App, items, metric, with};
+use super::app::{App, items, with};
+use crate::harness::metric;
 use crate::harness::{Private, build, eventually, options};
 
 async fn actions(app: &App, label: &str) -> f64 {
     let metrics = app.cluster.metrics_of(0).await;
     metric(&metrics, "objectset_controller_actions_total", label)
+}
+
+/// Whether the controller does nothing for longer than it holds a status write back.
+async fn is_quiet(app: &App) -> bool {
+    let before = actions(app, "").await;
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    actions(app, "").await == before
 }
 
 #[tokio::test]
@@ -89,12 +97,7 @@ async fn a_restart_writes_to_no_settled_revision_and_repairs_one_that_has_drifte
     settled.until_reason(1, "Archived", "").await;
     let config = drifting.config("drifted", "a");
     drifting.roll_out(&[&[&config]]).await;
-    let quiet = async || {
-        let before = actions(&settled, "").await;
-        // Longer than a status write is held back.
-        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-        actions(&settled, "").await == before
-    };
+    let quiet = async || is_quiet(&settled).await;
     eventually("the last status write", quiet).await;
 
     settled.cluster.replicas[0].process.kill();
@@ -106,4 +109,28 @@ async fn a_restart_writes_to_no_settled_revision_and_repairs_one_that_has_drifte
 
     settled.set_text(&kept, "edited").await;
     settled.until_text(&kept, "a").await;
+}
+
+#[tokio::test]
+#[ignore = "slow tier"]
+async fn the_queued_requests_of_a_huge_rollout_do_not_outlive_a_pause() {
+    let sandbox = Private::start(options()).await;
+    let app = App::on(sandbox.0, "huge").await;
+    let configs = app.configs(2_100, "a");
+    let configs = Vec::from_iter(&configs);
+    let created = async || {
+        let list = app
+            .http
+            .get("/api/v1/namespaces/huge/configmaps?labelSelector=olm.operatorframework.io/owner-name")
+            .ok()
+            .await;
+        items(&list["items"]).len()
+    };
+    app.apply(&app.deployment(&Vec::from_iter(configs.chunks(300)))).await;
+    app.until_text(configs[0], "a").await;
+    app.set_paused(&app.itself(), true).await;
+    let at_the_pause = created().await;
+    app.until_reason(1, "ObjectsNotReady", "paused").await;
+    eventually("the queue to drain", async || is_quiet(&app).await).await;
+    assert!(created().await <= at_the_pause + objectset_rollout::limits::BULK_REQUESTS);
 }

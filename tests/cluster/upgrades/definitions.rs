@@ -4,7 +4,6 @@ use futures::{StreamExt, stream};
 use objectset_sandbox::Program;
 
 use super::*;
-use crate::deletion::exclusive;
 
 /// The app's definition with these versions, of which the last is stored. Only `v1` knows the field `old`.
 fn definition(app: &App, names: &[&str]) -> Value {
@@ -29,8 +28,9 @@ async fn widgets(app: &App, version: &str) -> Vec<Value> {
 }
 
 #[tokio::test]
+#[ignore = "slow tier"]
 async fn five_thousand_objects_move_to_the_version_that_stays_through_a_restart() {
-    let (app, _turn) = exclusive("migrated").await;
+    let (app, _lease) = App::alone("migrated").await;
     app.upgrade(&[&definition(&app, &["v1"])]).await;
     let create = async |size: usize| {
         drop(app.apply(&with(app.widget(&format!("w{size}")), json!({"size": size}))).await)

@@ -4,11 +4,12 @@ use super::{
     tripwire::{arm, disarm, through_kills},
     *,
 };
-use crate::{deletion::exclusive, rollout::app::condition};
+use crate::rollout::app::condition;
 
 #[tokio::test]
+#[ignore = "slow tier"]
 async fn a_kill_between_any_two_steps_loses_no_object_and_runs_no_hook_twice() {
-    let (app, _turn) = exclusive("tripped").await;
+    let (app, _lease) = App::alone("tripped").await;
     let ttl = json!({"spec": {"ttlSecondsAfterFinished": 0}});
     let hooks = [
         with(hook(named(app.job(), "before"), "pre-install,pre-upgrade"), ttl),

@@ -1,11 +1,12 @@
 //! What a rollout need not wait for.
 
 use super::*;
-use crate::{deletion::exclusive, rollout::app::metric};
+use crate::harness::metric;
 
 #[tokio::test]
+#[ignore = "slow tier"]
 async fn a_change_of_one_in_a_thousand_objects_is_one_write_until_the_revision_is_ready() {
-    let (app, _turn) = exclusive("thousand").await;
+    let (app, _lease) = App::alone("thousand").await;
     let (mut configs, gate) = (
         app.configs(1_000, "1"),
         with(app.secret("gate", json!({})), json!({"metadata": {"labels": {"gate": "true"}}})),

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     data::section,
-    harness::{bundle_path, options, setting},
+    harness::{Pool, bundle_path, options, setting},
 };
 
 /// The first place where two values differ.
@@ -178,7 +178,7 @@ impl<'a> Package<'a> {
         let is_data = |live: &Value| live["kind"] == "Namespace" || live["data"]["tls.key"].is_string();
         assert!(left.values().all(|live| is_kept(live) || is_data(live)), "{told}");
         if !left.is_empty() {
-            self.kubectl(&["cod", "delete", self.name, "--delete-data"]).ok().await;
+            self.cluster.kubectl(&["cod", "delete", self.name, "--delete-data"]).ok().await;
         }
         for (path, live) in self.live().await {
             assert!(is_kept(&live), "{path} stays");
@@ -250,7 +250,8 @@ impl<'a> Package<'a> {
 
 /// Each package is adopted from one of the three installers, or with `PACKAGE_INSTALLERS=3` from all.
 async fn upgrades_from_any_installer(name: &'static str) {
-    let cluster = Cluster::start(options()).await;
+    static POOL: Pool = Pool::new(2, options);
+    let cluster = POOL.lease().await;
     let package = Package::on(&cluster, name).await;
     package.apply("after", &[]).await;
     let fresh = package.settled().await;
@@ -289,7 +290,7 @@ async fn upgrades_from_any_installer(name: &'static str) {
 macro_rules! packages {
     ($($test:ident: $name:literal),*) => {$(
         #[tokio::test]
-        #[cfg_attr(not(bundles), ignore = "needs BUNDLES_DIR")]
+        #[ignore = "slow tier"]
         async fn $test() {
             upgrades_from_any_installer($name).await;
         }

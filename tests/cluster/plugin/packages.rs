@@ -1,7 +1,12 @@
 //! Third parties' manifests and bundles, from `BUNDLES_DIR`.
 
+use std::fs;
+
+use objectset_openapi::yaml;
+
 use super::*;
 use crate::harness::{bundle_path, eventually, options, shared};
+use crate::rollout::app::App;
 
 fn without_empty_fields(value: Value) -> Value {
     match value {
@@ -29,7 +34,7 @@ fn comparable(objects: impl IntoIterator<Item = Value>, operator: &str) -> Vec<V
 }
 
 #[tokio::test]
-#[cfg_attr(not(bundles), ignore = "needs BUNDLES_DIR")]
+#[ignore = "slow tier"]
 async fn bundles_render_as_olm_renders_them() {
     for (operator, namespace, count) in
         [("argocd-operator", "argocd-system", 14), ("webhook-operator", "webhook-system", 10)]
@@ -49,7 +54,7 @@ async fn bundles_render_as_olm_renders_them() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(bundles), ignore = "needs BUNDLES_DIR")]
+#[ignore = "slow tier"]
 async fn operators_install_into_their_own_namespaces() {
     let cluster = shared().await;
     let apply = |name: &str, flag| {
@@ -81,24 +86,43 @@ async fn operators_install_into_their_own_namespaces() {
 }
 
 /// Its metrics APIService never answers, which would stall other tests' namespaces in a shared sandbox.
-async fn roll_out_kube_prometheus(pack: &str) -> Value {
+#[tokio::test]
+#[ignore = "slow tier"]
+async fn kube_prometheus_rolls_out_packed_or_inline_and_only_once() {
     let (cluster, path) = (Cluster::start(options()).await, bundle_path("kube-prometheus"));
-    let run = |command| cluster.kubectl(&["cod", command, "monitoring", pack, "-f", &path]);
-    assert_says(&run("apply").ok().await, &["131 objects", "Ready at revision 1"]);
-    assert_says(&run("apply").ok().await, &["monitoring unchanged", "Ready at revision 1"]);
-    assert_eq!(run("diff").ok().await, "");
-    assert_eq!(cluster.kubectl(&["get", "cos", "--output=name"]).ok().await.lines().count(), 1);
-    deployment(&cluster, "monitoring").await.unwrap()
+    for (revision, pack, sizes) in
+        [(1, "--pack=all", 0..100_000), (2, "--pack=secrets", 3_000_000..usize::MAX)]
+    {
+        let run = |command| cluster.kubectl(&["cod", command, "monitoring", pack, "-f", &path]);
+        let ready = format!("Ready at revision {revision}");
+        assert_says(&run("apply").ok().await, &["131 objects", &ready]);
+        assert_says(&run("apply").ok().await, &["monitoring unchanged", &ready]);
+        assert_eq!(run("diff").ok().await, "");
+        assert_eq!(cluster.kubectl(&["get", "cos", "--output=name"]).ok().await.lines().count(), revision);
+        assert!(sizes.contains(&deployment(&cluster, "monitoring").await.unwrap().to_string().len()));
+    }
 }
 
 #[tokio::test]
-#[cfg_attr(not(bundles), ignore = "needs BUNDLES_DIR")]
-async fn kube_prometheus_rolls_out_inline_and_only_once() {
-    assert!(roll_out_kube_prometheus("--pack=secrets").await.to_string().len() > 3_000_000);
-}
-
-#[tokio::test]
-#[cfg_attr(not(bundles), ignore = "needs BUNDLES_DIR")]
-async fn kube_prometheus_rolls_out_packed_and_only_once() {
-    assert!(roll_out_kube_prometheus("--pack=all").await.to_string().len() < 100_000);
+#[ignore = "slow tier"]
+async fn the_argocd_operator_rolls_out_in_phases() {
+    let (app, _lease) = App::alone("argocd-system").await;
+    let files = fs::read_dir(bundle_path("argocd-operator/rendered")).unwrap();
+    let texts = files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap());
+    let objects: Vec<Value> = texts
+        .flat_map(|text| yaml::documents(&text, usize::MAX).unwrap())
+        .map(|json| serde_json::from_str(&json).unwrap())
+        .collect();
+    let phase_of = |object: &Value| match object["kind"].as_str().unwrap() {
+        "CustomResourceDefinition" => 0,
+        "Deployment" => 2,
+        _ => 1,
+    };
+    let phases =
+        [0, 1, 2].map(|phase| Vec::from_iter(objects.iter().filter(|object| phase_of(object) == phase)));
+    app.cluster.apply(&app.deployment(&phases.each_ref().map(Vec::as_slice))).await;
+    assert_eq!(app.until_reason(1, "AllObjectsReady", "").await["status"]["healthyObjects"], 14);
+    app.until_ready().await;
+    app.delete(&app.itself()).await;
+    app.until_revisions(&[]).await;
 }
