@@ -33,7 +33,7 @@ enum Command {
 fn main() -> anyhow::Result<ExitCode> {
     #[cfg(feature = "plugin")]
     if objectset_plugin::is_invoked() {
-        return Ok(objectset_plugin::main_with_version(VERSION));
+        return Ok(objectset_plugin::main(VERSION));
     }
     run().map(|()| ExitCode::SUCCESS)
 }

@@ -6,7 +6,7 @@ use http::{
 };
 use kube::core::Status;
 use objectset_openapi::keys::{FIELD_MANAGER, IN_PLACE_MANAGER};
-use objectset_rollout::{Apply, Failure, Identity, Migration, Outcome, Reply, Resource};
+use objectset_rollout::{Apply, ApplyReply, Failure, Identity, Migration, Resource};
 use serde_json::Value;
 
 use super::{
@@ -27,11 +27,11 @@ struct Writer<'a> {
 
 impl Cluster {
     /// Makes an object as its manifest declares it, or finds out why that cannot be.
-    pub(super) async fn apply(&self, resource: &Resource, apply: &Apply) -> Outcome {
+    pub(super) async fn apply(&self, resource: &Resource, apply: &Apply) -> Result<ApplyReply, Failure> {
         let (id, live) = (apply.id(), None);
         let mut writer =
             Writer { cluster: self, resource, id, address: Address::of(resource, id), apply, live };
-        if apply.circumstances.spares_stored_objects && apply.target.is_some() {
+        if apply.options.spares_stored_objects && apply.target.is_some() {
             let live = writer.read_target().await?;
             let declared = apply.object(Some(&live)).map_err(Failure::Rejected)?;
             let is_resized = live["spec"]["resources"] != declared["spec"]["resources"];
@@ -53,10 +53,10 @@ impl Cluster {
 }
 
 impl Writer<'_> {
-    async fn run(mut self) -> Outcome {
+    async fn run(mut self) -> Result<ApplyReply, Failure> {
         if self.apply.needs_live() {
             let live = self.read_target().await?;
-            if self.apply.circumstances.reruns {
+            if self.apply.options.reruns {
                 return self.prove_replaceable("it runs again".into(), &live).await;
             }
             if self.id.is_definition() {
@@ -65,21 +65,22 @@ impl Writer<'_> {
                 {
                     return self.cluster.migrate(&migration, self.resource, self.id, self.apply).await;
                 }
-                if let Some(have_manifests) = &self.apply.circumstances.checks_stored_objects {
+                if let Some(have_manifests) = &self.apply.options.checks_stored_objects {
                     self.cluster.refuse_lost_fields(&live, &declared, have_manifests).await?;
                 }
             }
         }
         match self.write().await {
-            Ok(answer) if self.apply.circumstances.previews => self.preview(answer).await,
+            Ok(answer) if self.apply.options.previews => self.preview(answer).await,
             Ok(answer) => self.reply(answer),
             Err(Setback::Refused(status))
                 if self.apply.target.is_some() && !refusal::blamed(&status).is_empty() =>
             {
                 let reply = self.overcome(&status).await?;
-                let live = self.live.filter(|_| self.apply.circumstances.previews);
+                let is_possible = !matches!(reply, ApplyReply::Immutable(_));
+                let live = self.live.filter(|_| is_possible && self.apply.options.previews);
                 let estimate = live.and_then(|live| Some([self.apply.after_adoption(&live)?, live]));
-                Ok(estimate.map_or(reply, |[after, live]| Reply::Previewed(Box::new([live, after]))))
+                Ok(estimate.map_or(reply, |[after, live]| ApplyReply::Previewed(Box::new([live, after]))))
             }
             Err(setback) => Err(setback.into_failure(&self.address)),
         }
@@ -104,8 +105,7 @@ impl Writer<'_> {
         }
         let body = self.apply.body(self.live.as_ref()).map_err(Failure::Rejected)?;
         let query = query(FIELD_MANAGER, self.apply.dry_run) + "&force=true";
-        let accept =
-            if self.apply.dry_run && !self.apply.circumstances.previews { METADATA_ONLY } else { JSON };
+        let accept = if self.apply.dry_run && !self.apply.options.previews { METADATA_ONLY } else { JSON };
         let request = self.address.request(Method::PATCH, &query).header(ACCEPT, accept);
         match self.cluster.exchange(request.header(CONTENT_TYPE, APPLY_PATCH), body).await {
             Err(Setback::Refused(status)) if refusal::is_about_repeated_key(&status) => self.rewrite().await,
@@ -125,7 +125,7 @@ impl Writer<'_> {
     }
 
     /// Deals with an update that has failed validation.
-    async fn overcome(&mut self, status: &Status) -> Outcome {
+    async fn overcome(&mut self, status: &Status) -> Result<ApplyReply, Failure> {
         let (live, blamed) = (self.read_target().await?, refusal::blamed(status));
         if self.id.is_definition() && blamed.iter().all(|field| field.starts_with("status.storedVersions")) {
             let declared = self.apply.object(Some(&live)).map_err(Failure::Rejected)?;
@@ -140,10 +140,10 @@ impl Writer<'_> {
         let proof = self.prove_replaceable(refusal::complaints(status, &self.address), &live).await;
         match proof {
             // The manifest is valid, and what is in its way may go with the earlier installer's fields.
-            Err(Failure::Immutable(_)) if self.apply.dry_run && self.apply.takeover(&live).is_some() => {
-                Ok(Reply::Done)
+            Ok(ApplyReply::Immutable(_)) if self.apply.dry_run && self.apply.takeover(&live).is_some() => {
+                Ok(ApplyReply::Accepted)
             }
-            Err(Failure::Immutable(_)) if refusal::is_about_missing_fields(status) => {
+            Ok(ApplyReply::Immutable(_)) if refusal::is_about_missing_fields(status) => {
                 self.write_after(self.apply.without_dropped_items(&live)).await.transpose().unwrap_or(proof)
             }
             _ => proof,
@@ -152,10 +152,10 @@ impl Writer<'_> {
 
     /// Updates the target to a state that is `cleared` of what was in the way, and then writes the manifest.
     /// `None` if there is no such state, or it is invalid too.
-    async fn write_after(&mut self, cleared: Option<Value>) -> Result<Option<Reply>, Failure> {
+    async fn write_after(&mut self, cleared: Option<Value>) -> Result<Option<ApplyReply>, Failure> {
         let Some(cleared) = cleared else { return Ok(None) };
         match self.update(&cleared).await {
-            Ok(_) if self.apply.dry_run => Ok(Some(Reply::Done)),
+            Ok(_) if self.apply.dry_run => Ok(Some(ApplyReply::Accepted)),
             Ok(answer) => {
                 self.live = Some(answer.decode()?.ok_or(Failure::Conflict)?);
                 let answer = self.write().await.map_err(|setback| setback.into_failure(&self.address))?;
@@ -166,12 +166,12 @@ impl Writer<'_> {
         }
     }
 
-    /// Fails with [`Failure::Immutable`] if the object could be created in place of `live`. The server
+    /// Answers [`ApplyReply::Immutable`] if the object could be created in place of `live`. The server
     /// validates and admits an object before it finds that the name is taken.
-    async fn prove_replaceable(&self, reason: String, live: &Value) -> Outcome {
+    async fn prove_replaceable(&self, reason: String, live: &Value) -> Result<ApplyReply, Failure> {
         match self.create(&self.apply.successor(live).map_err(Failure::Rejected)?, true).await {
             Err(Setback::Refused(status)) if status.reason == "AlreadyExists" => {
-                Err(Failure::Immutable(self.apply.refusal(reason, live).map_err(Failure::Rejected)?.into()))
+                Ok(ApplyReply::Immutable(self.apply.refusal(reason, live).map_err(Failure::Rejected)?.into()))
             }
             Err(setback) => Err(setback.into_failure(&self.address)),
             Ok(Answer::NotFound(status)) => Err(refusal::not_found(&status, self.id)),
@@ -195,7 +195,7 @@ impl Writer<'_> {
     }
 
     /// The target before and after the write that a dry run has answered.
-    async fn preview(&self, answer: Answer) -> Outcome {
+    async fn preview(&self, answer: Answer) -> Result<ApplyReply, Failure> {
         let (Some(live), Answer::Found(_)) = (&self.live, &answer) else { return self.reply(answer) };
         let mut after: Value = answer.decode()?.unwrap_or_default();
         // A second dry run brings back the defaults among the fields that would go.
@@ -204,25 +204,22 @@ impl Writer<'_> {
         {
             after = answer.decode()?.unwrap_or(after);
         }
-        Ok(Reply::Previewed(Box::new([live.clone(), after])))
+        Ok(ApplyReply::Previewed(Box::new([live.clone(), after])))
     }
 
-    fn reply(&self, answer: Answer) -> Outcome {
+    fn reply(&self, answer: Answer) -> Result<ApplyReply, Failure> {
         let is_unchanged = match &answer {
             Answer::NotFound(status) => return Err(refusal::not_found(status, self.id)),
-            Answer::Found(_) if self.apply.dry_run => return Ok(Reply::Done),
+            Answer::Found(_) if self.apply.dry_run => return Ok(ApplyReply::Accepted),
             Answer::Found(body) => self.live.as_ref().is_some_and(|live| {
                 serde_json::from_slice(body).is_ok_and(|written| content(written) == content(live.clone()))
             }),
         };
-        Ok(match answer.into_reply(self.resource)? {
-            Reply::Object(written)
-                if is_unchanged || Some(&written.live.version) == self.apply.target.as_ref() =>
-            {
-                Reply::Unchanged(written)
-            }
-            reply => reply,
-        })
+        let written = answer.into_observation(self.resource)?.ok_or(Failure::Conflict)?;
+        match is_unchanged || Some(&written.live.version) == self.apply.target.as_ref() {
+            true => Ok(ApplyReply::Unchanged(written)),
+            false => Ok(ApplyReply::Written(written)),
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The reads that tell why a workload is not ready.
 
-use objectset_rollout::{Evidence, Failure, ObjectId, Outcome, Reply, Resource};
+use objectset_rollout::{Evidence, Failure, Findings, ObjectId, Resource};
 use serde_json::Value;
 
 use super::{Address, Cluster, escape};
@@ -10,9 +10,13 @@ const MOST_ITEMS: usize = 500;
 
 impl Cluster {
     /// Looks at an object's pods, and at the claims and Events of the one that is to blame.
-    pub(super) async fn inspect(&self, resource: &Resource, id: &ObjectId) -> Outcome {
+    pub(super) async fn inspect(
+        &self,
+        resource: &Resource,
+        id: &ObjectId,
+    ) -> Result<Option<Findings>, Failure> {
         let Some(object) = self.read(&Address::of(resource, id)).await?.decode()? else {
-            return Ok(Reply::Missing);
+            return Ok(None);
         };
         let (mut evidence, root) =
             (Evidence::new(id.clone(), object), format!("/api/v1/namespaces/{}", escape(&id.namespace)));
@@ -30,7 +34,7 @@ impl Cluster {
             let events = self.first_items(format!("{root}/events?fieldSelector={}", escape(&selector))).await;
             evidence.events.extend(unless_forbidden(events)?);
         }
-        Ok(Reply::Findings(Box::new(evidence.findings())))
+        Ok(Some(evidence.findings()))
     }
 
     async fn first_items(&self, list: String) -> Result<Vec<Value>, Failure> {

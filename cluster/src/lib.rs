@@ -24,8 +24,8 @@ pub use kinds::DeletableKinds;
 use kube::{Client, core::Status};
 use objectset_openapi::{keys, v1::ServiceAccountReference};
 use objectset_rollout::{
-    Deletion, Disowning, Failure, Identity, Live, ObjectAction, ObjectType, Observation, Outcome, Reply,
-    Request, Resource, SecretContent, SecretId, Version,
+    Deleted, Deletion, Failure, Identity, Live, ObjectAction, ObjectType, Observation, Outcome, Patch,
+    Request, Resource, SecretContent, SecretId, Version, owned_by,
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use refusal::Setback;
@@ -97,10 +97,10 @@ impl Answer {
         }
     }
 
-    fn into_reply(self, resource: &Resource) -> Outcome {
-        let Self::Found(body) = self else { return Ok(Reply::Missing) };
+    fn into_observation(self, resource: &Resource) -> Result<Option<Box<Observation>>, Failure> {
+        let Self::Found(body) = self else { return Ok(None) };
         let observation = Observation::parse(&resource.type_, String::from_utf8_lossy(&body).into());
-        observation.map(|observation| Reply::Object(Box::new(observation))).map_err(unreadable)
+        Ok(Some(observation.map_err(unreadable)?.into()))
     }
 }
 
@@ -152,64 +152,64 @@ impl Cluster {
         }))
     }
 
-    /// Sends a request about one object.
-    pub async fn act(&self, ObjectAction { id, resource, request, .. }: &ObjectAction) -> Outcome {
+    /// Sends a request about one object, and sets its reply.
+    pub async fn act(&self, ObjectAction { id, resource, request, .. }: &mut ObjectAction) -> Outcome {
         let address = Address::of(resource, id);
         match request {
-            Request::Read => self.read(&address).await?.into_reply(resource),
-            Request::Inspect => self.inspect(resource, id).await,
-            Request::Apply(apply) => self.apply(resource, apply).await,
-            Request::Survey { with_owners } => self.survey(resource, id, *with_owners).await,
-            Request::Anchor(version, owners) | Request::TakeControl(version, owners) => {
-                let mut metadata = preconditions(version);
-                metadata["ownerReferences"] = json!(owners);
-                self.patch(&address, &json!({"metadata": metadata}), JSON).await?.into_reply(resource)
+            Request::Read(reply) => reply.set(self.read(&address).await?.into_observation(resource)?),
+            Request::Inspect(reply) => reply.set(self.inspect(resource, id).await?.map(Box::new)),
+            Request::Apply(apply, reply) => reply.set(self.apply(resource, apply).await?),
+            Request::Survey { with_owners, reply } => {
+                reply.set(self.survey(resource, id, *with_owners).await?.map(Box::new))
             }
-            Request::RetainClaims(version) => {
-                let spec = json!({"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Retain"}});
-                let patch = json!({"metadata": preconditions(version), "spec": spec});
-                self.patch(&address, &patch, JSON).await?.into_reply(resource)
+            Request::Patch(patch, reply) => {
+                reply.set(self.patch_object(resource, id, patch).await?.into_observation(resource)?)
             }
-            Request::Disown(disowning) => self.disown(resource, id, disowning).await,
-            Request::Delete(version, deletion) => self.delete(&address, version, deletion).await,
+            Request::Delete(version, deletion, reply) => {
+                reply.set(self.delete(&address, version, deletion).await?)
+            }
         }
+        Ok(())
     }
 
     /// Reads an object, unless it or its kind is gone.
     pub async fn read_object(&self, resource: &Resource, id: &Identity) -> Result<Option<Live>, Failure> {
-        Ok(match self.read(&Address::of(resource, id)).await?.into_reply(resource)? {
-            Reply::Object(observation) => Some(observation.live),
-            _ => None,
-        })
+        let observation = self.read(&Address::of(resource, id)).await?.into_observation(resource)?;
+        Ok(observation.map(|observation| observation.live))
     }
 
     /// Reads a Secret, and unpacks the manifests in these keys.
-    pub async fn fetch_secret(&self, id: &SecretId, keys: &[String], budget: usize) -> Outcome {
+    pub async fn fetch_secret(
+        &self,
+        id: &SecretId,
+        keys: &[String],
+        budget: usize,
+    ) -> Result<Option<SecretContent>, Failure> {
         let Some(secret) = self.read(&Address::of_secret(id)).await?.decode()? else {
-            return Ok(Reply::Missing);
+            return Ok(None);
         };
         let keys = keys.to_vec();
         let unpacked = tokio::task::spawn_blocking(move || SecretContent::unpack(secret, &keys, budget));
-        unpacked.await.map(Reply::Secret).map_err(|error| transient(&error))
+        unpacked.await.map(Some).map_err(|error| transient(&error))
     }
 
     /// Deletes a packed Secret.
     pub async fn delete_secret(&self, id: &SecretId, version: &Version, deletion: &Deletion) -> Outcome {
-        self.delete(&Address::of_secret(id), version, deletion).await
+        self.delete(&Address::of_secret(id), version, deletion).await.map(drop)
     }
 
-    /// Replaces the owners of a packed Secret.
-    pub async fn own_secret(&self, id: &SecretId, version: &Version, owners: &[OwnerReference]) -> Outcome {
-        let mut metadata = preconditions(version);
-        metadata["ownerReferences"] = json!(owners);
-        let secret: Option<Value> = self
-            .patch(&Address::of_secret(id), &json!({"metadata": metadata}), METADATA_ONLY)
-            .await?
-            .decode()?;
+    /// Replaces the owners of a packed Secret, and returns its new state unless it is gone.
+    pub async fn own_secret(
+        &self,
+        id: &SecretId,
+        version: &Version,
+        owners: &[OwnerReference],
+    ) -> Result<Option<Version>, Failure> {
+        let patch = json!({"metadata": owned_by(version, owners)});
+        let secret: Option<Value> =
+            self.patch(&Address::of_secret(id), &patch, METADATA_ONLY).await?.decode()?;
         let written = secret.as_ref().and_then(|secret| secret["metadata"]["resourceVersion"].as_str());
-        Ok(written.map_or(Reply::Missing, |written| {
-            Reply::SecretVersion(Version { resource_version: written.into(), ..version.clone() })
-        }))
+        Ok(written.map(|written| Version { resource_version: written.into(), ..version.clone() }))
     }
 
     async fn get<T: DeserializeOwned>(&self, path: String) -> Result<Option<T>, Failure> {
@@ -220,19 +220,26 @@ impl Cluster {
         self.send(address, address.request(Method::GET, "").header(ACCEPT, JSON), String::new()).await
     }
 
-    async fn disown(&self, resource: &Resource, id: &Identity, disowning: &Disowning) -> Outcome {
-        let (address, mut patch) = (Address::of(resource, id), disowning.patch());
-        if let Some(annotations) = disowning.lasting_annotations() {
-            let (type_, mut metadata) = (&resource.type_, preconditions(disowning.version()));
-            (metadata["name"], metadata["annotations"]) = (json!(id.name), annotations);
-            let body = json!({"apiVersion": type_.api_version(), "kind": type_.kind, "metadata": metadata});
+    async fn patch_object(
+        &self,
+        resource: &Resource,
+        id: &Identity,
+        patch: &Patch,
+    ) -> Result<Answer, Failure> {
+        let (address, mut body) = (Address::of(resource, id), patch.body());
+        if let Some(mut metadata) = patch.lasting_metadata() {
+            metadata["name"] = json!(id.name);
+            let object =
+                json!({"apiVersion": resource.type_.api_version(), "kind": id.kind, "metadata": metadata});
             let request = address.request(Method::PATCH, &format!("?fieldManager={}&force=true", keys::KEEP));
             let request = request.header(ACCEPT, METADATA_ONLY).header(CONTENT_TYPE, APPLY_PATCH);
-            let answer = self.send(&address, request, body.to_string()).await?;
-            let Some(mut written) = answer.decode::<Value>()? else { return Ok(Reply::Missing) };
-            patch["metadata"]["resourceVersion"] = written["metadata"]["resourceVersion"].take();
+            let mut written: Value = match self.send(&address, request, object.to_string()).await? {
+                missing @ Answer::NotFound(_) => return Ok(missing),
+                answer => answer.decode()?.unwrap_or_default(),
+            };
+            body["metadata"]["resourceVersion"] = written["metadata"]["resourceVersion"].take();
         }
-        self.patch_as(disowning.manager(), &address, &patch, JSON).await?.into_reply(resource)
+        self.patch_as(patch.manager(), &address, &body, JSON).await
     }
 
     /// Sends a JSON merge patch.
@@ -253,14 +260,23 @@ impl Cluster {
     }
 
     /// The one place that deletes an object of the cluster. It takes the gate's permission to get here.
-    async fn delete(&self, address: &Address, version: &Version, deletion: &Deletion) -> Outcome {
+    async fn delete(
+        &self,
+        address: &Address,
+        version: &Version,
+        deletion: &Deletion,
+    ) -> Result<Deleted, Failure> {
         let policy = if deletion.orphans_dependents { "Orphan" } else { "Background" };
-        let options = json!({"propagationPolicy": policy, "preconditions": preconditions(version)});
+        let options = json!({"propagationPolicy": policy, "preconditions": version.preconditions()});
         let request =
             address.request(Method::DELETE, "").header(ACCEPT, METADATA_ONLY).header(CONTENT_TYPE, JSON);
         // The answer is the object itself if it may still be there.
         let answer: Option<Value> = self.send(address, request, options.to_string()).await?.decode()?;
-        Ok(if answer.is_none_or(|answer| answer["kind"] == "Status") { Reply::Missing } else { Reply::Done })
+        Ok(if answer.is_none_or(|answer| answer["kind"] == "Status") {
+            Deleted::Gone
+        } else {
+            Deleted::Terminating
+        })
     }
 
     async fn send(
@@ -291,10 +307,6 @@ impl Cluster {
             Err(Setback::Refused(status.into()))
         }
     }
-}
-
-fn preconditions(version: &Version) -> Value {
-    json!({"uid": version.uid, "resourceVersion": version.resource_version})
 }
 
 /// The failure of an answer that cannot be parsed. It gives the position alone, since the text may be a Secret.

@@ -7,7 +7,7 @@ use http::{Method, header::ACCEPT};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use objectset_openapi::keys::IN_PLACE_MANAGER;
 use objectset_rollout::{
-    Apply, Bookmark, Failure, Identity, Migration, ObjectId, Outcome, Reply, Resource, preview::SchemaChange,
+    Apply, ApplyReply, Bookmark, Failure, Identity, Migration, ObjectId, Resource, SchemaChange,
 };
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -36,15 +36,15 @@ impl Cluster {
         resource: &Resource,
         id: &Identity,
         apply: &Apply,
-    ) -> Outcome {
+    ) -> Result<ApplyReply, Failure> {
         let (mut address, bookmark) = (Address::of(resource, id), migration.bookmark());
-        if bookmark.is_none() && !apply.circumstances.accepts_loss {
+        if bookmark.is_none() && !apply.options.accepts_loss {
             for change in migration.schema_changes() {
                 self.refuse_loss(migration, &change).await?;
             }
         }
         let patch = match bookmark {
-            _ if apply.dry_run => return Ok(Reply::Done),
+            _ if apply.dry_run => return Ok(ApplyReply::Accepted),
             None => migration.prepared(),
             Some(bookmark) => match self.rewrite_page(migration, bookmark).await? {
                 Some(bookmark) => migration.noting(&bookmark),
@@ -54,10 +54,9 @@ impl Cluster {
                 }
             },
         };
-        Ok(match self.patch_as(IN_PLACE_MANAGER, &address, &patch, JSON).await?.into_reply(resource)? {
-            Reply::Object(definition) => Reply::Migrating(definition),
-            missing => missing,
-        })
+        let definition =
+            self.patch_as(IN_PLACE_MANAGER, &address, &patch, JSON).await?.into_observation(resource)?;
+        definition.map(ApplyReply::Migrating).ok_or(Failure::Conflict)
     }
 
     /// Fails if the rewrite would prune a field of any object.

@@ -4,10 +4,7 @@ use std::collections::HashMap;
 
 use http::{Method, header::CONTENT_TYPE};
 use k8s_openapi::api::rbac::v1::PolicyRule;
-use objectset_rollout::{
-    Failure, Outcome, Reply,
-    rights::{Need, Right, Waiver},
-};
+use objectset_rollout::{Failure, MissingRights, Need, Right, Waiver};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
@@ -49,7 +46,7 @@ struct Reviewer<'a> {
 
 impl Cluster {
     /// Tells which of the needed rights this client lacks. `reader` reads the roles that are bound.
-    pub async fn review_rights(&self, needs: &[Need], reader: &Self) -> Outcome {
+    pub async fn review_rights(&self, needs: &[Need], reader: &Self) -> Result<MissingRights, Failure> {
         let (rules, verdicts) = Default::default();
         let (mut reviewer, mut lacks) =
             (Reviewer { account: self, reader, rules, verdicts, requests: 0 }, Vec::new());
@@ -60,7 +57,7 @@ impl Cluster {
             }
             tokio::task::coop::consume_budget().await;
         }
-        Ok(Reply::MissingRights(lacks))
+        Ok(lacks)
     }
 }
 

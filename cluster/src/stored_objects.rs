@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use objectset_openapi::keys;
-use objectset_rollout::{Failure, ObjectId, Resource, bounded, preview::SchemaChange};
+use objectset_rollout::{Failure, ObjectId, Resource, SchemaChange, bounded};
 use serde_json::Value;
 
 use super::Cluster;

@@ -6,9 +6,7 @@ use futures::{StreamExt, stream};
 use http::{Method, header::ACCEPT};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, OwnerReference};
 use objectset_openapi::keys;
-use objectset_rollout::{
-    Contents, Failure, Identity, Live, ObjectType, Observation, Outcome, Reply, Resource,
-};
+use objectset_rollout::{Contents, Failure, Found, Identity, Live, ObjectType, Observation, Resource};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -85,7 +83,12 @@ struct DefinedVersion {
 
 impl Cluster {
     /// Lists what the Namespace or the definition `id` holds.
-    pub(super) async fn survey(&self, resource: &Resource, id: &Identity, with_owners: bool) -> Outcome {
+    pub(super) async fn survey(
+        &self,
+        resource: &Resource,
+        id: &Identity,
+        with_owners: bool,
+    ) -> Result<Option<Contents>, Failure> {
         let mut contents = Contents::default();
         let (resources, namespace) = if id.is_namespace() {
             let DeletableKinds { mut resources, unavailable } = self.deletable_kinds().await?;
@@ -94,7 +97,7 @@ impl Cluster {
             (resources, id.name.as_str())
         } else {
             let Some(definition) = self.read(&Address::of(resource, id)).await?.decode()? else {
-                return Ok(Reply::Missing);
+                return Ok(None);
             };
             (defined_resource(definition, &mut contents).into_iter().collect(), "")
         };
@@ -108,11 +111,11 @@ impl Cluster {
         if with_owners {
             timeout(OWNERS_TIMEOUT, self.find_owners(&mut contents)).await.ok();
         }
-        Ok(Reply::Contents(Box::new(contents)))
+        Ok(Some(contents))
     }
 
     /// Lists the objects of these kinds, or else of all, that name `owner` among their owners.
-    pub async fn find_dependents(&self, owner: &str, kinds: &[Arc<ObjectType>]) -> Outcome {
+    pub async fn find_dependents(&self, owner: &str, kinds: &[Arc<ObjectType>]) -> Result<Found, Failure> {
         let mut resources =
             if kinds.is_empty() { self.deletable_kinds().await?.resources } else { Vec::new() };
         let mut undiscovered = None;
@@ -129,11 +132,11 @@ impl Cluster {
         };
         let unlisted =
             self.list_each(&resources, Selection::default(), &visit).await.err().map(Failure::Transient);
-        Ok(Reply::Dependents(found.into_inner(), undiscovered.or(unlisted)))
+        Ok(Found { objects: found.into_inner(), gap: undiscovered.or(unlisted) })
     }
 
     /// Lists the whole objects that a group has released, in one namespace or else in all.
-    pub async fn find_released(&self, group: &str, namespace: &str) -> Outcome {
+    pub async fn find_released(&self, group: &str, namespace: &str) -> Result<Found, Failure> {
         let mut resources = self.deletable_kinds().await?.resources;
         resources.retain(|each| !is_event(&each.type_) && (each.namespaced || namespace.is_empty()));
         let (labels, found) = (format!("{}={group}", keys::OWNER_NAME), Mutex::new(Vec::new()));
@@ -143,7 +146,7 @@ impl Cluster {
         };
         let selection = Selection { namespace, labels: &labels, is_whole: true };
         let unlisted = self.list_each(&resources, selection, &visit).await.err().map(Failure::Transient);
-        Ok(Reply::Dependents(found.into_inner(), unlisted))
+        Ok(Found { objects: found.into_inner(), gap: unlisted })
     }
 
     /// The selected objects of one kind.
@@ -245,10 +248,7 @@ impl Cluster {
             address.request(Method::GET, "").header(ACCEPT, METADATA_ONLY),
             String::new(),
         );
-        Ok(match answer.await?.into_reply(resource)? {
-            Reply::Object(observation) => Some(observation.live),
-            _ => None,
-        })
+        Ok(answer.await?.into_observation(resource)?.map(|observation| observation.live))
     }
 }
 

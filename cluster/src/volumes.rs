@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::future::try_join_all;
-use objectset_rollout::{Failure, Live, ObjectType, Outcome, Reply, Resource, Scope, Volumes};
+use objectset_rollout::{Failure, Live, ObjectType, Resource, Scope, Volumes};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
@@ -14,7 +14,7 @@ const OWNERS_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Cluster {
     /// Finds the claims in the scope, the volumes if that is the whole cluster, and all that owns either.
-    pub async fn find_volumes(&self, scope: &Scope) -> Outcome {
+    pub async fn find_volumes(&self, scope: &Scope) -> Result<Volumes, Failure> {
         let (claims, volumes) = (
             Resource::built_in("v1", "PersistentVolumeClaim", true),
             Resource::built_in("v1", "PersistentVolume", false),
@@ -38,7 +38,7 @@ impl Cluster {
         if timeout(OWNERS_TIMEOUT, self.follow_owners(&mut volumes, &namespaces)).await.is_err() {
             volumes.failure = Some("listing the owners of claims takes too long".into());
         }
-        Ok(Reply::Volumes(volumes.into()))
+        Ok(volumes)
     }
 
     async fn follow_owners(&self, volumes: &mut Volumes, namespaces: &[&str]) {

@@ -2,31 +2,29 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::{
+    api::{DeleteParams, Preconditions},
+    core::Request,
+};
+use objectset_cluster::Selection;
 use objectset_openapi::{keys, v1::CollisionProtection};
-use objectset_rollout::{Live, ObjectType};
+use objectset_rollout::{Identity, Live, Resource};
 use serde_json::Value;
 
 use crate::{
-    apply::{Change, roll_out},
+    apply::roll_out,
     args::{Rollout, Target, TemplateOptions},
-    bundle::{Content, Release, Settings},
+    bundle::{Content, HelmRelease, Settings},
     choices::Choices,
-    cluster::{self, Cluster, segment},
+    cluster::{self, Cluster, collection_of},
     connection,
     follow::{Expected, follow},
     home,
     output::{self, counted},
+    rehearsal::Change,
     source::{self, Proposal},
 };
-
-/// The kinds in which Helm keeps its records, with their names in URLs.
-const STORES: [(&str, &str); 2] = [("Secret", "secrets"), ("ConfigMap", "configmaps")];
-
-/// Helm's record of one version of a release.
-struct Record {
-    path: String,
-    live: Live,
-}
 
 /// Makes the deployment `name` from a release, and removes Helm's records once that is ready.
 /// After an interruption, the same command goes on.
@@ -65,7 +63,7 @@ pub(super) async fn adopt(
             helm_release: Some(adopted.clone()),
             ..source::settings(name, options, &choices, target, &cluster.api_group)
         };
-        let input = read(&cluster, latest).await?.into_input(&latest.live.id.to_string());
+        let input = read(&cluster, latest).await?.into_input(&latest.id.to_string());
         let mut content = Content::read(&input, &settings, None)?;
         content.skip_rollout_hooks();
         content.annotate_deployment(keys::NAMESPACE, namespace.clone());
@@ -83,13 +81,21 @@ pub(super) async fn adopt(
     if rollout.dry_run || !rollout.waiting.wait {
         return Ok(output::print("Helm's records stay until this command has seen the deployment Ready")?);
     }
-    let versions = |records: &[Record]| records.last().map(|latest| latest.live.version.clone());
+    let versions = |records: &[Live]| records.last().map(|latest| latest.version.clone());
     ensure!(
         versions(&self::records(&cluster, &namespace, release).await?) == versions(&records),
         "Helm has changed the release {adopted} meanwhile, so its records stay; stop whatever runs Helm, and try again"
     );
-    for Record { path, live } in &records {
-        cluster.delete(path, &live.version).await.with_context(|| format!("cannot delete {}", live.id))?;
+    for Live { id, version, .. } in &records {
+        let preconditions = Preconditions {
+            uid: Some(version.uid.clone()),
+            resource_version: Some(version.resource_version.clone()),
+        };
+        let params = DeleteParams::default().preconditions(preconditions);
+        cluster
+            .delete(&collection(id), &id.name, &params)
+            .await
+            .with_context(|| format!("cannot delete {id}"))?;
     }
     Ok(output::print(&format!(
         "Helm no longer knows {adopted}: removed {}",
@@ -97,30 +103,38 @@ pub(super) async fn adopt(
     ))?)
 }
 
-/// The release's records, oldest first.
-async fn records(cluster: &Cluster, namespace: &str, release: &str) -> Result<Vec<Record>> {
-    for (kind, plural) in STORES {
-        let collection = format!("/api/v1/namespaces/{}/{plural}", segment(namespace));
-        let list = format!("{collection}?labelSelector=owner%3Dhelm,name%3D{}", segment(release));
-        let mut found = cluster.list_metadata(&list, ObjectType::new("v1", kind)).await?;
+/// Helm's record of each version of the release, oldest first.
+async fn records(cluster: &Cluster, namespace: &str, release: &str) -> Result<Vec<Live>> {
+    let labels = &format!("owner=helm,name={release}");
+    for kind in ["Secret", "ConfigMap"] {
+        let (resource, selection) =
+            (Resource::built_in("v1", kind, true), Selection { namespace, labels, is_whole: false });
+        let mut found = cluster.requests.list_all(&resource, selection).await?;
         // The names differ only in the version at their end.
         found.sort_by_key(|live| (live.id.name.len(), live.id.clone()));
         if !found.is_empty() {
-            let record =
-                |live: Live| Record { path: format!("{collection}/{}", segment(&live.id.name)), live };
-            return Ok(found.into_iter().map(record).collect());
+            return Ok(found);
         }
     }
     Ok(Vec::new())
 }
 
+fn collection(record: &Identity) -> Request {
+    match record.is_secret() {
+        true => collection_of::<Secret>(Some(&record.namespace)),
+        false => collection_of::<ConfigMap>(Some(&record.namespace)),
+    }
+}
+
 /// The release in a record, if the cluster is known to be as that says.
-async fn read(cluster: &Cluster, Record { path, live }: &Record) -> Result<Release> {
-    let record: Value =
-        cluster.get(path).await?.with_context(|| format!("{} has just been deleted", live.id))?;
+async fn read(cluster: &Cluster, live: &Live) -> Result<HelmRelease> {
+    let record: Value = cluster
+        .get(&collection(&live.id), &live.id.name)
+        .await?
+        .with_context(|| format!("{} has just been deleted", live.id))?;
     let text = record["data"]["release"].as_str().unwrap_or_default();
     let stored = if live.id.is_secret() { BASE64.decode(text)? } else { text.into() };
-    let release = Release::decode(&stored).with_context(|| format!("cannot read {}", live.id))?;
+    let release = HelmRelease::decode(&stored).with_context(|| format!("cannot read {}", live.id))?;
     match release.status() {
         "deployed" => Ok(release),
         status => bail!(

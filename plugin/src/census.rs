@@ -5,13 +5,12 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::anyhow;
 use futures::{StreamExt, stream};
-use objectset_cluster::{Cluster as Requests, Selection};
+use objectset_cluster::Selection;
 use objectset_openapi::keys;
-use objectset_rollout::{Failure, Identity, Live, ObjectId, Resource};
+use objectset_rollout::{Identity, Live, ObjectId, Resource};
 
-use crate::{cluster::Cluster, declared::Declared, disposal::Disposal, home};
+use crate::{cluster::Cluster, declared::Declared, disposal::Disposal, home, output};
 
 const CONCURRENT_LISTS: usize = 8;
 
@@ -35,15 +34,10 @@ struct List {
     is_declared: bool,
 }
 
-/// A failure as an error for the user.
-pub(super) fn error(failure: Failure) -> anyhow::Error {
-    anyhow!(failure.message().unwrap_or("the cluster is changing; try again").to_owned())
-}
-
 impl<'a> Places<'a> {
     /// The places of these objects, and of the claims that they may have.
     pub(super) async fn of(cluster: &'a Cluster, group: &'a str, objects: &Declared) -> Self {
-        let requests = &Requests::new(cluster.client.clone());
+        let requests = &cluster.requests;
         let discover = async |type_| (type_, requests.discover(type_).await.ok().flatten().map(Arc::new));
         let resources = stream::iter(BTreeSet::from_iter(objects.values())).map(discover);
         let resources: BTreeMap<_, _> = resources.buffer_unordered(CONCURRENT_LISTS).collect().await;
@@ -101,14 +95,14 @@ impl<'a> Places<'a> {
 
     /// What is there now, as far as the user may list it.
     pub(super) async fn census(&self) -> Census {
-        let requests = &Requests::new(self.cluster.client.clone());
+        let requests = &self.cluster.requests;
         let list = async |List { resource, namespace, labels, is_declared }: &List| {
             // Only its spec names a StatefulSet's claims.
             let selection = Selection { namespace, labels, is_whole: resource.type_.kind == "StatefulSet" };
             let found = match requests.list_all(resource, selection).await {
                 Err(failure) => {
                     if let Some(why) = failure.message().filter(|_| *is_declared) {
-                        self.cluster.warn_once(&format!(
+                        output::warn_once(&format!(
                             "cannot tell what becomes of each {}: {why}",
                             resource.type_.kind
                         ));

@@ -4,14 +4,12 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use clap::ValueEnum;
+use kube::core::Request;
 use objectset_openapi::{
     keys,
     v1::{ClusterObjectDeployment, ServiceAccountReference},
 };
-use objectset_rollout::{
-    Identity, ObjectId, ObjectType,
-    preview::{self, SchemaChange},
-};
+use objectset_rollout::{Identity, ObjectId, ObjectType, SchemaChange, checks};
 use serde_json::Value;
 
 use crate::{
@@ -73,7 +71,7 @@ impl Checks<'_> {
             BTreeSet::from_iter(self.current.into_iter().flat_map(|objects| objects.keys().cloned()));
         let next = identities(self.next);
         let moved = match self.current {
-            Ok(_) => preview::moved_objects(&current, &next),
+            Ok(_) => checks::moved_objects(&current, &next),
             Err(error) => {
                 Some(format!("cannot tell whether objects would move to another namespace: {error:#}"))
             }
@@ -180,13 +178,13 @@ impl Checks<'_> {
             .filter(|live| places.is_installed(live));
         installed
             .filter_map(|live| {
-                preview::loss(&live).inspect(|loss| output::warn(loss)).map(|_| live.version.uid)
+                checks::loss(&live).inspect(|loss| output::warn(loss)).map(|_| live.version.uid)
             })
             .collect()
     }
 
     async fn definition(&self, name: &str) -> Result<Option<Value>> {
-        self.cluster.get(&format!("{CRDS}/{}", segment(name))).await
+        self.cluster.get(&Request::new(CRDS), name).await
     }
 
     /// Visits a definition's objects in one version, apart from those that are `declared`.
@@ -211,6 +209,6 @@ impl Checks<'_> {
                 visit(id, object);
             }
         };
-        self.cluster.for_each(&path, visit_undeclared).await
+        self.cluster.for_each(&Request::new(path), visit_undeclared).await
     }
 }

@@ -1,49 +1,54 @@
-//! The plugin's requests to the cluster.
+//! The plugin's requests for our own kinds and their Secrets. Those of a rollout go through [`objectset_cluster`].
 
-use std::{
-    cell::RefCell,
-    collections::{BTreeMap, HashSet, btree_map::Entry},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, btree_map::Entry};
 
 use anyhow::{Context, Result, anyhow, bail};
-use bytes::Bytes;
-use http::{Method, Request, header};
-use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ListMeta};
-use kube::{Client, core::Status};
+use futures::AsyncReadExt;
+use http::header::{ACCEPT, HeaderValue};
+use k8s_openapi::{
+    api::core::v1::{Namespace, Secret},
+    apimachinery::pkg::apis::meta::v1::ListMeta,
+};
+use kube::{
+    Client, Resource,
+    api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    core::{Request, request},
+};
+use objectset_cluster::Cluster as Requests;
 use objectset_openapi::{
     VERSION, keys,
     v1::{ClusterObjectDeployment, ClusterObjectSet, Kind, Phase},
 };
-use objectset_rollout::{Live, ObjectType, Observation, Version};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{
     Deserialize, Serialize,
     de::{DeserializeOwned, IgnoredAny},
 };
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, json};
 
-use super::{args::Target, connection, output};
-use crate::bundle::{self, KindName, Manifest, Scope, Scopes};
+use crate::{
+    args::Target,
+    bundle::{self, KindName, Manifest, Scope, Scopes},
+    connection::{self, PrintWarnings},
+};
 
 /// The field manager under which the plugin writes.
 pub(super) const FIELD_MANAGER: &str = "kubectl-cod";
-/// The URL path of the namespaces.
-pub(super) const NAMESPACES: &str = "/api/v1/namespaces";
-const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
-const PAGE_SIZE: usize = 500;
+const PAGE_SIZE: u32 = 500;
 const TABLE: &str = "application/json;as=Table;g=meta.k8s.io;v=v1";
 
 /// A client for the cluster, with the API group that serves our kinds there.
 #[derive(Clone)]
 pub(super) struct Cluster {
     pub client: Client,
+    pub requests: Requests,
     pub api_group: String,
     /// The flags that the client was made from.
     pub target: Target,
-    /// A dry run and the write after it earn the same warnings.
-    warned: RefCell<HashSet<String>>,
 }
+
+/// What kube's request builder returns.
+type Built = Result<http::Request<Vec<u8>>, request::Error>;
 
 #[derive(Deserialize)]
 struct List<T> {
@@ -71,15 +76,14 @@ pub(super) fn segment(name: &str) -> String {
     utf8_percent_encode(name, RESERVED).to_string()
 }
 
-/// The URL path of a namespace's Secrets.
-pub(super) fn secrets_path(namespace: &str) -> String {
-    format!("/api/v1/namespaces/{}/secrets", segment(namespace))
+/// The requests for one of Kubernetes' own kinds, in a namespace if it has one.
+pub(super) fn collection_of<K: Resource<DynamicType = ()>>(namespace: Option<&str>) -> Request {
+    Request::new(K::url_path(&(), namespace.map(segment).as_deref()))
 }
 
 /// Asks discovery for the scope of every kind that the cluster serves outside the core group.
 pub(super) async fn discover(client: &Client) -> Result<Scopes> {
-    let groups = client.list_api_groups_aggregated().await;
-    let groups = groups.map_err(|error| anyhow!("cannot reach the cluster: {}", root_cause(error)))?;
+    let groups = client.list_api_groups_aggregated().await.map_err(explain)?;
     let mut scopes = Scopes::new();
     for group in groups.items {
         let name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
@@ -94,11 +98,16 @@ pub(super) async fn discover(client: &Client) -> Result<Scopes> {
 }
 
 /// kube's errors repeat their sources, so the chain would say everything thrice.
-fn root_cause(error: kube::Error) -> String {
+fn explain(error: kube::Error) -> anyhow::Error {
     match error {
-        kube::Error::Api(status) => status.message,
-        error => anyhow!(error).root_cause().to_string(),
+        kube::Error::Api(status) => anyhow!(Refusal { code: status.code, message: status.message }),
+
+        error => anyhow!("cannot reach the cluster: {}", anyhow!(error).root_cause()),
     }
+}
+
+fn write_params(dry_run: bool) -> PatchParams {
+    PatchParams { dry_run, ..PatchParams::apply(FIELD_MANAGER).validation_strict() }
 }
 
 async fn find_group(client: &Client) -> Result<String> {
@@ -119,7 +128,7 @@ impl Cluster {
             Some(group) => group.clone(),
             None => find_group(&client).await?,
         };
-        Ok(Self { client, api_group, target: target.clone(), warned: RefCell::default() })
+        Ok(Self { requests: Requests::new(client.clone()), client, api_group, target: target.clone() })
     }
 
     /// Where a reference that names no namespace looks.
@@ -131,109 +140,82 @@ impl Cluster {
             .unwrap_or(keys::DEFAULT_SECRET_NAMESPACE)
     }
 
-    /// The URL path of one of our kinds.
-    pub(super) fn collection<K: Kind>(&self) -> String {
-        format!("/apis/{}/{VERSION}/{}", segment(&self.api_group), K::INFO.plural)
+    /// The requests for one of our kinds.
+    pub(super) fn collection<K: Kind>(&self) -> Request {
+        Request::new(format!("/apis/{}/{VERSION}/{}", segment(&self.api_group), K::INFO.plural))
     }
 
-    /// The URL path of one object of our kinds.
-    pub(super) fn path<K: Kind>(&self, name: &str) -> String {
-        format!("{}/{name}", self.collection::<K>())
+    /// Sends a request, and returns the text of the answer.
+    pub(super) async fn text(&self, request: Built) -> Result<String> {
+        let mut request = request?;
+        request.extensions_mut().insert(PrintWarnings);
+        let mut body = Vec::new();
+        self.client
+            .request_stream(request)
+            .await
+            .map_err(explain)?
+            .read_to_end(&mut body)
+            .await
+            .context("cannot reach the cluster")?;
+        // A container's log may hold any bytes.
+        Ok(String::from_utf8_lossy(&body).into())
     }
 
-    fn write_uri<K: Kind>(&self, name: &str, dry_run: bool) -> String {
-        let dry_run = if dry_run { "&dryRun=All" } else { "" };
-        format!("{}?fieldManager={FIELD_MANAGER}&fieldValidation=Strict{dry_run}", self.path::<K>(name))
+    async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T> {
+        Ok(serde_json::from_str(&self.text(request).await?)?)
     }
 
-    async fn send<T: DeserializeOwned>(&self, request: http::request::Builder, body: Vec<u8>) -> Result<T> {
-        Ok(serde_json::from_slice(&self.exchange(request, body).await?)?)
-    }
-
-    /// Gets the plain text at `path`.
-    pub(super) async fn text(&self, path: &str) -> Result<String> {
-        Ok(String::from_utf8_lossy(&self.exchange(Request::get(path), Vec::new()).await?).into())
-    }
-
-    async fn exchange(&self, request: http::request::Builder, body: Vec<u8>) -> Result<Bytes> {
-        let failed = |error| anyhow!("cannot reach the cluster: {}", root_cause(error));
-        let (head, body) = self.client.send(request.body(body.into())?).await.map_err(failed)?.into_parts();
-        let body = body.collect_bytes().await.map_err(failed)?;
-        if !head.status.is_success() {
-            let status = serde_json::from_slice::<Status>(&body).map(|status| status.message);
-            let message = status
-                .unwrap_or_else(|_| format!("{}: {}", head.status, String::from_utf8_lossy(&body).trim()));
-            bail!(Refusal { code: head.status.as_u16(), message });
-        }
-        for warning in head.headers.get_all(header::WARNING) {
-            let warning = String::from_utf8_lossy(warning.as_bytes());
-            let quoted = warning.trim_start_matches("299 - ");
-            self.warn_once(&serde_json::from_str::<String>(quoted).unwrap_or_else(|_| quoted.into()));
-        }
-        Ok(body)
-    }
-
-    /// Prints a warning, unless this command has done so before.
-    pub(super) fn warn_once(&self, warning: &str) {
-        if self.warned.borrow_mut().insert(warning.into()) {
-            output::warn(warning);
-        }
-    }
-
-    /// Gets the object at `path`. `None` for a 404.
-    pub(super) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
-        match self.send(Request::get(path), Vec::new()).await {
+    /// Gets an object. `None` if it does not exist.
+    pub(super) async fn get<T: DeserializeOwned>(
+        &self,
+        collection: &Request,
+        name: &str,
+    ) -> Result<Option<T>> {
+        match self.send(collection.get(name, &GetParams::default())).await {
             Err(error) if has_code(&error, 404) => Ok(None),
             found => found.map(Some),
         }
     }
 
-    /// The metadata of the objects at a URL path, which are of this type.
-    pub(super) async fn list_metadata(&self, path: &str, type_: ObjectType) -> Result<Vec<Live>> {
-        let request = Request::get(path).header(header::ACCEPT, METADATA_LIST);
-        let (list, type_): (List<Box<RawValue>>, _) =
-            (self.send(request, Vec::new()).await?, Arc::new(type_));
-        list.items
-            .into_iter()
-            .flatten()
-            .map(|item| Ok(Observation::parse(&type_, item.get().into())?.live))
-            .collect()
-    }
-
-    /// Passes each object of the collection at `path` to `visit`, a page at a time.
+    /// Passes each object of a collection to `visit`, a page at a time.
     pub(super) async fn for_each<T: DeserializeOwned>(
         &self,
-        path: &str,
+        collection: &Request,
         mut visit: impl FnMut(T),
     ) -> Result<()> {
-        let mut token = String::new();
+        let mut params = ListParams::default().limit(PAGE_SIZE);
         loop {
-            let request = Request::get(format!("{path}?limit={PAGE_SIZE}&continue={}", segment(&token)));
-            let page: List<T> = self.send(request, Vec::new()).await?;
+            let page: List<T> = self.send(collection.list(&params)).await?;
             page.items.into_iter().flatten().for_each(&mut visit);
             let Some(next) = page.metadata.continue_.filter(|next| !next.is_empty()) else { return Ok(()) };
-            token = next;
+            params = params.continue_token(&next);
         }
     }
 
-    /// Deletes the object at `path`, if it is still in this state.
-    pub(super) async fn delete(&self, path: &str, version: &Version) -> Result<()> {
-        let options =
-            json!({"preconditions": {"uid": version.uid, "resourceVersion": version.resource_version}});
-        self.write::<Value>(Method::DELETE, path.into(), "application/json", &options).await.map(drop)
+    /// Creates an object, unless somebody else has just done so.
+    pub(super) async fn ensure_created(&self, collection: &Request, object: &impl Serialize) -> Result<()> {
+        let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), dry_run: false };
+        match self.text(collection.create(&params, serde_json::to_vec(object)?)).await {
+            Err(error) if !has_code(&error, 409) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Deletes an object.
+    pub(super) async fn delete(&self, collection: &Request, name: &str, params: &DeleteParams) -> Result<()> {
+        self.text(collection.delete(name, params)).await.map(drop)
     }
 
     /// Starts to delete a deployment, which stays until its revisions are gone.
     pub(super) async fn delete_deployment(&self, deployment: &ClusterObjectDeployment) -> Result<()> {
-        let options =
-            json!({"propagationPolicy": "Foreground", "preconditions": {"uid": deployment.metadata.uid}});
-        let path = self.path::<ClusterObjectDeployment>(deployment.name());
-        self.write::<IgnoredAny>(Method::DELETE, path, "application/json", &options).await.map(drop)
+        let preconditions = Preconditions { uid: deployment.metadata.uid.clone(), resource_version: None };
+        let params = DeleteParams::foreground().preconditions(preconditions);
+        self.delete(&self.collection::<ClusterObjectDeployment>(), deployment.name(), &params).await
     }
 
     /// Whether a namespace exists. One that the user may not read is taken to.
     pub(super) async fn has_namespace(&self, name: &str) -> Result<bool> {
-        match self.get::<IgnoredAny>(&format!("{NAMESPACES}/{}", segment(name))).await {
+        match self.get::<IgnoredAny>(&collection_of::<Namespace>(None), name).await {
             Err(error) if has_code(&error, 403) => Ok(true),
             found => Ok(found?.is_some()),
         }
@@ -244,27 +226,9 @@ impl Cluster {
         self.patch(name, &json!({"metadata": {"annotations": {key: value}}}), false).await
     }
 
-    async fn write<T: DeserializeOwned>(
-        &self,
-        method: Method,
-        uri: String,
-        format: &str,
-        body: &impl Serialize,
-    ) -> Result<T> {
-        let request = Request::builder().method(method).uri(uri).header(header::CONTENT_TYPE, format);
-        self.send(request, serde_json::to_vec(body)?).await
-    }
-
-    /// Creates `object` in the collection at `path`.
-    pub(super) async fn create<T: Serialize + DeserializeOwned>(&self, path: &str, object: &T) -> Result<T> {
-        self.write(Method::POST, format!("{path}?fieldManager={FIELD_MANAGER}"), "application/json", object)
-            .await
-    }
-
     /// Sends a merge patch to the object `name` of one of our kinds.
     pub(super) async fn patch<K: Kind>(&self, name: &str, patch: &Value, dry_run: bool) -> Result<K> {
-        let uri = self.write_uri::<K>(name, dry_run);
-        self.write(Method::PATCH, uri, "application/merge-patch+json", patch).await
+        self.send(self.collection::<K>().patch(name, &write_params(dry_run), &Patch::Merge(patch))).await
     }
 
     /// Sends the deployment by server-side apply, and takes any field that another manager owns.
@@ -273,20 +237,24 @@ impl Cluster {
         deployment: &ClusterObjectDeployment,
         dry_run: bool,
     ) -> Result<ClusterObjectDeployment> {
-        let uri = self.write_uri::<ClusterObjectDeployment>(deployment.name(), dry_run) + "&force=true";
-        self.write(Method::PATCH, uri, "application/apply-patch+yaml", deployment).await
+        let (collection, params) =
+            (self.collection::<ClusterObjectDeployment>(), write_params(dry_run).force());
+        self.send(collection.patch(deployment.name(), &params, &Patch::Apply(deployment))).await
     }
 
     /// Gets a deployment, or `None` if it does not exist.
     pub(super) async fn find_deployment(&self, name: &str) -> Result<Option<ClusterObjectDeployment>> {
-        self.get(&self.path::<ClusterObjectDeployment>(name)).await
+        self.get(&self.collection::<ClusterObjectDeployment>(), name).await
     }
 
     /// Whether the deployment's READY column says `True`, which is cheap to read however large it is.
     /// A failed request gives false.
     pub(super) async fn looks_ready_or_gone(&self, name: &str) -> bool {
-        let request = Request::get(self.path::<ClusterObjectDeployment>(name)).header(header::ACCEPT, TABLE);
-        let table: Result<Value> = self.send(request, Vec::new()).await;
+        let mut request = self.collection::<ClusterObjectDeployment>().get(name, &GetParams::default());
+        if let Ok(request) = &mut request {
+            request.headers_mut().insert(ACCEPT, HeaderValue::from_static(TABLE));
+        }
+        let table: Result<Value> = self.send(request).await;
         table.map_or_else(|error| has_code(&error, 404), |table| table["rows"][0]["cells"][1] == "True")
     }
 
@@ -297,7 +265,7 @@ impl Cluster {
 
     /// One revision of a group, if it exists.
     pub(super) async fn find_revision(&self, name: &str, number: i64) -> Result<Option<ClusterObjectSet>> {
-        self.get(&self.path::<ClusterObjectSet>(&format!("{name}-{number}"))).await
+        self.get(&self.collection::<ClusterObjectSet>(), &format!("{name}-{number}")).await
     }
 
     /// One revision of a group, which must exist.
@@ -309,10 +277,10 @@ impl Cluster {
 
     /// The group's revisions, oldest first.
     pub(super) async fn revisions(&self, name: &str, only_active: bool) -> Result<Vec<ClusterObjectSet>> {
-        let state = if only_active { ",spec.lifecycleState%3DActive" } else { "" };
-        let uri =
-            format!("{}?fieldSelector=spec.group%3D{name}{state}", self.collection::<ClusterObjectSet>());
-        let list: List<ClusterObjectSet> = self.send(Request::get(uri), Vec::new()).await?;
+        let state = if only_active { ",spec.lifecycleState=Active" } else { "" };
+        let params = ListParams::default().fields(&format!("spec.group={name}{state}"));
+        let list: List<ClusterObjectSet> =
+            self.send(self.collection::<ClusterObjectSet>().list(&params)).await?;
         let mut revisions = list.items.unwrap_or_default();
         revisions.sort_by_key(|set| set.spec.revision);
         Ok(revisions)
@@ -340,7 +308,7 @@ impl Cluster {
             let secret = match secrets.entry((namespace, name)) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(slot) => {
-                    let secret = self.get(&format!("{}/{}", secrets_path(namespace), segment(name))).await?;
+                    let secret = self.get(&collection_of::<Secret>(Some(namespace)), name).await?;
                     slot.insert(
                         secret.with_context(|| format!("the packed Secret {namespace}/{name} is missing"))?,
                     )

@@ -5,13 +5,14 @@ use std::{env, ffi::OsString, time::Duration};
 use anyhow::Result;
 use clap::{Arg, CommandFactory, FromArgMatches};
 use clap_complete::engine::{self, ArgValueCandidates, CompletionCandidate};
+use objectset_cluster::Selection;
 use objectset_openapi::v1::{ClusterObjectDeployment, Kind};
-use objectset_rollout::ObjectType;
+use objectset_rollout::{ObjectType, Resource};
 
 use crate::{
     args::{Cli, Target},
-    block_on,
     cluster::Cluster,
+    connection::block_on,
     output::{self, one_line},
 };
 
@@ -56,7 +57,9 @@ fn deployments(words: &[OsString]) -> Result<Vec<CompletionCandidate>> {
     block_on(async {
         let cluster = Cluster::connect(&target).await?;
         let type_ = ObjectType::new(&format!("{}/v1", cluster.api_group), ClusterObjectDeployment::INFO.kind);
-        let all = cluster.list_metadata(&cluster.collection::<ClusterObjectDeployment>(), type_).await?;
+        let plural = ClusterObjectDeployment::INFO.plural.into();
+        let resource = Resource { type_: type_.into(), plural, namespaced: false, watched: false };
+        let all = cluster.requests.list_all(&resource, Selection::default()).await?;
         Ok(all.iter().map(|live| CompletionCandidate::new(&live.id.name)).collect())
     })
 }

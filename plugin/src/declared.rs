@@ -6,7 +6,7 @@ use anyhow::Result;
 use objectset_openapi::v1::{ClusterObjectDeployment, ClusterObjectSet, Phase};
 use objectset_rollout::{
     Identity, ObjectId, ObjectType,
-    preview::{inherited_hooks, referenced_objects},
+    checks::{inherited_hooks, referenced_objects},
 };
 use serde::Deserialize;
 

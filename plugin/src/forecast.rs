@@ -9,8 +9,7 @@ use objectset_openapi::{
     v1::{ClusterObjectDeployment, ClusterObjectSet},
 };
 use objectset_rollout::{
-    Account, Action, Failure, Outcome, Reply, SecretContent, Settings, Snapshot,
-    forecast::{Forecast, Need, Outlook},
+    Account, Action, Failure, Forecast, Outcome, Preview, Question, SecretContent, Settings, Snapshot,
 };
 
 use crate::{cluster::Cluster, connection, source::Proposal};
@@ -47,24 +46,23 @@ impl<'a> Forecaster<'a> {
     }
 
     /// What would happen.
-    pub(super) async fn outlook(mut self) -> Result<Outlook> {
+    pub(super) async fn preview(mut self) -> Result<Preview> {
         let Proposal { cluster, rendered, .. } = self.proposal;
         let account = rendered.deployment.spec.template.spec.service_account.as_ref();
         let account = account.map(|account| connection::client_as(&cluster.target, account)).transpose()?;
-        let clients =
-            Clients { user: Requests::new(cluster.client.clone()), account: account.map(Requests::new) };
+        let clients = Clients { user: cluster.requests.clone(), account: account.map(Requests::new) };
         loop {
-            match self.forecast.need() {
-                Need::Nothing(outlook) => return Ok(outlook),
-                Need::OtherGroups => self.forecast.see_other_groups(all_records(cluster).await?),
-                Need::Answers(actions) => self.answer(actions, &clients).await?,
+            match self.forecast.next_question() {
+                Question::Nothing(preview) => return Ok(preview),
+                Question::OtherGroups => self.forecast.see_other_groups(all_records(cluster).await?),
+                Question::Answers(actions) => self.answer(actions, &clients).await?,
             }
         }
     }
 
     /// The forecast once it knows every kind and manifest. The account need have no rights for that.
     pub(super) async fn prepared(mut self) -> Result<Forecast> {
-        let clients = Clients { user: Requests::new(self.proposal.cluster.client.clone()), account: None };
+        let clients = Clients { user: self.proposal.cluster.requests.clone(), account: None };
         loop {
             match self.forecast.preparations() {
                 actions if actions.is_empty() => return Ok(self.forecast),
@@ -75,7 +73,7 @@ impl<'a> Forecaster<'a> {
 
     async fn answer(&mut self, actions: Vec<Action>, clients: &Clients) -> Result<()> {
         let proposal = self.proposal;
-        let answer = async |action| (perform(&action, clients, proposal).await, action);
+        let answer = async |mut action| (perform(&mut action, clients, proposal).await, action);
         let mut answers = stream::iter(actions).map(answer).buffer_unordered(CONCURRENT_REQUESTS);
         while let Some((outcome, action)) = answers.next().await {
             self.forecast.answer(action, outcome).map_err(Error::msg)?;
@@ -93,30 +91,30 @@ pub(super) fn settings(cluster: &Cluster) -> Settings {
     }
 }
 
-async fn perform(action: &Action, Clients { user, account }: &Clients, proposal: &Proposal) -> Outcome {
+async fn perform(action: &mut Action, Clients { user, account }: &Clients, proposal: &Proposal) -> Outcome {
     let wanted = proposal.rendered.deployment.spec.template.spec.service_account.as_ref();
     let is_templates = matches!(action.account(), Account::Service(each) if Some(&**each) == wanted);
     let requests = account.as_ref().filter(|_| is_templates).unwrap_or(user);
     match action {
-        Action::Discover(type_) => {
-            Ok(requests.discover(type_).await?.map_or(Reply::Missing, |it| Reply::Resource(it.into())))
-        }
-        Action::FetchSecret { id, keys, budget, .. } => {
+        Action::Discover(type_, reply) => reply.set(requests.discover(type_).await?.map(Into::into)),
+        Action::FetchSecret { id, keys, budget, reply, .. } => {
             // The proposal's own Secrets are not in the cluster yet.
             let names = (Some(&*id.namespace), Some(&*id.name));
             let mut own = proposal.rendered.secrets.iter();
-            match own
+            let secret = match own
                 .find(|each| (each.metadata.namespace.as_deref(), each.metadata.name.as_deref()) == names)
             {
-                Some(secret) => Ok(Reply::Secret(SecretContent::unpack(secret.clone(), keys, *budget))),
-                None => requests.fetch_secret(id, keys, *budget).await,
-            }
+                Some(secret) => Some(SecretContent::unpack(secret.clone(), keys, *budget)),
+                None => requests.fetch_secret(id, keys, *budget).await?,
+            };
+            reply.set(secret.map(Box::new))
         }
-        Action::FindVolumes { scope, .. } => user.find_volumes(scope).await,
-        Action::ReviewRights { needs, .. } => requests.review_rights(needs, user).await,
-        Action::Object(action) if !action.writes() => requests.act(action).await,
-        _ => Err(Failure::Rejected(format!("a plan cannot {}", action.verb()))),
+        Action::FindVolumes { scope, reply, .. } => reply.set(user.find_volumes(scope).await?.into()),
+        Action::ReviewRights { needs, reply, .. } => reply.set(requests.review_rights(needs, user).await?),
+        Action::Object(action) if !action.writes() => requests.act(action).await?,
+        action => return Err(Failure::Rejected(format!("a plan cannot {}", action.verb()))),
     }
+    Ok(())
 }
 
 pub(super) async fn all_records(cluster: &Cluster) -> Result<Snapshot> {

@@ -5,13 +5,10 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use objectset_cluster::Cluster as Requests;
-use objectset_rollout::{
-    Failure, Live, ObjectId, Reply, Resource, Scope,
-    leftovers::{Fate, Leftovers},
-};
+use objectset_rollout::{Failure, Fate, Found, Leftovers, Live, ObjectId, Resource, Scope};
 use tokio::time::{Instant, sleep};
 
-use crate::{census::error, cluster::Cluster, connection, disposal::Disposal, forecast, home};
+use crate::{cluster::Cluster, connection, disposal::Disposal, forecast, home, output};
 
 const POLL: Duration = Duration::from_millis(100);
 /// A kind cannot be listed while its definition is being deleted.
@@ -22,21 +19,17 @@ const TRIES: usize = 5;
 
 /// The objects that the group has released. A user who may not look everywhere gets those of one namespace.
 async fn find(cluster: &Cluster, group: &str) -> Result<Vec<Live>> {
-    let (requests, mut found) = (Requests::new(cluster.client.clone()), Vec::<Live>::new());
+    let (requests, mut found) = (&cluster.requests, Vec::<Live>::new());
     let own =
         cluster.target.namespace.clone().unwrap_or_else(|| connection::default_namespace(&cluster.target));
     for namespace in ["", &own] {
-        let Reply::Dependents(more, unlisted) =
-            requests.find_released(group, namespace).await.map_err(error)?
-        else {
-            continue;
-        };
+        let Found { objects: more, gap } = requests.find_released(group, namespace).await?;
         found.retain(|known| more.iter().all(|live| live.id != known.id));
         found.extend(more);
-        match unlisted.as_ref().and_then(Failure::message) {
+        match gap.as_ref().and_then(Failure::message) {
             None => break,
             Some(why) if namespace.is_empty() => {
-                cluster.warn_once(&format!("not every kind was searched: {why}"))
+                output::warn_once(&format!("not every kind was searched: {why}"))
             }
             Some(_) => {}
         }
@@ -76,10 +69,10 @@ async fn delete_found(
     deadline: Instant,
     disposal: &mut Disposal,
 ) -> Result<bool> {
-    let (requests, mut resources) = (Requests::new(cluster.client.clone()), HashMap::new());
+    let (requests, mut resources) = (&cluster.requests, HashMap::new());
     for Live { type_, .. } in &objects {
         if !resources.contains_key(type_) {
-            let resource = requests.discover(type_).await.map_err(error)?;
+            let resource = requests.discover(type_).await?;
             resources.insert(
                 type_.clone(),
                 Arc::new(resource.context("a kind has just been removed; try again")?),
@@ -90,25 +83,23 @@ async fn delete_found(
     objects.sort_by_key(|Live { id, .. }| {
         (id.is_namespace(), id.is_definition(), !id.is_claim() && id.is_volume(), id.is_claim())
     });
-    let volumes = match requests.find_volumes(&Scope::of(objects.iter())).await.map_err(error) {
-        Ok(Reply::Volumes(volumes)) => volumes,
-        other => return other.map(|_| false).context("cannot look for the claims that they own"),
-    };
+    let volumes = requests.find_volumes(&Scope::of(objects.iter())).await;
+    let volumes = volumes.context("cannot look for the claims that they own")?;
     let records = forecast::all_records(cluster).await?;
     let leftovers =
         Leftovers::new(forecast::settings(cluster), group, &objects, &volumes, records, Timestamp::now());
     let claims = Arc::new(Resource::built_in("v1", "PersistentVolumeClaim", true));
     for live in &objects {
         let resource = &resources[&live.type_];
-        let fate = fate(&requests, &leftovers, live, resource).await?;
+        let fate = fate(requests, &leftovers, live, resource).await?;
         let owned = leftovers.claims_of(live).filter(|_| matches!(fate, Fate::Delete(_)));
         let owned =
             Vec::from_iter(owned.map(|claim| (claim, &claims, leftovers.fate(claim, &claims, None, false))));
         for (live, resource, fate) in owned.into_iter().chain([(live, resource, fate)]) {
             let outcome = match fate {
-                _ if live.is_terminating() => Ok(Reply::Done),
-                Fate::Delete(deletion) => requests.act(&deletion).await,
-                Fate::Survey(_) => Ok(Reply::Missing),
+                _ if live.is_terminating() => Ok(()),
+                Fate::Delete(mut deletion) => requests.act(&mut deletion).await,
+                Fate::Survey(_) => Ok(()),
                 Fate::Stays(reason) => {
                     disposal.keep(live, &reason);
                     continue;
@@ -116,11 +107,11 @@ async fn delete_found(
             };
             match outcome {
                 Err(Failure::Conflict) => return Ok(false),
-                outcome => outcome.map_err(error).with_context(|| format!("cannot delete {}", live.id))?,
+                outcome => outcome.with_context(|| format!("cannot delete {}", live.id))?,
             };
             disposal.delete(live, resource, true);
             if live.id.is_stateful_set() {
-                until_gone(&requests, &live.id, &live.version.uid, resource, deadline).await?;
+                until_gone(requests, &live.id, &live.version.uid, resource, deadline).await?;
             }
         }
     }
@@ -135,10 +126,10 @@ async fn fate(
     resource: &Arc<Resource>,
 ) -> Result<Fate> {
     let (mut fate, until) = (leftovers.fate(live, resource, None, true), Instant::now() + DOUBT_PATIENCE);
-    while let Fate::Survey(survey) = &fate
-        && let Reply::Contents(contents) = requests.act(survey).await.map_err(error)?
-    {
-        fate = leftovers.fate(live, resource, Some(&contents), Instant::now() < until);
+    while let Fate::Survey(survey) = &mut fate {
+        requests.act(survey).await?;
+        let Some(contents) = survey.contents() else { break };
+        fate = leftovers.fate(live, resource, Some(contents), Instant::now() < until);
         if matches!(fate, Fate::Survey(_)) {
             sleep(SURVEY_PAUSE).await;
         }
@@ -148,9 +139,9 @@ async fn fate(
 
 /// Waits until the data that was deleted is gone.
 pub(super) async fn until_all_gone(cluster: &Cluster, disposal: &Disposal, deadline: Instant) -> Result<()> {
-    let requests = Requests::new(cluster.client.clone());
+    let requests = &cluster.requests;
     for (id, (uid, resource)) in &disposal.deleted_data {
-        until_gone(&requests, id, uid, resource, deadline).await?;
+        until_gone(requests, id, uid, resource, deadline).await?;
     }
     Ok(())
 }

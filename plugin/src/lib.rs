@@ -14,6 +14,7 @@ mod declared;
 mod delete;
 mod disposal;
 mod files;
+mod folder;
 mod follow;
 mod forecast;
 mod history;
@@ -24,7 +25,8 @@ mod oci;
 mod output;
 mod ownership;
 mod plan;
-mod releases;
+mod rehearsal;
+mod released;
 mod report;
 mod rights;
 mod source;
@@ -47,10 +49,6 @@ fn is_named(name: &str) -> bool {
     std::env::args_os().next().is_some_and(|program| Path::new(&program).ends_with(name))
 }
 
-fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
-}
-
 /// Runs the plugin on this process's arguments, prints any error, and returns the exit code. `--version` prints
 /// `version`.
 pub fn main(version: &'static str) -> ExitCode {
@@ -64,7 +62,7 @@ pub fn main(version: &'static str) -> ExitCode {
         cli.command,
         Command::Diff { .. } | Command::Plan { .. } | Command::Status { exit_code: true, .. }
     );
-    block_on(run(cli)).unwrap_or_else(|error| {
+    connection::block_on(run(cli)).unwrap_or_else(|error| {
         output::error(&format!("{error:#}"));
         ExitCode::from(if answers { 2 } else { 1 })
     })

@@ -4,18 +4,20 @@ use std::{collections::HashSet, time::Duration};
 
 use anyhow::{Context, Result};
 use console::style;
-use objectset_rollout::crashed_container;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::LogParams;
+use objectset_openapi::v1::CrashedContainer;
 use tokio::time::timeout;
 
 use crate::{
-    cluster::{Cluster, segment},
+    cluster::{Cluster, collection_of},
     output::one_line,
     report::Snapshot,
 };
 
 /// The containers whose logs one command prints.
 const CONTAINERS: usize = 3;
-const BYTES: usize = 16 << 10;
+const BYTES: i64 = 16 << 10;
 const PATIENCE: Duration = Duration::from_secs(3);
 /// How the kubelet answers for a run whose log it has removed.
 const GONE: &str = "unable to retrieve container logs";
@@ -26,20 +28,25 @@ pub(super) struct Logs(HashSet<[String; 2]>);
 
 impl Logs {
     /// Printable lines for the next container that the snapshot blames.
-    pub(super) async fn news(&mut self, cluster: &Cluster, snapshot: &Snapshot, count: usize) -> Vec<String> {
-        let mut crashed = snapshot.messages().filter_map(crashed_container);
-        let next = crashed.find(|&[namespace, _, container]| {
-            self.0.len() < CONTAINERS && self.0.insert([namespace.into(), container.into()])
+    pub(super) async fn next_lines(
+        &mut self,
+        cluster: &Cluster,
+        snapshot: &Snapshot,
+        count: usize,
+    ) -> Vec<String> {
+        let mut crashed = snapshot.revisions.iter().rev().flat_map(|set| &set.status.crashed_containers);
+        let next = crashed.find(|each| {
+            self.0.len() < CONTAINERS && self.0.insert([each.namespace.clone(), each.name.clone()])
         });
-        let Some([namespace, pod, container]) = next else { return Vec::new() };
+        let Some(CrashedContainer { namespace, pod, name: container, .. }) = next else { return Vec::new() };
         let title = format!("container {container} of pod {namespace}/{pod}");
-        let path = format!(
-            "/api/v1/namespaces/{}/pods/{}/log?container={}&tailLines={count}&limitBytes={BYTES}",
-            segment(namespace),
-            segment(pod),
-            segment(container)
-        );
-        match read(cluster, &path).await {
+        let params = LogParams {
+            container: Some(container.clone()),
+            tail_lines: Some(count as i64),
+            limit_bytes: Some(BYTES),
+            ..Default::default()
+        };
+        match read(cluster, namespace, pod, params).await {
             Ok(log) if log.trim().is_empty() => vec![one_line(&format!("The log of {title} is empty."))],
             Ok(log) => {
                 let lines =
@@ -52,11 +59,16 @@ impl Logs {
 }
 
 /// The log of the run before this one or, if there is none, of this one.
-async fn read(cluster: &Cluster, path: &str) -> Result<String> {
+async fn read(cluster: &Cluster, namespace: &str, pod: &str, params: LogParams) -> Result<String> {
+    let log = async |previous| {
+        let request =
+            collection_of::<Pod>(Some(namespace)).logs(pod, &LogParams { previous, ..params.clone() });
+        cluster.text(request).await
+    };
     let either = async {
-        match cluster.text(&format!("{path}&previous=true")).await {
+        match log(true).await {
             Ok(log) if !log.starts_with(GONE) => Ok(log),
-            _ => cluster.text(path).await,
+            _ => log(false).await,
         }
     };
     timeout(PATIENCE, either).await.ok().context("its node does not answer")?

@@ -1,6 +1,7 @@
 //! Writing to the terminal, where text from files and clusters must stay text.
 
 use std::io::{self, Write};
+use std::{cell::RefCell, collections::HashSet};
 
 use console::{Alignment, Style, Term, measure_text_width, pad_str, style, truncate_str};
 use objectset_openapi::{escape_rare, is_layout_mark};
@@ -88,6 +89,14 @@ pub(super) fn log(message: &str) {
 pub(super) fn warn(message: &str) {
     let _ =
         writeln!(io::stderr(), "{} {}", style("warning:").for_stderr().yellow().bold(), printable(message));
+}
+
+/// Prints a warning, unless this command has done so before. A dry run and the write after it earn the same ones.
+pub(super) fn warn_once(message: &str) {
+    thread_local!(static WARNED: RefCell<HashSet<String>> = RefCell::default());
+    if WARNED.with_borrow_mut(|warned| warned.insert(message.into())) {
+        warn(message);
+    }
 }
 
 /// Prints an error to standard error, with control characters escaped.

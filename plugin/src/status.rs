@@ -15,7 +15,7 @@ use crate::{
     home,
     logs::Logs,
     output::{self, clipped, one_line},
-    releases,
+    released,
     report::{Snapshot, State, tree, version},
 };
 
@@ -140,7 +140,7 @@ pub(super) async fn status(cluster: &Cluster, name: &str, format: Output) -> Res
             phases,
         })?;
     } else {
-        let log = Logs::default().news(cluster, &snapshot, LOG_LINES).await;
+        let log = Logs::default().next_lines(cluster, &snapshot, LOG_LINES).await;
         output::print(&page(&snapshot, &summary, &log).join("\n"))?;
     }
     Ok(ExitCode::from(match snapshot.state() {
@@ -179,7 +179,7 @@ fn page(snapshot: &Snapshot, summary: &Summary, log: &[String]) -> Vec<String> {
     let mut head = vec![field("Deployment:", &summary.name), field("State:", &summary.state())];
     head.extend(summary.cause.iter().map(|cause| field("Cause:", cause)));
     head.extend(revision_fields(snapshot));
-    let mut released: Vec<_> = snapshot.revisions.iter().flat_map(releases::lines).collect();
+    let mut released: Vec<_> = snapshot.revisions.iter().flat_map(released::lines).collect();
     if !snapshot.is_ready() && released.len() > 1 {
         released = vec![format!("{}, and {} more", released[0], released.len() - 1)];
     }

@@ -10,12 +10,13 @@ use objectset_openapi::{
 };
 
 use crate::{
-    apply::{Change, roll_out},
+    apply::roll_out,
     args::{Rollout, Waiting},
     bundle::{self, Rendered},
     cluster::Cluster,
     follow::{Expected, follow},
     output,
+    rehearsal::Change,
     report::Snapshot,
     source::Proposal,
 };

@@ -9,42 +9,38 @@ use jiff::Timestamp;
 use objectset_openapi::v1::{ClusterObjectDeployment, ClusterObjectSet};
 
 use crate::{
-    Action, DamagedRecord, Live, ObjectAction, ObjectId, ObjectType, Observation, Outcome, Plan, Request,
-    SecretId, Settings,
+    act::{lookups::look_up, reconcile::reconcile, replies::finished},
+    base::identity::{GroupName, ObjectId, ObjectType},
     desired::{
-        index::{Claims, Index},
+        damage::DamagedRecord,
+        index::{DeclaredBy, Index, PendingReviews},
         records::is_dormant,
+        references::SecretId,
     },
-    group::Group,
-    retries::RetryBudget,
+    observed::live::{Live, Observation},
+    request::{action::Action, object::ObjectAction, reply::Outcome},
+    schedule::{budget::RetryBudget, scheduler::Schedule},
+    state::group::{Group, Settings},
 };
 
-/// The name of a deployment, and the `spec.group` of its revisions.
-pub type GroupName = Arc<str>;
-
-/// All the records that can be read.
-#[derive(Default)]
-pub struct Snapshot {
-    /// Every deployment.
-    pub deployments: Vec<ClusterObjectDeployment>,
-    /// Every set.
-    pub sets: Vec<ClusterObjectSet>,
-}
-
-/// The records that a plan rests on.
+/// The records that a reconciliation rests on.
 #[derive(Clone, Debug)]
-pub struct Basis {
-    /// The group that was planned.
+pub struct Precondition {
+    /// The group that was reconciled.
     pub group: GroupName,
     fingerprint: u64,
-    claims: Option<Claims>,
+    declared_by: Option<DeclaredBy>,
     is_hand_over: bool,
 }
 
-impl Basis {
-    /// What one action of the plan rests on: those records, and what other groups declare of its object.
+impl Precondition {
+    /// What one action of the schedule rests on: those records, and what other groups declare of its object.
     pub fn of(&self, action: &Action) -> Self {
-        Self { claims: action.claims().cloned(), is_hand_over: hand_over(action).is_some(), ..self.clone() }
+        Self {
+            declared_by: action.declared_by().cloned(),
+            is_hand_over: hand_over(action).is_some(),
+            ..self.clone()
+        }
     }
 }
 
@@ -54,11 +50,11 @@ pub struct Groups {
     groups: HashMap<GroupName, Box<Group>>,
     index: Index,
     /// The groups that the index may be out of date about.
-    reshaped: BTreeSet<GroupName>,
-    /// The groups that have heard news since [`Self::take_woken`].
+    needs_refresh: BTreeSet<GroupName>,
+    /// The groups that have heard events since [`Self::take_woken`].
     woken: BTreeSet<GroupName>,
     /// How many hand-overs of each object are in flight. No teardown ends while one may yet reach it.
-    changing_hands: HashMap<ObjectId, usize>,
+    handing_over: HashMap<ObjectId, usize>,
     retries: RetryBudget,
     leads: bool,
 }
@@ -67,38 +63,38 @@ pub struct Groups {
 impl Groups {
     /// No groups yet, on a replica that stands by.
     pub fn new(settings: Settings) -> Self {
-        let (groups, index, reshaped, woken, changing_hands, retries) = Default::default();
+        let (groups, index, needs_refresh, woken, handing_over, retries) = Default::default();
         Self {
             settings: Arc::new(settings),
             groups,
             index,
-            reshaped,
+            needs_refresh,
             woken,
-            changing_hands,
+            handing_over,
             retries,
             leads: false,
         }
     }
 
-    fn tell(&mut self, name: &str, news: impl FnOnce(&mut Group)) {
+    fn tell(&mut self, name: &str, event: impl FnOnce(&mut Group)) {
         let Some(name) = self.groups.get_key_value(name).map(|(name, _)| name.clone()) else { return };
         if let Some(group) = self.groups.get_mut(&name) {
-            news(group);
-            self.reshaped.extend(group.reshaped.then(|| name.clone()));
+            event(group);
+            self.needs_refresh.extend(group.needs_refresh.then(|| name.clone()));
             self.woken.insert(name);
         }
     }
 
-    fn tell_new(&mut self, name: GroupName, news: impl FnOnce(&mut Group)) {
+    fn tell_new(&mut self, name: GroupName, event: impl FnOnce(&mut Group)) {
         self.groups
             .entry(name.clone())
             .or_insert_with(|| Group::new(name.clone(), self.settings.clone()).into());
-        self.tell(&name, news);
+        self.tell(&name, event);
     }
 
-    fn tell_all(&mut self, news: impl Fn(&mut Group)) {
+    fn tell_all(&mut self, event: impl Fn(&mut Group)) {
         for name in Vec::from_iter(self.groups.keys().cloned()) {
-            self.tell(&name, &news);
+            self.tell(&name, &event);
         }
     }
 
@@ -110,7 +106,7 @@ impl Groups {
             .for_each(|record| self.tell_new(record.group().into(), |group| group.see_damage(record)));
     }
 
-    /// From now on the plans act, and no longer only read.
+    /// From now on reconciliations act, and no longer only read.
     pub fn take_lead(&mut self, now: Timestamp) {
         self.leads = true;
         self.tell_all(|group| group.take_lead(now));
@@ -176,28 +172,30 @@ impl Groups {
         }
     }
 
-    /// Takes the outcome of an action that was planned for the group `name`.
+    /// Takes the outcome of an action that was reconciled for the group `name`.
     pub fn finished(&mut self, name: &str, action: Action, outcome: Outcome, now: Timestamp) {
         if let Some((id, other_group)) = hand_over(&action) {
-            let count = self.changing_hands.remove(id).unwrap_or(1) - 1;
-            self.changing_hands.extend((count > 0).then(|| (id.clone(), count)));
-            other_group.into_iter().for_each(|heir| self.tell(heir, |group| group.doubt_object(id)));
+            let count = self.handing_over.remove(id).unwrap_or(1) - 1;
+            self.handing_over.extend((count > 0).then(|| (id.clone(), count)));
+            other_group
+                .into_iter()
+                .for_each(|next_owner| self.tell(next_owner, |group| group.invalidate_object(id)));
         }
         self.retries.finished(name, &action, &outcome);
-        self.tell(name, |group| group.finished(action, outcome, now));
+        self.tell(name, |group| finished(group, action, outcome, now));
     }
 }
 
 /// What the groups answer.
 impl Groups {
-    /// The groups that need a plan: those that have heard news since the last call, and one whose turn to retry
+    /// The groups that need a reconciliation: those that have heard events since the last call, and one whose turn to retry
     /// has come.
     pub fn take_woken(&mut self, now: Timestamp) -> BTreeSet<GroupName> {
         self.woken.extend(self.retries.give_turn(now));
         std::mem::take(&mut self.woken)
     }
 
-    /// When [`Self::take_woken`] will have a group although no news come.
+    /// When [`Self::take_woken`] will have a group although no events come.
     pub fn next_turn(&self) -> Option<Timestamp> {
         self.retries.next_turn()
     }
@@ -212,48 +210,58 @@ impl Groups {
         !is_dormant(set) && !self.groups.get(&*set.spec.group).is_some_and(|group| group.has_phases_of(set))
     }
 
-    /// What a group needs now, or `None` if it no longer exists.
-    pub fn plan(&mut self, name: &GroupName, now: Timestamp) -> Option<(Plan, Basis)> {
+    /// Returns the requests that a group is to send now, or `None` if it no longer exists. Report each to
+    /// [`finished`](Self::finished), once. One that [needs confirmation](Action::needs_confirmation) may be sent only
+    /// if its [`Precondition`] is [confirmed](Self::confirm) first.
+    pub fn reconcile(&mut self, name: &GroupName, now: Timestamp) -> Option<(Schedule, Precondition)> {
         self.update_index();
-        let plan = self.retries.begin(name, now);
+        let mut schedule = self.retries.begin(name, now);
         let group = self.groups.get_mut(name)?;
         self.index.advance_to(now);
-        let plan = match self.leads {
-            true => group.plan(&self.index, &self.changing_hands, plan),
-            false => group.plan_standing_by(plan),
-        };
+        match self.leads {
+            true => reconcile(group, &self.index, &self.handing_over, &mut schedule),
+            // These reads keep a replica ready to lead.
+            false => look_up(group, &mut schedule),
+        }
         let fingerprint = group.records().fingerprint();
-        self.retries.settle(name, &plan, group.changed_at(fingerprint, now));
-        for unreviewed in self.index.take_unreviewed() {
-            self.retries.let_pass(unreviewed.clone());
-            self.woken.insert(unreviewed);
+        self.retries.settle(name, &schedule, group.changed_at(fingerprint, now));
+        std::mem::take(&mut schedule.reviews).iter().for_each(|reviews| self.hasten(reviews));
+        for (id, _) in schedule.actions.iter().filter_map(hand_over) {
+            *self.handing_over.entry(id.clone()).or_default() += 1;
         }
-        for (id, _) in plan.actions.iter().filter_map(hand_over) {
-            *self.changing_hands.entry(id.clone()).or_default() += 1;
+        Some((
+            schedule,
+            Precondition { group: name.clone(), fingerprint, declared_by: None, is_hand_over: false },
+        ))
+    }
+
+    /// Has groups review their rights ahead of their turn, since another group waits for that.
+    fn hasten(&mut self, reviews: &PendingReviews) {
+        self.index.await_reviews(reviews);
+        for name in &reviews.groups {
+            self.retries.let_pass(name.clone());
+            self.woken.insert(name.clone());
         }
-        for mistaken in self.index.take_mistaken() {
-            self.tell(&mistaken, Group::doubt_unserved_kinds);
-        }
-        Some((plan, Basis { group: name.clone(), fingerprint, claims: None, is_hand_over: false }))
+        reviews.lacking_kind.iter().for_each(|name| self.tell(name, Group::invalidate_unserved_kinds));
     }
 
     /// Whether what an action rests on still holds, given every record that has been seen by now.
-    pub fn confirm(&mut self, basis: &Basis) -> bool {
+    pub fn confirm(&mut self, precondition: &Precondition) -> bool {
         self.update_index();
         let unchanged =
-            |group: &Group| !group.is_damaged() && group.records().fingerprint() == basis.fingerprint;
-        self.groups.get(&basis.group).is_some_and(|group| unchanged(group))
-            && basis.claims.as_ref().is_none_or(|claims| {
-                self.index.confirms(claims, basis.is_hand_over)
-                    && self.index.dependencies.holding_up(&basis.group).is_empty()
+            |group: &Group| !group.is_damaged() && group.records().fingerprint() == precondition.fingerprint;
+        self.groups.get(&precondition.group).is_some_and(|group| unchanged(group))
+            && precondition.declared_by.as_ref().is_none_or(|declared_by| {
+                self.index.confirms(declared_by, precondition.is_hand_over)
+                    && self.index.dependencies.holding_up(&precondition.group).is_empty()
             })
     }
 
     fn update_index(&mut self) {
-        while let Some(name) = self.reshaped.pop_first() {
+        while let Some(name) = self.needs_refresh.pop_first() {
             let Some(group) = self.groups.get_mut(&name) else { continue };
-            self.index.update(&name, group.reshape());
-            self.woken.extend(self.index.dependencies.update(&name, group.standing()));
+            self.index.update(&name, group.refresh());
+            self.woken.extend(self.index.dependencies.update(&name, group.dependency_status()));
             if group.is_empty() {
                 self.groups.remove(&name);
             }
@@ -288,8 +296,7 @@ impl Groups {
 
 /// The object that an action hands over, and the other group that gets it, if it leaves its own.
 fn hand_over(action: &Action) -> Option<(&ObjectId, Option<&GroupName>)> {
-    let Action::Object(ObjectAction { id, request: Request::Disown(disowning), .. }) = action else {
-        return None;
-    };
-    disowning.claims.as_ref().map(|_| (id, disowning.new_group.as_ref()))
+    let Action::Object(ObjectAction { id, request, .. }) = action else { return None };
+    let owner_change = request.owner_change()?;
+    owner_change.declared_by.as_ref().map(|_| (id, owner_change.new_group.as_ref()))
 }

@@ -1,4 +1,4 @@
-//! When each group is to be planned.
+//! When each group is to be reconciled.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -8,7 +8,7 @@ use std::{
 use objectset_rollout::GroupName;
 use tokio::time::Instant;
 
-/// After a plan, a group rests this many times as long as the plan took, and its news pile up.
+/// After a reconciliation, a group rests this many times as long as that took, and its events pile up.
 const REST_FACTOR: u32 = 16;
 /// A timer would round a shorter rest up, and so delay a small rollout at each of its steps.
 const SHORTEST_REST: Duration = Duration::from_millis(4);
@@ -28,7 +28,7 @@ struct Slot {
 }
 
 impl Agenda {
-    /// Has the group planned at `time`, unless it is due earlier or rests for longer.
+    /// Has the group reconciled at `time`, unless it is due earlier or rests for longer.
     pub fn schedule(&mut self, name: GroupName, time: Instant) {
         let slot = self.slots.entry(name.clone()).or_default();
         let time = slot.rests_until.map_or(time, |rest| rest.max(time));
@@ -51,7 +51,7 @@ impl Agenda {
         Some(name)
     }
 
-    /// Lets a group rest after a plan that has just ended.
+    /// Lets a group rest after a reconciliation that has just ended.
     pub fn rest(&mut self, name: GroupName, took: Duration) {
         let rest = (took * REST_FACTOR).min(LONGEST_REST);
         if rest >= SHORTEST_REST {

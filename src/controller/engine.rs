@@ -1,4 +1,4 @@
-//! The one loop that owns every group. It passes on what happens, and plans the groups that heard news.
+//! The one loop that owns every group. It passes on what happens, and reconciles the groups that it concerns.
 //! It never waits for the cluster, so one stuck group delays no other. It also runs on the replicas that stand by,
 //! where it only reads, so that a new leader knows everything already.
 
@@ -7,7 +7,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use objectset_cluster::Cluster;
 use objectset_openapi::v1::Condition;
-use objectset_rollout::{Action, Failure, GroupName, Groups, Outcome, Reply, Settings};
+use objectset_rollout::{Action, Failure, GroupName, Groups, Outcome, Settings};
+use objectset_storage::Pulse;
 use tokio::{
     sync::mpsc,
     task::{JoinError, JoinSet, yield_now},
@@ -19,7 +20,6 @@ use super::{
     agenda::Agenda,
     executor::{Batch, Confirmation, Executor, within_time},
     leader::Term,
-    liveness::Pulse,
     records::Records,
     watches::{Notice, Watches},
 };
@@ -28,13 +28,13 @@ use super::{
 const NOTICE_QUEUE: usize = 64;
 const CONFIRMATION_QUEUE: usize = 64;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
-/// How long the loop plans before it looks for news again.
-const PLANNING_SLICE: Duration = Duration::from_millis(2);
+/// How long the loop reconciles before it looks for events again.
+const TIME_SLICE: Duration = Duration::from_millis(2);
 
 /// The controller, from the time that a replica stands by to the end of its term as the leader.
 pub struct Engine {
     metrics: Metrics,
-    pulse: Pulse,
+    pulse: Arc<Pulse>,
     term: Term,
     executor: Arc<Executor>,
     groups: Groups,
@@ -44,7 +44,7 @@ pub struct Engine {
     notices: mpsc::Receiver<Notice>,
     confirmations: mpsc::Receiver<Confirmation>,
     running: JoinSet<(GroupName, Action, Outcome)>,
-    planned_since_sweep: bool,
+    reconciled_since_sweep: bool,
 }
 
 impl Engine {
@@ -68,7 +68,7 @@ impl Engine {
             notices,
             confirmations,
             running: JoinSet::new(),
-            planned_since_sweep: false,
+            reconciled_since_sweep: false,
         }
     }
 
@@ -87,8 +87,8 @@ impl Engine {
                 .groups
                 .next_turn()
                 .map(|turn| now + turn.duration_since(clock).try_into().unwrap_or_default());
-            let may_plan = self.records.known && !self.executor.lanes.is_congested();
-            let due = self.agenda.next_due().into_iter().chain(turn).min().filter(|_| may_plan);
+            let may_reconcile = self.records.known && !self.executor.lanes.is_congested();
+            let due = self.agenda.next_due().into_iter().chain(turn).min().filter(|_| may_reconcile);
             tokio::select! {
                 _ = self.term.wait(), if !self.groups.leads() => self.groups.take_lead(Timestamp::now()),
                 update = self.records.next() => {
@@ -97,8 +97,8 @@ impl Engine {
                 Some(notice) = self.notices.recv() => self.see_cluster(notice),
                 Some(confirmation) = self.confirmations.recv() => self.confirm(confirmation).await,
                 Some(finished) = self.running.join_next() => self.finish(finished?),
-                () = wait_until(due.unwrap_or(now)), if due.is_some() => self.plan_due(),
-                _ = sweeps.tick(), if self.planned_since_sweep => self.sweep(),
+                () = wait_until(due.unwrap_or(now)), if due.is_some() => self.reconcile_due(),
+                _ = sweeps.tick(), if self.reconciled_since_sweep => self.sweep(),
                 _ = idle.tick() => {}
             }
         }
@@ -124,74 +124,76 @@ impl Engine {
     }
 
     /// The executor has waited for the cache to reach etcd, so this judges by the latest records.
-    async fn confirm(&mut self, Confirmation { basis, answer }: Confirmation) {
+    async fn confirm(&mut self, Confirmation { precondition, answer }: Confirmation) {
         self.pulse.beating(self.records.catch_up(&mut self.groups)).await;
-        answer.send(self.records.known && self.groups.confirm(&basis)).ok();
+        answer.send(self.records.known && self.groups.confirm(&precondition)).ok();
     }
 
     fn finish(&mut self, (name, action, outcome): (GroupName, Action, Outcome)) {
-        if matches!(action, Action::Discover(_)) {
+        if matches!(action, Action::Discover(..)) {
             // The objects that the new watch has listed go first, or the group would read each of them.
             for _ in 0..self.notices.len() {
                 self.notices.try_recv().into_iter().for_each(|notice| self.see_cluster(notice));
             }
         }
-        let outcome = match outcome {
-            // The news that the watch has ended may have overtaken this answer.
-            Ok(Reply::Resource(resource)) if resource.watched && !self.watches.has_kind(&resource.type_) => {
-                Err(Failure::Outdated)
-            }
-            outcome => outcome,
-        };
+        // The notice that the watch has ended may have overtaken this answer.
+        let is_outdated = matches!(&action, Action::Discover(_, reply)
+            if reply.get().and_then(Option::as_ref).is_some_and(|it| it.watched && !self.watches.has_kind(&it.type_)));
+        let outcome = if is_outdated { Err(Failure::Outdated) } else { outcome };
         self.groups.finished(&name, action, outcome, Timestamp::now());
     }
 
-    fn plan_due(&mut self) {
+    fn reconcile_due(&mut self) {
         let now = Instant::now();
         while self.agenda.next_due().is_some_and(|due| due <= now)
-            && now.elapsed() < PLANNING_SLICE
+            && now.elapsed() < TIME_SLICE
             && let Some(name) = self.agenda.pop()
         {
-            self.plan(name);
+            self.reconcile(name);
         }
-        self.planned_since_sweep = true;
+        self.reconciled_since_sweep = true;
     }
 
-    fn plan(&mut self, name: GroupName) {
+    fn reconcile(&mut self, name: GroupName) {
         let start = Instant::now();
-        let Some((plan, basis)) = self.groups.plan(&name, Timestamp::now()) else { return };
+        let Some((schedule, precondition)) = self.groups.reconcile(&name, Timestamp::now()) else { return };
         if self.groups.leads() {
             self.metrics.reconciled(start.elapsed());
         }
         self.agenda.rest(name.clone(), start.elapsed());
-        if let Some(wake) = plan.wake {
-            self.agenda.schedule(name, start + wake.duration_since(plan.now).unsigned_abs());
+        if let Some(wake) = schedule.wake {
+            self.agenda.schedule(name, start + wake.duration_since(schedule.now).unsigned_abs());
         }
-        let batch = Arc::new(Batch::new(basis, plan.is_bulk));
-        plan.actions.into_iter().for_each(|action| self.start(action, batch.clone()));
+        let batch = Arc::new(Batch::new(precondition, schedule.is_bulk));
+        schedule.actions.into_iter().for_each(|action| self.start(action, batch.clone()));
     }
 
-    fn start(&mut self, action: Action, batch: Arc<Batch>) {
-        let (executor, name) = (self.executor.clone(), batch.basis.group.clone());
+    fn start(&mut self, mut action: Action, batch: Arc<Batch>) {
+        let (executor, name) = (self.executor.clone(), batch.precondition.group.clone());
         match &action {
-            Action::Discover(type_) => {
+            Action::Discover(type_, _) => {
                 let watching = within_time(self.watches.kind(type_));
                 self.running.spawn(async move {
-                    (name, action, watching.await.map(|found| found.map_or(Reply::Missing, Reply::Resource)))
+                    let outcome = watching.await.map(|resource| {
+                        if let Action::Discover(_, reply) = &mut action {
+                            reply.set(resource);
+                        }
+                    });
+                    (name, action, outcome)
                 })
             }
             Action::FetchSecret { id, .. } => {
                 let watching = within_time(self.watches.secrets(&id.namespace));
                 self.running.spawn(async move {
                     let outcome = match watching.await {
-                        Ok(()) => executor.run(&action, &batch).await,
+                        Ok(()) => executor.run(&mut action, &batch).await,
                         Err(failure) => Err(failure),
                     };
                     (name, action, outcome)
                 })
             }
             _ => self.running.spawn(async move {
-                let outcome = executor.run(&action, &batch).await;
+                let outcome = executor.run(&mut action, &batch).await;
                 (name, action, outcome)
             }),
         };
@@ -199,7 +201,7 @@ impl Engine {
 
     /// The work that looks at all groups, and so is not done for each event.
     fn sweep(&mut self) {
-        self.planned_since_sweep = false;
+        self.reconciled_since_sweep = false;
         self.executor.lanes.sweep();
         let (mut reasons, sets) = (BTreeMap::new(), self.groups.sets().take_while(|_| self.groups.leads()));
         for ready in sets.map(|set| Condition::find(&set.status.conditions, Condition::READY)) {

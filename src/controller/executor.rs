@@ -9,7 +9,8 @@ use std::{
 use objectset_cluster::{Cluster, transient};
 use objectset_openapi::v1::{ClusterObjectDeployment, ClusterObjectSet, Phase};
 use objectset_rollout::{
-    Account, Action, Basis, Disposal, Failure, Origin, Outcome, RecordAction, RecordWrite, Reply, bounded,
+    Account, Action, Disposal, Failure, Origin, Outcome, Precondition, RecordAction, RecordWrite, bounded,
+    limits::SLOW_REQUEST,
 };
 use tokio::{
     sync::{OnceCell, mpsc, oneshot},
@@ -26,28 +27,26 @@ use super::{
 use crate::registry::ApiError;
 
 const LOG_CHARS: usize = 1024;
-/// A request that takes longer stops counting as concurrent, so that a hung webhook delays no other group.
-const SLOW_REQUEST: Duration = Duration::from_secs(2);
 /// kube-apiserver gives up after a minute.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(65);
 
-/// What the actions of one plan share.
+/// What the actions of one schedule share.
 pub struct Batch {
-    pub basis: Basis,
+    pub precondition: Precondition,
     is_bulk: bool,
-    /// The store's cache has reached etcd. One such read serves the whole plan.
+    /// The store's cache has reached etcd. One such read serves them all.
     caught_up: OnceCell<Result<(), Failure>>,
 }
 
 impl Batch {
-    pub fn new(basis: Basis, is_bulk: bool) -> Self {
-        Self { basis, is_bulk, caught_up: OnceCell::new() }
+    pub fn new(precondition: Precondition, is_bulk: bool) -> Self {
+        Self { precondition, is_bulk, caught_up: OnceCell::new() }
     }
 }
 
 /// A question to the engine: does what an action rests on still hold?
 pub struct Confirmation {
-    pub basis: Basis,
+    pub precondition: Precondition,
     pub answer: oneshot::Sender<bool>,
 }
 
@@ -83,15 +82,17 @@ impl Executor {
     }
 
     /// Carries an action out, and tells of it in the log, the metrics and Events.
-    pub async fn run(&self, action: &Action, batch: &Batch) -> Outcome {
+    pub async fn run(&self, action: &mut Action, batch: &Batch) -> Outcome {
         let outcome = match action {
-            Action::Probe(job) => self.probes.run(job.clone()).await,
+            Action::Probe(job, reply) => {
+                self.probes.run(job.clone()).await.map(|verdicts| reply.set(verdicts))
+            }
             _ => self.send_in_turn(action, batch).await,
         };
-        self.config.metrics.acted(action.verb(), &outcome);
-        let group = &*batch.basis.group;
-        match (action, &outcome) {
-            (_, Ok(_)) => match action.disposal() {
+        self.config.metrics.acted(action, &outcome);
+        let group = &*batch.precondition.group;
+        match (&*action, &outcome) {
+            (_, Ok(())) => match action.disposal() {
                 Some(Disposal { event: Some(event), .. }) => self.events.publish(event),
                 Some(Disposal { message, .. }) => tracing::info!(group, "{}", bounded(&message, LOG_CHARS)),
                 None => {}
@@ -112,10 +113,10 @@ impl Executor {
         outcome
     }
 
-    async fn send_in_turn(&self, action: &Action, batch: &Batch) -> Outcome {
+    async fn send_in_turn(&self, action: &mut Action, batch: &Batch) -> Outcome {
         let is_bulk = batch.is_bulk && matches!(action, Action::Object(_));
-        let _room = self.lanes.reserve(&batch.basis.group, action.manifest_size()).await;
-        let permit = self.lanes.enter(&batch.basis.group, is_bulk).await;
+        let _room = self.lanes.reserve(&batch.precondition.group, action.manifest_size()).await;
+        let permit = self.lanes.enter(&batch.precondition.group, is_bulk).await;
         // Boxed, so that an action that waits for its turn stays small.
         let mut work = pin!(within_time(Box::pin(self.check_and_send(action, batch, is_bulk))));
         let early = timeout(SLOW_REQUEST, &mut work).await;
@@ -126,7 +127,7 @@ impl Executor {
         }
     }
 
-    async fn check_and_send(&self, action: &Action, batch: &Batch, has_queued: bool) -> Outcome {
+    async fn check_and_send(&self, action: &mut Action, batch: &Batch, has_queued: bool) -> Outcome {
         self.may_act(action)?;
         // A store that lacks what this rests on must never be accepted again.
         if action.changes_cluster() {
@@ -144,19 +145,28 @@ impl Executor {
         };
         match action {
             // These send nothing from here: the engine starts a watch, or a lane runs the probes.
-            Action::Discover(_) | Action::Probe(_) => Ok(Reply::Done),
-            Action::FetchSecret { id, keys, budget, .. } => cluster.fetch_secret(id, keys, *budget).await,
-            Action::OwnSecret { id, version, owners, .. } => cluster.own_secret(id, version, owners).await,
-            Action::DeleteSecret { id, version, deletion, .. } => {
-                cluster.delete_secret(id, version, deletion).await
+            Action::Discover(..) | Action::Probe(..) => {}
+            Action::FetchSecret { id, keys, budget, reply, .. } => {
+                reply.set(cluster.fetch_secret(id, keys, *budget).await?.map(Box::new))
             }
-            Action::FindDependents { owner, kinds } => cluster.find_dependents(owner, kinds).await,
-            Action::FindReleased { group, .. } => cluster.find_released(group, "").await,
-            Action::FindVolumes { scope, .. } => cluster.find_volumes(scope).await,
-            Action::ReviewRights { needs, .. } => cluster.review_rights(needs, &self.cluster).await,
-            Action::Object(action) => cluster.act(action).await,
-            Action::Record(action) => self.write(action).await,
+            Action::OwnSecret { id, version, owners, reply, .. } => {
+                reply.set(cluster.own_secret(id, version, owners).await?)
+            }
+            Action::DeleteSecret { id, version, deletion, .. } => {
+                cluster.delete_secret(id, version, deletion).await?
+            }
+            Action::FindDependents { owner, kinds, reply } => {
+                reply.set(cluster.find_dependents(owner, kinds).await?)
+            }
+            Action::FindReleased { group, reply, .. } => reply.set(cluster.find_released(group, "").await?),
+            Action::FindVolumes { scope, reply, .. } => reply.set(cluster.find_volumes(scope).await?.into()),
+            Action::ReviewRights { needs, reply, .. } => {
+                reply.set(cluster.review_rights(needs, &self.cluster).await?)
+            }
+            Action::Object(action) => cluster.act(action).await?,
+            Action::Record(action) => self.write(action).await?,
         }
+        Ok(())
     }
 
     fn may_act(&self, action: &Action) -> Result<(), Failure> {
@@ -165,12 +175,15 @@ impl Executor {
         (is_entitled && self.store_available.load(Ordering::Relaxed)).then_some(()).ok_or(Failure::Outdated)
     }
 
-    /// Checks the action against every write to the store that had finished when its plan began to run.
+    /// Checks the action against every write to the store that had finished when its batch began to run.
     async fn confirm(&self, action: &Action, batch: &Batch) -> Result<(), Failure> {
         let catch_up = async || self.config.store.store().catch_up().await.map_err(|error| transient(&error));
         batch.caught_up.get_or_init(catch_up).await.clone()?;
         let (answer, holds) = oneshot::channel();
-        self.confirmations.send(Confirmation { basis: batch.basis.of(action), answer }).await.ok();
+        self.confirmations
+            .send(Confirmation { precondition: batch.precondition.of(action), answer })
+            .await
+            .ok();
         holds.await.unwrap_or(false).then_some(()).ok_or(Failure::Outdated)
     }
 
@@ -195,9 +208,9 @@ impl Executor {
             RecordWrite::CreateSet(set, origin) => {
                 let mut set = (**set).clone();
                 set.spec.phases = self.phases_of(origin).await?.ok_or(Failure::Conflict)?;
-                return Ok(store.create(&set).await.map(|_| Reply::Done)?);
+                return Ok(store.create(&set).await.map(drop)?);
             }
-            RecordWrite::DeleteSet(set) => return Ok(store.delete(&**set).await.map(|()| Reply::Done)?),
+            RecordWrite::DeleteSet(set) => return Ok(store.delete(&**set).await?),
             RecordWrite::PatchSet(patch) => {
                 (store.patch::<ClusterObjectSet>(name, patch).await?.metadata, &None)
             }
@@ -218,7 +231,7 @@ impl Executor {
             transition.completed_after.inspect(|seconds| self.config.metrics.completed(*seconds));
             self.events.publish((**transition).clone());
         }
-        Ok(Reply::Done)
+        Ok(())
     }
 }
 

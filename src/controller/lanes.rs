@@ -1,32 +1,22 @@
-//! How many requests run at once, and whose go first.
+//! Has requests wait for a place within the [limits](objectset_rollout::limits) on what is in flight.
 
 use std::{
     collections::HashMap,
     sync::{Arc, Weak},
-    time::Duration,
 };
 
-use objectset_rollout::GroupName;
+use objectset_rollout::{
+    GroupName,
+    limits::{
+        BULK_REQUESTS, BYTES, BYTES_OF_GROUP, LARGE_BYTES, LONGEST_COURTESY, QUEUE, QUIET, REQUESTS,
+        REQUESTS_OF_GROUP,
+    },
+};
 use parking_lot::Mutex;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit},
     time::{Instant, sleep_until},
 };
-
-const CONCURRENT_REQUESTS: usize = 64;
-const CONCURRENT_REQUESTS_OF_GROUP: usize = 32;
-/// With more requests waiting for a place, no further group is planned. Waiting on the agenda takes no memory.
-const QUEUE: usize = 256;
-/// The bytes of large manifests that are in flight. More would swamp kube-apiserver, until the Lease cannot be renewed.
-const CONCURRENT_BYTES: usize = 6 << 20;
-/// One group's half of them, so that a webhook which hangs on its manifests leaves room for the others'.
-const CONCURRENT_BYTES_OF_GROUP: usize = CONCURRENT_BYTES / 2;
-const LARGE_BYTES: usize = 128 << 10;
-/// For all bulk groups together. Their requests would otherwise be the queue in kube-apiserver that all others wait in.
-const CONCURRENT_BULK_REQUESTS: usize = 4;
-/// A bulk request waits until the other groups have been quiet for this long, but no longer than the second.
-const QUIET: Duration = Duration::from_millis(10);
-const LONGEST_COURTESY: Duration = Duration::from_millis(50);
 
 /// The places for requests: many for ordinary groups, and few for those that are rolling out thousands of objects.
 pub struct Lanes {
@@ -45,16 +35,15 @@ pub type Place<'a> = (Option<SemaphorePermit<'a>>, Option<OwnedSemaphorePermit>)
 
 impl Lanes {
     pub fn new() -> Self {
-        let [ordinary, bulk, bytes] =
-            [CONCURRENT_REQUESTS, CONCURRENT_BULK_REQUESTS, CONCURRENT_BYTES].map(Semaphore::new);
+        let [ordinary, bulk, bytes] = [REQUESTS, BULK_REQUESTS, BYTES].map(Semaphore::new);
         Self {
             ordinary,
             queue: Arc::default(),
             bulk,
             bytes,
             last_ordinary: Mutex::new(Instant::now()),
-            places_of_groups: Shares::of(CONCURRENT_REQUESTS_OF_GROUP),
-            bytes_of_groups: Shares::of(CONCURRENT_BYTES_OF_GROUP),
+            places_of_groups: Shares::of(REQUESTS_OF_GROUP),
+            bytes_of_groups: Shares::of(BYTES_OF_GROUP),
         }
     }
 
@@ -63,7 +52,7 @@ impl Lanes {
         if bytes < LARGE_BYTES {
             return (None, None);
         }
-        let bytes = bytes.min(CONCURRENT_BYTES_OF_GROUP) as u32;
+        let bytes = bytes.min(BYTES_OF_GROUP) as u32;
         let own = self.bytes_of_groups.take(group, bytes).await;
         (self.bytes.acquire_many(bytes).await.ok(), own)
     }
@@ -79,7 +68,7 @@ impl Lanes {
         (self.ordinary.acquire().await.ok(), own)
     }
 
-    /// Whether so many requests wait that planning more would only lengthen the queue.
+    /// Whether so many requests wait that reconciling more would only lengthen the queue.
     pub fn is_congested(&self) -> bool {
         Arc::strong_count(&self.queue) > QUEUE
     }
@@ -146,5 +135,22 @@ mod tests {
         assert!(!has_room(&c, LARGE_BYTES) && has_room(&c, LARGE_BYTES - 1));
         drop(first);
         assert!(has_room(&c, LARGE_BYTES));
+    }
+
+    #[tokio::test]
+    async fn only_a_queue_for_the_common_places_stops_reconciliations() {
+        let lanes = Lanes::new();
+        let groups = Vec::from_iter((0..=REQUESTS + QUEUE).map(|number| GroupName::from(number.to_string())));
+        let start = |group| {
+            let mut entering = Box::pin(tokio::task::unconstrained(lanes.enter(group, false)));
+            ((&mut entering).now_or_never(), entering)
+        };
+        let of_one_group = Vec::from_iter(groups.iter().map(|_| start(&groups[0])));
+        assert!(!lanes.is_congested());
+        drop(of_one_group);
+        let mut of_all = Vec::from_iter(groups.iter().map(start));
+        assert!(lanes.is_congested());
+        of_all.truncate(QUEUE);
+        assert!(!lanes.is_congested());
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use objectset_rollout::{Failure, Outcome};
+use objectset_rollout::{Action, Failure, Outcome};
 use prometheus_client::{
     metrics::{
         counter::Counter,
@@ -63,14 +63,15 @@ impl Metrics {
         self.reconciles.observe(took.as_secs_f64());
     }
 
-    pub(super) fn acted(&self, action: &'static str, outcome: &Outcome) {
+    pub(super) fn acted(&self, action: &Action, outcome: &Outcome) {
         let result = match outcome {
-            Ok(_) => "success",
+            Ok(()) if action.has_met_immutable_object() => "rejected",
+            Ok(()) => "success",
             Err(Failure::Outdated | Failure::Conflict | Failure::KindGone) => "conflict",
-            Err(Failure::Rejected(_) | Failure::Immutable(_)) => "rejected",
+            Err(Failure::Rejected(_)) => "rejected",
             Err(Failure::Transient(_)) => "error",
         };
-        self.actions.get_or_create(&[("action", action), ("result", result)]).inc();
+        self.actions.get_or_create(&[("action", action.verb()), ("result", result)]).inc();
     }
 
     pub(super) fn completed(&self, seconds: f64) {

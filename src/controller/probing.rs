@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use objectset_rollout::{Effort, Failure, Outcome, ProbeJob};
+use objectset_rollout::{Effort, Failure, ProbeJob};
 use tokio::sync::{Semaphore, oneshot};
 
 /// One job of each effort runs at a time, and the rest queue in order. A group has at most one job, so a
@@ -17,7 +17,7 @@ impl Prober {
         Self { quick: Semaphore::new(1), full: Semaphore::new(1) }
     }
 
-    pub async fn run(&self, job: ProbeJob) -> Outcome {
+    pub async fn run(&self, job: ProbeJob) -> Result<Vec<Option<Vec<String>>>, Failure> {
         let is_costly = job.effort == Effort::Full;
         let _turn = if is_costly { &self.full } else { &self.quick }.acquire().await;
         let (sender, reply) = oneshot::channel();

@@ -32,7 +32,7 @@ impl Records {
         Self { store: store.clone(), follower: store.follow(), known: false }
     }
 
-    /// Waits for news. Cancel safe.
+    /// Waits for the next update. Cancel safe.
     pub async fn next(&mut self) -> Update {
         self.follower.next().await
     }

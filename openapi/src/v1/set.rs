@@ -190,6 +190,27 @@ pub struct SetStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = limits::PHASES), extend("x-kubernetes-list-map-keys" = ["name"]))]
     pub phases: Vec<PhaseStatus>,
+    /// The containers that keep the revision from being ready by crashing. Their logs may tell why.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = limits::CRASHED_CONTAINERS))]
+    pub crashed_containers: Vec<CrashedContainer>,
+}
+
+/// A container that has ended although it should be running, or has ended with an error.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CrashedContainer {
+    /// The namespace of its pod.
+    #[schemars(length(max = 63))]
+    pub namespace: String,
+    /// The name of its pod.
+    #[schemars(length(max = 253))]
+    pub pod: String,
+    /// Its name in that pod.
+    #[schemars(length(max = 253))]
+    pub name: String,
+    /// The code with which it last exited.
+    pub exit_code: i64,
 }
 
 /// How many of a revision's objects have come how far. Each count includes the next.

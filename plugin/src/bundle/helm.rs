@@ -14,7 +14,7 @@ const RECORD_BYTES: u64 = 64 << 20;
 
 /// What a release has installed.
 #[derive(Deserialize)]
-pub(crate) struct Release {
+pub(crate) struct HelmRelease {
     info: Info,
     #[serde(default)]
     manifest: String,
@@ -32,7 +32,7 @@ struct Hook {
     events: Option<Vec<String>>,
 }
 
-impl Release {
+impl HelmRelease {
     /// Decodes the key `release` of a record: JSON, gzipped and then in Base64.
     pub(crate) fn decode(stored: &[u8]) -> Result<Self> {
         let (zipped, mut json) = (BASE64.decode(stored).context("it is not Base64")?, Vec::new());

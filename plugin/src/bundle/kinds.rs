@@ -2,10 +2,6 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use anyhow::{Result, ensure};
-
-use super::Manifest;
-
 /// The API group and kind of a CustomResourceDefinition.
 pub(crate) const CRD: (&str, &str) = ("apiextensions.k8s.io", "CustomResourceDefinition");
 /// The API group and kind of a Namespace.
@@ -113,15 +109,9 @@ impl fmt::Display for KindName {
     }
 }
 
-/// Fails if any object has an API version that Kubernetes no longer serves, and says what to use instead.
-pub(super) fn refuse_removed_versions(objects: &[Manifest]) -> Result<()> {
-    let finding = |object: &Manifest| {
-        let (version, kind) = (object.api_version(), object.kind_name().kind);
-        let (.., replacement) =
-            REMOVED.iter().find(|(versions, kinds, _)| lists(versions, version) && lists(kinds, &kind))?;
-        Some(format!("\n  {}: {} is {version}; use {replacement}", object.origin, object.id()))
-    };
-    let findings: String = objects.iter().filter_map(finding).collect();
-    ensure!(findings.is_empty(), "Kubernetes has removed these API versions:{findings}");
-    Ok(())
+/// What to use instead, if Kubernetes no longer serves the kind in this API version.
+pub(super) fn replacement_of_removed(api_version: &str, kind: &str) -> Option<&'static str> {
+    let removed =
+        REMOVED.iter().find(|(versions, kinds, _)| lists(versions, api_version) && lists(kinds, kind));
+    removed.map(|(.., replacement)| *replacement)
 }

@@ -7,7 +7,7 @@ use objectset_openapi::keys;
 use objectset_rollout::{Identity, ObjectType};
 use serde_json::{Map, Value, json};
 
-use super::{KindName, Scope};
+use super::{KindName, Scope, Scopes};
 
 /// One Kubernetes object to install, and where it was read from.
 #[derive(Clone, Debug)]
@@ -72,6 +72,12 @@ impl Manifest {
     pub(super) fn kind_name(&self) -> KindName {
         let group = self.api_version().split_once('/').map_or("", |(group, _)| group);
         KindName::new(group, self.text("/kind").unwrap_or_default())
+    }
+
+    /// The scope of its kind, if that is among the `defined` ones or is well known.
+    pub(super) fn known_scope(&self, defined: &Scopes) -> Option<Scope> {
+        let kind = self.kind_name();
+        defined.get(&kind).copied().or_else(|| kind.well_known_scope())
     }
 
     /// Whether the object has this API group and kind, in any version.
@@ -173,4 +179,12 @@ pub(super) fn list_in<'a>(mapping: &'a mut Map<String, Value>, key: &str) -> Res
 /// The items of a list, and none for anything else.
 pub(super) fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Whether `name` is a DNS label (RFC 1123), as the name of a namespace must be.
+pub(crate) fn is_dns_label(name: &str) -> bool {
+    (1..=63).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
+        && !name.starts_with('-')
+        && !name.ends_with('-')
 }

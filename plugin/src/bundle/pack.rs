@@ -11,27 +11,14 @@ use objectset_openapi::{
 };
 use objectset_rollout::unpack_manifest;
 use ring::digest::{self, SHA256};
-use serde::{Deserialize, Serialize};
 
 use super::{
-    Manifest, Settings,
+    Manifest, Pack, Settings,
     kinds::{CRD, NAMESPACE, SECRET},
 };
 
 const SECRET_BYTES: usize = 900 << 10;
 const GZIP_FROM_BYTES: usize = 64 << 10;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Deserialize, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum Pack {
-    /// Secret objects, so that their values stay out of the deployment
-    #[default]
-    Secrets,
-    /// Every object
-    All,
-    /// Nothing
-    None,
-}
 
 impl Pack {
     /// How these phases, which hold these objects, were packed.

@@ -3,6 +3,12 @@ mod manifests;
 mod operators;
 mod probes;
 
+use std::collections::BTreeSet;
+
+use objectset_openapi::{
+    keys,
+    v1::{CollisionProtection, FailurePolicy, ReplacePolicy},
+};
 use serde_json::{Value, json};
 
 use super::*;

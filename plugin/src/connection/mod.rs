@@ -2,6 +2,8 @@
 
 mod transport;
 
+pub(super) use transport::PrintWarnings;
+
 use std::{env, net::IpAddr};
 
 use anyhow::{Context as _, Result, anyhow};
@@ -15,6 +17,11 @@ use objectset_openapi::v1::ServiceAccountReference;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use crate::args::Target;
+
+/// Runs work that uses a client.
+pub(super) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
 
 /// Builds a client that never retries, from the kubeconfig or, failing that, the pod's service account.
 pub(super) fn client(target: &Target) -> Result<Client> {

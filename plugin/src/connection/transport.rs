@@ -1,4 +1,4 @@
-//! The layers under the client: proxy, TLS, credentials, the timeout and the request log.
+//! The layers under the client: proxy, TLS, credentials, the timeout, warnings and the request log.
 //!
 //! kube's own stack refuses the X.509 v1 client certificates that `openssl x509 -req` makes.
 
@@ -44,6 +44,10 @@ use crate::{args::Target, output};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The level of `-v` at which kubectl lists its requests.
 const REQUEST_VERBOSITY: u8 = 6;
+
+/// Marks a request whose warnings are for the user.
+#[derive(Clone)]
+pub(crate) struct PrintWarnings;
 
 /// Builds a client for the cluster of `config`.
 pub(super) fn client(mut config: Config, proxy: Option<Intercept>, target: &Target) -> Result<Client> {
@@ -116,12 +120,14 @@ where
     let send = service_fn(move |request: Request<Body>| {
         let (method, uri, started): (_, Uri, _) =
             (request.method().clone(), request.uri().clone(), Instant::now());
+        let prints_warnings = request.extensions().get::<PrintWarnings>().is_some();
         let answer = connections.request(request);
         async move {
             let answer = match timeout(patience, answer).await {
                 Ok(answer) => answer.map_err(BoxError::from),
                 Err(_) => Err("the request has timed out".into()),
             };
+            answer.iter().filter(|_| prints_warnings).for_each(|answer| print_warnings(answer.headers()));
             if is_verbose {
                 let outcome =
                     answer.as_ref().map_or_else(ToString::to_string, |answer| answer.status().to_string());
@@ -136,4 +142,12 @@ where
         .layer(config.extra_headers_layer().map_err(|error| anyhow!("the user to impersonate: {error}"))?)
         .service(send);
     Ok(Client::new(service, &config.default_namespace))
+}
+
+fn print_warnings(headers: &http::HeaderMap) {
+    for warning in headers.get_all(http::header::WARNING) {
+        let warning = String::from_utf8_lossy(warning.as_bytes());
+        let quoted = warning.trim_start_matches("299 - ");
+        output::warn_once(&serde_json::from_str::<String>(quoted).unwrap_or_else(|_| quoted.into()));
+    }
 }

@@ -60,7 +60,7 @@ pub(super) async fn follow(
                     if latest.as_ref().is_none_or(|latest| latest.reason() != snapshot.reason()) {
                         reason_since = Instant::now();
                     }
-                    display.keep(&logs.news(cluster, &snapshot, LOG_LINES).await)?;
+                    display.keep(&logs.next_lines(cluster, &snapshot, LOG_LINES).await)?;
                     if let Some(notice) = snapshot.rollback_notice().filter(|notice| told.as_ref() != Some(notice)) {
                         display.keep(std::slice::from_ref(told.insert(notice)))?;
                     }

@@ -11,7 +11,7 @@ use flate2::read::MultiGzDecoder;
 use oci_client::{annotations::ORG_OPENCONTAINERS_IMAGE_TITLE, manifest::OciDescriptor};
 use tar::{Archive, EntryType};
 
-use crate::files::{Entry, Folder};
+use crate::folder::{Entry, Folder};
 
 /// The most that the layers of one image may hold together, once they are unpacked.
 const UNPACKED_BYTES: u64 = 256 << 20;

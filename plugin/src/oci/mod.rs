@@ -15,7 +15,7 @@ use oci_client::{
     manifest::{ImageIndexEntry, OciDescriptor},
 };
 
-use crate::files::Folder;
+use crate::folder::Folder;
 
 pub(super) const SCHEME: &str = "oci://";
 /// The most that one layer may hold as it is sent.

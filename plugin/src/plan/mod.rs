@@ -1,82 +1,28 @@
 //! `plan`: what `apply` would do to the cluster.
 
+mod model;
 mod text;
+
+use model::Object;
+pub(super) use model::Plan;
 
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use objectset_openapi::v1::ClusterObjectDeployment;
-use objectset_rollout::{
-    ObjectId,
-    forecast::{Change, Outlook, Verb},
-    rolled_back_by,
-};
-use serde::{Serialize, Serializer};
+use objectset_rollout::{Preview, Verb, rolled_back_by};
 
 use crate::{
-    apply::{self, prepare},
     args::{Consent, Output, Source, Target},
-    bundle,
-    choices::ChangedSetting,
     forecast::Forecaster,
     output,
+    rehearsal::{self, prepare},
     report::Snapshot,
     source::Proposal,
 };
 
 /// The objects that the error of a dry run names.
 const NAMED: usize = 20;
-
-/// What would happen, in the shape of `-o json`.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Plan {
-    name: String,
-    /// The revision that would be made.
-    revision: Option<i64>,
-    /// Whether the deployment itself would be written.
-    changes_deployment: bool,
-    settings: Vec<ChangedSetting>,
-    objects: Vec<Object>,
-    /// What would hold up all of it.
-    obstacles: Vec<String>,
-    /// What it would wait for first.
-    waits_for: Option<String>,
-}
-
-/// What would be done with one object.
-#[derive(Serialize)]
-struct Object {
-    #[serde(serialize_with = "verb_name")]
-    action: Verb,
-    group: String,
-    kind: String,
-    namespace: String,
-    name: String,
-    note: Option<String>,
-    /// Its pods would be replaced.
-    restarts: bool,
-    diff: Option<String>,
-    #[serde(skip)]
-    id: ObjectId,
-    #[serde(skip)]
-    loses_data: bool,
-}
-
-fn verb_name<S: Serializer>(verb: &Verb, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(verb.name())
-}
-
-impl Object {
-    fn of(Change { id, verb, note, contents, restarts, loses_data }: Change) -> Result<Self> {
-        let diff = contents
-            .map(|contents| bundle::unified(contents.each_ref().map(Some), id.is_secret()))
-            .transpose()?;
-        let [group, kind, namespace, name] =
-            [&*id.group, &*id.kind, &*id.namespace, &*id.name].map(String::from);
-        Ok(Self { action: verb, group, kind, namespace, name, note, restarts, diff, id, loses_data })
-    }
-}
 
 /// Runs `kubectl cod plan`. Exits 0 for nothing, 1 for changes, and 2 if the rollout would be stuck.
 pub(super) async fn plan(
@@ -87,7 +33,7 @@ pub(super) async fn plan(
 ) -> Result<ExitCode> {
     let mut proposal = Proposal::new(source, target, consent).await?;
     proposal.check_bundle().await?;
-    let rehearsal = prepare(&mut proposal, apply::Change::Apply(&source.options), consent).await?;
+    let rehearsal = prepare(&mut proposal, rehearsal::Change::Apply(&source.options), consent).await?;
     let (mut plan, pause) = Plan::new(&proposal, &rehearsal.stored).await?;
     plan.obstacles.extend(pause.filter(|_| plan.has_changes()).into_iter().chain(rehearsal.refusal));
     match format.is_json {
@@ -106,8 +52,8 @@ impl Plan {
             revisions: proposal.cluster.revisions(name, false).await?,
         };
         let (pause, failed) = (snapshot.pause_notice(), snapshot.revisions.last().and_then(rolled_back_by));
-        let Outlook { revision, changes, mut obstacles, delay } =
-            Forecaster::new(proposal, stored, snapshot.revisions).outlook().await?;
+        let Preview { revision, changes, mut obstacles, delay } =
+            Forecaster::new(proposal, stored, snapshot.revisions).preview().await?;
         if let Some(failed) = failed.filter(|_| revision.is_none()) {
             obstacles.push(format!(
                 "this template has been rolled back, and stays so until `kubectl cod retry {name}`: {}",
@@ -148,17 +94,5 @@ impl Plan {
         let dropped =
             plan.objects.iter().filter(|object| [Verb::Delete, Verb::Release].contains(&object.action));
         Ok(text::objects(&Vec::from_iter(dropped)).iter().try_for_each(|line| output::print(line))?)
-    }
-
-    fn has_changes(&self) -> bool {
-        self.changes_deployment || self.revision.is_some() || !self.objects.is_empty()
-    }
-
-    /// All that would keep the rollout from its end.
-    fn hindrances(&self) -> impl Iterator<Item = String> {
-        let stuck = self.objects.iter().filter(|object| object.action.is_stuck());
-        let stuck =
-            stuck.map(|object| format!("{}: {}", object.id, object.note.as_deref().unwrap_or_default()));
-        self.obstacles.iter().cloned().chain(stuck)
     }
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use console::Style;
-use objectset_rollout::forecast::Verb;
+use objectset_rollout::Verb;
 
-use super::{Object, Plan};
+use super::model::{Object, Plan};
 use crate::{
     disposal,
     output::{counted, diff_line, one_line, printable},

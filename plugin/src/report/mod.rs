@@ -164,13 +164,6 @@ impl Snapshot {
         self.rolling().into_iter().flat_map(|set| &set.status.phases).flat_map(|phase| &phase.object_details)
     }
 
-    /// Every message that may name a container.
-    pub(super) fn messages(&self) -> impl Iterator<Item = &str> {
-        let diagnostics = self.troubled_objects().flat_map(|object| &object.diagnostics);
-        let summary = self.condition(Condition::READY).map(|ready| &ready.message);
-        diagnostics.flat_map(|each| &each.messages).chain(summary).map(String::as_str)
-    }
-
     /// What holds the rollout up, the root cause first, in printable lines. A deployment that is Ready has none.
     pub(super) fn obstacles(&self) -> Vec<String> {
         let phases = self.rolling().map(tree::phases).unwrap_or_default();
@@ -236,15 +229,4 @@ impl Snapshot {
         }
         advice
     }
-}
-
-/// An object and its diagnostics, on one line.
-pub(super) fn describe(object: &ObjectDetail) -> String {
-    let namespace = object.namespace.as_ref().map(|namespace| format!(" in {namespace}")).unwrap_or_default();
-    let messages = object.diagnostics.iter().flat_map(|each| match &each.messages[..] {
-        [] => std::slice::from_ref(&each.reason),
-        messages => messages,
-    });
-    let messages = messages.cloned().collect::<Vec<_>>().join("; ");
-    one_line(&format!("{}/{}{namespace}: {messages}", object.resource, object.name))
 }

@@ -3,10 +3,9 @@
 use console::Style;
 use objectset_openapi::{
     limits,
-    v1::{ClusterObjectSet, Phase, PhaseState, PhaseStatus},
+    v1::{ClusterObjectSet, ObjectDetail, Phase, PhaseState, PhaseStatus},
 };
 
-use super::describe;
 use crate::output::{counted, one_line};
 
 /// The most lines about single objects under one phase.
@@ -96,4 +95,15 @@ fn draw(set: &ClusterObjectSet, phases: &[PhaseReport], busy: char, details: usi
         lines.extend(phase.problems(details).iter().map(|problem| format!("{stem}      {problem}")));
     }
     lines
+}
+
+/// An object and its diagnostics, on one line.
+pub(crate) fn describe(object: &ObjectDetail) -> String {
+    let namespace = object.namespace.as_ref().map(|namespace| format!(" in {namespace}")).unwrap_or_default();
+    let messages = object.diagnostics.iter().flat_map(|each| match &each.messages[..] {
+        [] => std::slice::from_ref(&each.reason),
+        messages => messages,
+    });
+    let messages = messages.cloned().collect::<Vec<_>>().join("; ");
+    one_line(&format!("{}/{}{namespace}: {messages}", object.resource, object.name))
 }

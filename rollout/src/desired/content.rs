@@ -12,15 +12,16 @@ use objectset_openapi::{
 use ring::digest::{Context, SHA256};
 
 use crate::{
-    Identity, ObjectId, SecretId,
+    base::{
+        identity::{Identity, ObjectId},
+        reason::Reason,
+    },
     desired::{
-        hook,
+        inherited_hooks,
         inventory::{self, Entry},
         manifest::Manifest,
-        secrets::{Lookup, Secrets},
+        references::{Lookup, Resolver, SecretId},
     },
-    observed::cache::Cache,
-    status::report::{Fault, Reason},
 };
 
 /// What a revision or a template declares, as far as that is known.
@@ -52,13 +53,6 @@ pub struct Content {
     places: HashMap<ObjectId, (usize, usize)>,
     /// What is wrong with an inline manifest, by its place.
     unparsable: HashMap<(usize, usize), String>,
-}
-
-/// What resolving needs to know.
-pub struct Sources<'a> {
-    pub secrets: &'a Secrets,
-    pub secret_namespace: &'a str,
-    pub cache: &'a Cache,
 }
 
 /// What a set has stored about its own content. A template has none of it.
@@ -125,17 +119,22 @@ impl Content {
         })
     }
 
+    /// Why the manifests cannot be applied, unless they are only being read.
+    pub fn fault(&self) -> Option<&Fault> {
+        self.unresolved.as_ref().or(self.invalid.as_ref())
+    }
+
     /// Whether every manifest is known, and is what was pinned.
     pub fn is_resolved(&self) -> bool {
         !self.digests.is_empty() && self.unresolved.is_none()
     }
 
     /// Brings everything up to date with the Secrets and kinds that are known now.
-    pub fn resolve(&mut self, phases: &[Phase], stored: &Stored, sources: &Sources) {
-        self.load(phases, sources);
+    pub fn resolve(&mut self, phases: &[Phase], stored: &Stored, resolver: &impl Resolver) {
+        self.load(phases, resolver);
         self.compare_digests(phases, stored.pinned);
-        self.take_inventory(phases, stored, sources.cache);
-        self.invalid = self.settle_identities(phases, sources.cache);
+        self.take_inventory(phases, stored, resolver);
+        self.invalid = self.settle_identities(phases, resolver);
         self.autoscaled = self.manifests().filter_map(|manifest| manifest.scales.clone()).collect();
         // What an earlier release has pinned goes on, whatever its annotations say. Nothing else is pinned.
         if let Some(fault) = self.unknown_setting().filter(|_| stored.pinned.is_empty()) {
@@ -157,7 +156,7 @@ impl Content {
         }
     }
 
-    fn take_inventory(&mut self, phases: &[Phase], stored: &Stored, cache: &Cache) {
+    fn take_inventory(&mut self, phases: &[Phase], stored: &Stored, resolver: &impl Resolver) {
         let (mut entries, mut referenced) = (Vec::new(), Vec::new());
         for (index, (phase, slots)) in phases.iter().zip(&self.phases).enumerate() {
             for (object, slot) in phase.objects.iter().zip(slots) {
@@ -169,8 +168,8 @@ impl Content {
         let noted = noted.and_then(|annotation| inventory::decode(annotation, stored.pinned));
         self.inventory_is_complete = self.is_resolved() || noted.is_some();
         entries.extend_from_slice(noted.as_ref().unwrap_or(&referenced));
-        entries.extend(stored.inherited_hooks.into_iter().flat_map(hook::inherited));
-        entries.iter_mut().for_each(|entry| settle_scope(&mut entry.id, cache));
+        entries.extend(stored.inherited_hooks.into_iter().flat_map(inherited_hooks::inherited));
+        entries.iter_mut().for_each(|entry| settle_scope(&mut entry.id, resolver));
         // The index tells by the pointer that nothing has changed.
         if *self.inventory != *entries {
             self.inventory = entries.into();
@@ -187,7 +186,7 @@ impl Content {
         })
     }
 
-    fn load(&mut self, phases: &[Phase], sources: &Sources) {
+    fn load(&mut self, phases: &[Phase], resolver: &impl Resolver) {
         (self.loading, self.retrying, self.unreadable, self.unresolved) = Default::default();
         for (index, (phase, slots)) in phases.iter().zip(&mut self.phases).enumerate() {
             for (position, (object, slot)) in phase.objects.iter().zip(slots).enumerate() {
@@ -196,12 +195,13 @@ impl Content {
                     self.unresolved.get_or_insert(Fault { phase: index, reason, message });
                 };
                 if let Some(reference) = &object.reference {
-                    let id = SecretId::of(reference, sources.secret_namespace);
-                    self.retrying |= sources.secrets.may_yet_be_read(&id);
-                    if self.unreadable.is_none() && sources.secrets.is_unreadable(&id) {
+                    let id = resolver.secret_of(reference);
+                    let trouble = resolver.read_trouble(&id);
+                    self.retrying |= trouble.is_brief;
+                    if self.unreadable.is_none() && trouble.is_unreadable {
                         self.unreadable = Some(id.clone().into());
                     }
-                    match sources.secrets.lookup(&id, &reference.key) {
+                    match resolver.lookup(&id, &reference.key) {
                         Lookup::Loading => self.loading = true,
                         Lookup::Found(manifest) => *slot = Some(manifest.clone()),
                         Lookup::Fault(reason, message) => fail(reason, message),
@@ -214,7 +214,7 @@ impl Content {
     }
 
     /// Drops the namespace of cluster-scoped objects, and finds what is wrong with the result.
-    fn settle_identities(&mut self, phases: &[Phase], cache: &Cache) -> Option<Fault> {
+    fn settle_identities(&mut self, phases: &[Phase], resolver: &impl Resolver) -> Option<Fault> {
         let (mut seen, mut fault) = (HashMap::new(), None);
         for (phase, slots) in self.phases.iter_mut().enumerate() {
             let mut fail = |message| {
@@ -222,10 +222,10 @@ impl Content {
             };
             for (position, slot) in slots.iter_mut().enumerate() {
                 let Some(Manifest { id, .. }) = slot else { continue };
-                if id.namespace.is_empty() && cache.is_namespaced(id) == Some(true) {
+                if id.namespace.is_empty() && resolver.is_namespaced(id) == Some(true) {
                     fail(format!("{id} needs a metadata.namespace"));
                 }
-                settle_scope(id, cache);
+                settle_scope(id, resolver);
                 if let Some((first, _)) = seen.insert(id.clone(), (phase, position)) {
                     fail(format!("{id} is declared twice, first in phase {:?}", phases[first].name));
                 }
@@ -237,8 +237,8 @@ impl Content {
 }
 
 /// Drops the namespace of a cluster-scoped object, as kube-apiserver does.
-fn settle_scope(id: &mut ObjectId, cache: &Cache) {
-    if !id.namespace.is_empty() && cache.is_namespaced(id) == Some(false) {
+fn settle_scope(id: &mut ObjectId, resolver: &impl Resolver) {
+    if !id.namespace.is_empty() && resolver.is_namespaced(id) == Some(false) {
         *id = Arc::new(Identity { namespace: String::new(), ..(**id).clone() });
     }
 }
@@ -247,4 +247,11 @@ fn digest((phase, manifests): (&Phase, &Vec<Option<Manifest>>)) -> ObservedPhase
     let mut context = Context::new(&SHA256);
     manifests.iter().flatten().for_each(|manifest| context.update(manifest.digest.as_ref()));
     ObservedPhase { name: phase.name.clone(), digest: format!("sha256:{}", hex::encode(context.finish())) }
+}
+
+/// A problem of a whole revision.
+pub struct Fault {
+    pub phase: usize,
+    pub reason: Reason,
+    pub message: String,
 }

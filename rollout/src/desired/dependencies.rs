@@ -9,11 +9,8 @@ use objectset_openapi::{
 };
 
 use crate::{
-    Account, GroupName,
-    desired::{
-        records::{Records, is_torn_down, ready},
-        rollback::is_rollback,
-    },
+    base::{account::Account, identity::GroupName},
+    desired::records::{Records, is_rollback, is_torn_down, ready},
 };
 
 /// Whether the set no longer waits for dependencies. A rollback never does, since it restores what has run.
@@ -32,7 +29,7 @@ pub fn started_at(set: &ClusterObjectSet) -> Option<Timestamp> {
 
 /// All that other groups know of one.
 #[derive(Clone, Default, PartialEq)]
-pub struct Standing {
+pub struct DependencyStatus {
     is_ready: bool,
     is_leaving: bool,
     /// The groups that its newest revision waits for.
@@ -43,7 +40,7 @@ pub struct Standing {
     accounts: BTreeSet<Account>,
 }
 
-impl Standing {
+impl DependencyStatus {
     pub fn of(records: &Records, is_damaged: bool) -> Self {
         let newest = records.active().next_back();
         let (ready, generation) = match &records.deployment {
@@ -92,13 +89,13 @@ pub struct Unmet {
 /// The standing of every group.
 #[derive(Default)]
 pub struct Dependencies {
-    groups: HashMap<GroupName, Standing>,
+    groups: HashMap<GroupName, DependencyStatus>,
     dependents: HashMap<GroupName, BTreeSet<GroupName>>,
 }
 
 impl Dependencies {
     /// Replaces a group's standing, or forgets one that is gone. Returns the groups that this may concern.
-    pub fn update(&mut self, group: &GroupName, new: Option<Standing>) -> Vec<GroupName> {
+    pub fn update(&mut self, group: &GroupName, new: Option<DependencyStatus>) -> Vec<GroupName> {
         if self.groups.get(group) == new.as_ref() {
             return Vec::new();
         }
@@ -109,7 +106,7 @@ impl Dependencies {
                 self.dependents.remove(name);
             }
         }
-        for name in new.iter().flat_map(Standing::dependencies) {
+        for name in new.iter().flat_map(DependencyStatus::dependencies) {
             self.dependents.entry(name.clone()).or_default().insert(group.clone());
         }
         self.groups.extend(new.map(|new| (group.clone(), new)));
@@ -122,7 +119,7 @@ impl Dependencies {
     fn reach<'a>(
         &'a self,
         start: &GroupName,
-        edges: impl Fn(&'a Standing) -> Vec<&'a GroupName>,
+        edges: impl Fn(&'a DependencyStatus) -> Vec<&'a GroupName>,
     ) -> BTreeMap<GroupName, GroupName> {
         let (mut reached, mut queue) = (BTreeMap::new(), VecDeque::from([start.clone()]));
         while let Some(from) = queue.pop_front() {
@@ -180,7 +177,10 @@ mod tests {
         let mut graph = Dependencies::default();
         for &(name, is_leaving, next) in groups {
             let (awaits, needs) = ([next.into()].into(), [next.into()].into());
-            graph.update(&name.into(), Some(Standing { is_leaving, awaits, needs, ..Default::default() }));
+            graph.update(
+                &name.into(),
+                Some(DependencyStatus { is_leaving, awaits, needs, ..Default::default() }),
+            );
         }
         graph
     }

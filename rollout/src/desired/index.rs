@@ -1,8 +1,7 @@
 //! Who declares an object, over all groups.
 
 use std::{
-    cell::RefCell,
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -11,9 +10,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use objectset_openapi::v1::GroupKind;
 
 use crate::{
-    Container, GroupName, Identity, ObjectId, ObjectType, SecretId,
-    desired::{dependencies::Dependencies, inventory::Entry, keep::Keep},
-    rights::review::Authority,
+    base::identity::{Container, GroupName, Identity, ObjectId, ObjectType},
+    desired::{dependencies::Dependencies, inventory::Entry, keep::Keep, references::SecretId},
 };
 
 /// How long the reviews for a question count from its first asking. Each round of them is over well before.
@@ -29,7 +27,7 @@ pub struct Declarations {
     /// Those of them that its accounts may not read.
     pub forbidden_secrets: BTreeSet<SecretId>,
     /// The objects that its leaving revisions ask to keep. Another group may control a shared one.
-    pub wishes: HashMap<ObjectId, Keep>,
+    pub keeps: HashMap<ObjectId, Keep>,
     /// The kinds for which its accounts' rights could not be reviewed, since it did not find them when it last
     /// looked, at these times.
     pub unserved: Vec<(Arc<ObjectType>, Timestamp)>,
@@ -41,7 +39,7 @@ pub struct Declarations {
 
 /// An active revision, or a template.
 pub struct Declarer {
-    pub heir: Heir,
+    pub next_owner: NextOwner,
     pub inventory: Arc<[Entry]>,
     /// Its deployment has been deleted, and it is about to follow.
     pub uninstalling: bool,
@@ -50,7 +48,7 @@ pub struct Declarer {
 
 /// Who gets an object that its controller lets go of.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Heir {
+pub struct NextOwner {
     pub group: GroupName,
     /// The revision that can take control now. With none, the group adopts the object later.
     pub revision: Option<OwnerReference>,
@@ -58,25 +56,49 @@ pub struct Heir {
 
 /// What the index says about one object that a group wants to let go of.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Claims {
+pub struct DeclaredBy {
     subject: Subject,
     /// Whoever still declares it: the group's own newest revision or its template, or else another group.
-    pub heir: Option<Heir>,
-    /// What the heir's claim rests on, as the end of a sentence. Empty if it is certain.
+    pub next_owner: Option<NextOwner>,
+    /// What the next owner's claim rests on, as the end of a sentence. Empty if it is certain.
     pub proviso: &'static str,
-    /// Another group that declares it, even if the heir is the group's own.
+    /// Another group that declares it, even if the next owner is the group's own.
     pub rival: Option<GroupName>,
     /// What is declared or referred to inside it, in words.
     pub inside: Option<String>,
-    /// The strongest wish to keep it, of the other groups' leaving revisions.
-    pub wish: Keep,
+    /// The strongest request to keep it, of the other groups' leaving revisions.
+    pub keep_annotation: Keep,
     /// Why the group itself may have claims that cannot be seen yet.
     pub unknown_within: Option<String>,
     /// Why any group may.
-    pub unknown: Option<String>,
+    pub unknown: Option<Undecided>,
 }
 
-/// The question that [`Claims`] answer, so that it can be asked again.
+/// Why it is not known who declares an object.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Undecided {
+    pub why: String,
+    pub reviews: Option<Box<PendingReviews>>,
+}
+
+impl From<String> for Undecided {
+    fn from(why: String) -> Self {
+        Self { why, reviews: None }
+    }
+}
+
+/// The reviews of other groups' rights that the question about an object waits for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PendingReviews {
+    id: ObjectId,
+    /// When the question was first asked.
+    since: Timestamp,
+    pub groups: BTreeSet<GroupName>,
+    /// Those of them that did not find the object's kind, which may be served by now.
+    pub lacking_kind: BTreeSet<GroupName>,
+}
+
+/// The question that [`DeclaredBy`] answer, so that it can be asked again.
 #[derive(Clone, Debug, PartialEq)]
 struct Subject {
     group: GroupName,
@@ -86,7 +108,7 @@ struct Subject {
     packed: Option<SecretId>,
 }
 
-impl Claims {
+impl DeclaredBy {
     /// The object in question.
     pub fn id(&self) -> &Identity {
         &self.subject.id
@@ -109,17 +131,13 @@ pub struct Index {
     now: Timestamp,
     /// Since when the question about an object has waited for reviews. They are judged as of then, since those of
     /// several groups might never be fresh all at once.
-    waiting_since: RefCell<HashMap<ObjectId, Timestamp>>,
-    /// The groups whose rights an answer has had to wait for.
-    unreviewed: RefCell<BTreeSet<GroupName>>,
-    /// Those of them that did not find a kind, which may be served by now.
-    mistaken: RefCell<BTreeSet<GroupName>>,
+    waiting_since: HashMap<ObjectId, Timestamp>,
     groups: HashMap<GroupName, Declarations>,
     objects: BTreeMap<ObjectId, Vec<Place>>,
     /// For each namespace, the declarers that have an object in it.
     namespaces: HashMap<String, BTreeSet<Place>>,
     secrets: BTreeMap<SecretId, BTreeSet<GroupName>>,
-    wishes: HashMap<GroupName, HashMap<ObjectId, Keep>>,
+    keeps: HashMap<GroupName, HashMap<ObjectId, Keep>>,
     unknown: BTreeMap<GroupName, String>,
 }
 
@@ -127,7 +145,7 @@ impl Index {
     /// Sets the time of the questions that follow.
     pub fn advance_to(&mut self, now: Timestamp) {
         self.now = now;
-        self.waiting_since.get_mut().retain(|_, since| now < *since + PATIENCE);
+        self.waiting_since.retain(|_, since| now < *since + PATIENCE);
     }
 
     /// Replaces what a group declares.
@@ -153,9 +171,9 @@ impl Index {
         for id in &new.secrets {
             self.secrets.entry(id.clone()).or_default().insert(group.clone());
         }
-        self.wishes.remove(group);
-        if !new.wishes.is_empty() {
-            self.wishes.insert(group.clone(), std::mem::take(&mut new.wishes));
+        self.keeps.remove(group);
+        if !new.keeps.is_empty() {
+            self.keeps.insert(group.clone(), std::mem::take(&mut new.keeps));
         }
         self.unknown.remove(group);
         self.unknown.extend(new.unknown_to_all.clone().map(|why| (group.clone(), why)));
@@ -210,68 +228,79 @@ impl Index {
     }
 
     /// The claims on an object that `group` controls. `defines` is the kind that it adds, if it is a definition.
-    pub fn claims(&self, group: &str, id: ObjectId, defines: Option<Arc<GroupKind>>) -> Claims {
+    pub fn declared_by(&self, group: &str, id: ObjectId, defines: Option<Arc<GroupKind>>) -> DeclaredBy {
         self.answer(Subject { group: group.into(), id, defines, packed: None })
     }
 
     /// The claims on a packed Secret that `group` no longer refers to.
-    pub fn claims_on_packed(&self, group: &str, secret: &SecretId, id: ObjectId) -> Claims {
+    pub fn packed_declared_by(&self, group: &str, secret: &SecretId, id: ObjectId) -> DeclaredBy {
         self.answer(Subject { group: group.into(), id, defines: None, packed: Some(secret.clone()) })
     }
 
-    /// The groups that must have their rights reviewed, since a claim of theirs is in question.
-    pub fn take_unreviewed(&mut self) -> BTreeSet<GroupName> {
-        self.unreviewed.take()
-    }
-
-    /// The groups that must look for their missing kinds again, for the same reason.
-    pub fn take_mistaken(&mut self) -> BTreeSet<GroupName> {
-        self.mistaken.take()
+    /// Notes that a question waits for these reviews, so that it is asked again as of the same time.
+    pub fn await_reviews(&mut self, reviews: &PendingReviews) {
+        self.waiting_since.insert(reviews.id.clone(), reviews.since);
     }
 
     /// Whether the index still says the same.
-    pub fn confirms(&self, claims: &Claims, is_hand_over: bool) -> bool {
-        let now = self.answer(claims.subject.clone());
+    pub fn confirms(&self, declared_by: &DeclaredBy, is_hand_over: bool) -> bool {
+        let now = self.answer(declared_by.subject.clone());
         // A hand-over deletes nothing, so it needs no proof about other groups.
-        let unknown = if is_hand_over { claims.unknown.clone() } else { now.unknown.clone() };
-        Claims { unknown, ..now } == *claims
+        let unknown = if is_hand_over { declared_by.unknown.clone() } else { now.unknown.clone() };
+        DeclaredBy { unknown, ..now } == *declared_by
     }
 
-    fn answer(&self, subject: Subject) -> Claims {
-        let since = self.waiting_since.borrow().get(&subject.id).copied().unwrap_or(self.now);
-        let inquiry = Inquiry { index: self, asking: &subject.group, since, unreviewed: RefCell::default() };
+    /// The groups besides the one that is `asking` that refer to a Secret, and may read it.
+    fn other_users<'a>(
+        &'a self,
+        secret: &'a SecretId,
+        asking: &'a str,
+    ) -> impl Iterator<Item = &'a GroupName> {
+        let users = self.secrets.get(secret).into_iter().flatten();
+        users.filter(move |user| ***user != *asking && !self.groups[*user].forbidden_secrets.contains(secret))
+    }
+
+    fn answer(&self, subject: Subject) -> DeclaredBy {
+        let since = self.waiting_since.get(&subject.id).copied().unwrap_or(self.now);
+        let reviews = PendingReviews {
+            id: subject.id.clone(),
+            since,
+            groups: BTreeSet::new(),
+            lacking_kind: BTreeSet::new(),
+        };
+        let mut inquiry = Inquiry { index: self, asking: &subject.group, reviews };
         let places: Vec<_> =
             self.places(&subject.id).filter(|place| inquiry.honours(place, &subject.id)).collect();
         let preference = |place: &&Place| {
             let (own, declarer) = (place.0 == subject.group, self.declarer(place));
-            (own, own || !declarer.uninstalling, declarer.heir.revision.is_some(), (*place).clone())
+            (own, own || !declarer.uninstalling, declarer.next_owner.revision.is_some(), (*place).clone())
         };
         let declarer = places.iter().copied().max_by_key(preference).map(|place| self.declarer(place));
-        let users = subject.packed.iter().flat_map(|secret| inquiry.other_users(secret));
-        let referred = users.map(|user| Heir { group: user.clone(), revision: None });
-        let heir = declarer.map(|each| each.heir.clone()).into_iter().chain(referred).next();
+        let users = subject.packed.iter().flat_map(|secret| self.other_users(secret, &subject.group));
+        let referred = users.map(|user| NextOwner { group: user.clone(), revision: None });
+        let next_owner = declarer.map(|each| each.next_owner.clone()).into_iter().chain(referred).next();
         let inside =
             Container::of(&subject.id, subject.defines.as_deref()).and_then(|each| inquiry.inside(each));
-        let unreviewed = inquiry.unreviewed.into_inner();
-        let review = unreviewed.first().map(|group| format!("the rights of {group} are being reviewed"));
-        if review.is_some() {
-            self.waiting_since.borrow_mut().insert(subject.id.clone(), since);
-            self.unreviewed.borrow_mut().extend(unreviewed);
-        }
-        let others = self.wishes.iter().filter(|(group, _)| **group != subject.group);
-        Claims {
-            wish: others.filter_map(|(_, wishes)| wishes.get(&subject.id).copied()).max().unwrap_or_default(),
+        let review =
+            inquiry.reviews.groups.first().map(|group| format!("the rights of {group} are being reviewed"));
+        let reviews = review.is_some().then(|| inquiry.reviews.into());
+        let others = self.keeps.iter().filter(|(group, _)| **group != subject.group);
+        DeclaredBy {
+            keep_annotation: others
+                .filter_map(|(_, keeps)| keeps.get(&subject.id).copied())
+                .max()
+                .unwrap_or_default(),
             rival: places
                 .iter()
                 .map(|(group, _)| group)
                 .filter(|group| **group != subject.group)
                 .min()
                 .cloned(),
-            heir,
+            next_owner,
             proviso: declarer.map_or("", |each| each.authority.proviso()),
             inside,
             unknown_within: self.groups.get(&subject.group).and_then(|own| own.unknown_within.clone()),
-            unknown: self.unknown.values().next().cloned().or(review),
+            unknown: self.unknown.values().next().cloned().or(review).map(|why| Undecided { why, reviews }),
             subject,
         }
     }
@@ -281,39 +310,29 @@ impl Index {
 struct Inquiry<'a> {
     index: &'a Index,
     asking: &'a str,
-    /// When the question was first asked.
-    since: Timestamp,
     /// The groups whose rights were wanted and are not known.
-    unreviewed: RefCell<BTreeSet<GroupName>>,
+    reviews: PendingReviews,
 }
 
 impl Inquiry<'_> {
-    fn honours(&self, place: &Place, id: &Identity) -> bool {
+    fn honours(&mut self, place: &Place, id: &Identity) -> bool {
         let group = &place.0;
         if **group == *self.asking {
             return true;
         }
-        let reaches = self.index.declarer(place).authority.reaches(id, self.since);
+        let reaches = self.index.declarer(place).authority.reaches(id, self.reviews.since);
         let is_outdated = |(type_, looked_at): &(Arc<ObjectType>, Timestamp)| {
-            id.is(&type_.group, &type_.kind) && *looked_at < self.since
+            id.is(&type_.group, &type_.kind) && *looked_at < self.reviews.since
         };
-        let is_mistaken = reaches != Some(true) && self.index.groups[group].unserved.iter().any(is_outdated);
-        self.index.mistaken.borrow_mut().extend(is_mistaken.then(|| group.clone()));
-        self.unreviewed.borrow_mut().extend((is_mistaken || reaches.is_none()).then(|| group.clone()));
+        let lacks_kind = reaches != Some(true) && self.index.groups[group].unserved.iter().any(is_outdated);
+        self.reviews.lacking_kind.extend(lacks_kind.then(|| group.clone()));
+        self.reviews.groups.extend((lacks_kind || reaches.is_none()).then(|| group.clone()));
         reaches == Some(true)
     }
 
-    /// The other groups that refer to a Secret, and may read it.
-    fn other_users(&self, secret: &SecretId) -> impl Iterator<Item = &GroupName> {
-        let users = self.index.secrets.get(secret).into_iter().flatten();
-        users.filter(|user| {
-            ***user != *self.asking && !self.index.groups[*user].forbidden_secrets.contains(secret)
-        })
-    }
-
-    fn inside(&self, container: Container) -> Option<String> {
-        let index = self.index;
-        let stays =
+    fn inside(&mut self, container: Container) -> Option<String> {
+        let (index, asking) = (self.index, self.asking);
+        let mut stays =
             |place: &Place, id: &Identity| !index.declarer(place).uninstalling && self.honours(place, id);
         let declared = |(place, id): (&Place, &ObjectId)| {
             format!("{id}, which {} declares{}", place.0, index.declarer(place).authority.proviso())
@@ -328,7 +347,7 @@ impl Inquiry<'_> {
                 let needs =
                     |user: &&GroupName| index.groups[*user].declarers.iter().any(|each| !each.uninstalling);
                 let mut referred = secrets.filter_map(|(id, _)| {
-                    Some(format!("{id}, which {} refers to", self.other_users(id).find(needs)?))
+                    Some(format!("{id}, which {} refers to", index.other_users(id, asking).find(needs)?))
                 });
                 let object = objects.find(|(place, id)| id.namespace == name && stays(place, id));
                 object.map(declared).or_else(|| referred.next())
@@ -350,6 +369,34 @@ impl Inquiry<'_> {
     }
 }
 
+/// How far other groups honour what a revision or a template declares.
+#[derive(Clone)]
+pub enum Authority {
+    Full,
+    /// Taken as full by a forecast, which cannot review another group's account.
+    Presumed,
+    /// Only for the objects that its account may write, as that was known `until` then.
+    Limited {
+        writable: Arc<HashSet<ObjectId>>,
+        until: Timestamp,
+    },
+}
+
+impl Authority {
+    /// Whether it reaches the object. `None` if that must be reviewed first.
+    pub fn reaches(&self, id: &Identity, now: Timestamp) -> Option<bool> {
+        match self {
+            Self::Full | Self::Presumed => Some(true),
+            Self::Limited { writable, until } => (now < *until).then(|| writable.contains(id)),
+        }
+    }
+
+    /// What to add to a sentence that rests on it.
+    pub fn proviso(&self) -> &'static str {
+        if matches!(self, Self::Presumed) { ", if its account may write that" } else { "" }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -367,7 +414,7 @@ mod tests {
     fn claimant(group: &str, may_write: bool, until: Timestamp) -> Declarations {
         let writable = Arc::new(may_write.then(|| widget().id).into_iter().collect());
         let declarer = Declarer {
-            heir: Heir { group: group.into(), revision: None },
+            next_owner: NextOwner { group: group.into(), revision: None },
             inventory: [widget()].into(),
             uninstalling: false,
             authority: Authority::Limited { writable, until },
@@ -382,7 +429,8 @@ mod tests {
             index.update(&"first".into(), claimant("first", false, at(first)));
             index.update(&"other".into(), claimant("other", false, at(other)));
             index.advance_to(at(second));
-            index.claims("ours", widget().id, None).unknown.is_some()
+            let undecided = index.declared_by("ours", widget().id, None).unknown;
+            undecided.and_then(|it| it.reviews).inspect(|reviews| index.await_reviews(reviews)).is_some()
         };
         assert!(waits(10, [9, 11]));
         assert!(!waits(12, [15, 11]));
@@ -399,9 +447,16 @@ mod tests {
                 let claimant = claimant("theirs", looked_at.is_none(), Timestamp::MAX);
                 index.update(&"theirs".into(), Declarations { unserved, ..claimant });
                 index.advance_to(at(second));
-                let claims = index.claims("ours", id.clone(), None);
-                assert_eq!(claims.unknown.is_some(), index.take_mistaken().contains("theirs"));
-                claims.unknown.is_none().then_some(claims.heir.is_some() || claims.inside.is_some())
+                let declared_by = index.declared_by("ours", id.clone(), None);
+                if let Some(undecided) = &declared_by.unknown {
+                    let reviews = undecided.reviews.as_ref().unwrap();
+                    assert!(reviews.lacking_kind.contains("theirs"));
+                    index.await_reviews(reviews);
+                }
+                declared_by
+                    .unknown
+                    .is_none()
+                    .then_some(declared_by.next_owner.is_some() || declared_by.inside.is_some())
             };
             assert_eq!(ask(10, Some(5)), None);
             assert_eq!(ask(12, Some(11)), Some(false));

@@ -12,7 +12,7 @@ use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Identity, ObjectId, ObjectType,
+    base::identity::{Identity, ObjectId, ObjectType},
     desired::{
         keep::Keep,
         manifest::{Manifest, check_address},

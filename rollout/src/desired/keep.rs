@@ -1,5 +1,7 @@
 //! The annotations by which users say what must outlive its revision.
 
+use std::hash::Hash;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use objectset_openapi::keys;
 use serde::{Deserialize, Serialize};

@@ -6,8 +6,6 @@ use k8s_openapi::{
 };
 use objectset_openapi::v1::{ClusterObjectSet, Kind};
 
-use crate::observed::live;
-
 /// The record's UID.
 pub fn uid(meta: &ObjectMeta) -> &str {
     meta.uid.as_deref().unwrap_or_default()
@@ -15,7 +13,7 @@ pub fn uid(meta: &ObjectMeta) -> &str {
 
 /// The owner that controls the record.
 pub fn controller(meta: &ObjectMeta) -> Option<&OwnerReference> {
-    live::controller(meta.owner_references.as_deref()?)
+    controller_among(meta.owner_references.as_deref()?)
 }
 
 /// The UID of the [`controller`].
@@ -71,4 +69,9 @@ pub fn as_subject<K: Kind>(record: &K, api_version: &str) -> ObjectReference {
         uid: Some(uid),
         ..Default::default()
     }
+}
+
+/// The controlling one among an object's owners.
+pub(crate) fn controller_among(owners: &[OwnerReference]) -> Option<&OwnerReference> {
+    owners.iter().find(|owner| owner.controller == Some(true))
 }

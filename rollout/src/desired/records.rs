@@ -12,12 +12,11 @@ use objectset_openapi::{
 };
 
 use crate::{
+    base::reason::Reason,
     desired::{
         keep::Keep,
         meta::{self, controller_uid, is_deleting},
-        rollback::is_rollback,
     },
-    status::report::Reason,
 };
 
 /// The garbage collector's finalizer for the policy Orphan.
@@ -61,7 +60,7 @@ pub fn has_references(set: &ClusterObjectSet) -> bool {
     set.phases().iter().flat_map(|phase| &phase.objects).any(|entry| entry.reference.is_some())
 }
 
-/// The records of a group, as one plan sees them.
+/// The records of a group, as one reconciliation sees them.
 pub struct Records {
     pub group: Arc<str>,
     pub api_version: Arc<str>,
@@ -167,7 +166,7 @@ impl Records {
         match of_deployment {
             _ if [current, of_revisions].contains(&Keep::Always) => Keep::Always,
             Keep::Unset => of_revisions,
-            wish => wish,
+            keep_annotation => keep_annotation,
         }
     }
 
@@ -216,4 +215,9 @@ impl Records {
                 && self.live_deployment() != Some(&owner.uid)
         })
     }
+}
+
+/// Whether the set restores earlier content after a failure.
+pub fn is_rollback(set: &ClusterObjectSet) -> bool {
+    keys::annotation(&set.metadata, keys::ROLLBACK).is_some()
 }

@@ -11,15 +11,9 @@ use objectset_openapi::{
 };
 
 use crate::{
-    Live,
+    base::reason::Reason,
     desired::records::{Records, reports},
-    status::report::Reason,
 };
-
-/// Whether the set restores earlier content after a failure.
-pub fn is_rollback(set: &ClusterObjectSet) -> bool {
-    keys::annotation(&set.metadata, keys::ROLLBACK).is_some()
-}
 
 /// The failure that the set rolls back, if it is a rollback.
 pub fn rolled_back_by(set: &ClusterObjectSet) -> Option<FailedTemplate> {
@@ -62,12 +56,4 @@ pub fn restored_before(set: &ClusterObjectSet, content: &[ObservedPhase], record
 /// Whether the set has rolled this content out.
 pub fn has_pinned(set: &ClusterObjectSet, content: &[ObservedPhase]) -> bool {
     !content.is_empty() && set.status.observed_phases == content
-}
-
-/// Whether the object was in the cluster before the revisions after `restored` came to declare it.
-pub fn predates_upgrade(live: &Live, restored: i64, records: &Records) -> bool {
-    let first = records.sets.iter().find(|each| each.spec.revision > restored);
-    let started = first.and_then(|first| first.metadata.creation_timestamp.as_ref());
-    live.adopted_by > Some(restored)
-        || live.created.zip(started).is_some_and(|(created, started)| created < started.0)
 }

@@ -20,7 +20,7 @@ pub fn template_hash(template: &Template) -> String {
 mod tests {
     use super::*;
 
-    /// The hashes are those that the first release's server gives these templates.
+    /// Stored revisions carry these hashes, so a change would make a new revision of every deployment.
     #[test]
     fn a_released_template_keeps_its_hash() {
         let templates: Vec<Template> = serde_json::from_str(include_str!("released-templates.json")).unwrap();

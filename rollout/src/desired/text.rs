@@ -108,6 +108,7 @@ mod tests {
     use ring::digest::{SHA256, digest};
 
     use super::*;
+    use std::panic;
 
     #[test]
     fn equal_texts_are_held_once_and_for_as_long_as_one_is_used() {

@@ -8,9 +8,14 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    Action, Failure, Identity, ObjectId, ObjectType, Outcome, Reply, Resource,
-    decide::plan::{Attempt, BRIEF_FAILURES, Plan, doubled},
-    observed::live::Live,
+    base::{
+        failure::Failure,
+        identity::{Identity, ObjectId, ObjectType, Resource},
+    },
+    observed::{
+        attempt::{Attempt, BRIEF_FAILURES, doubled},
+        live::Live,
+    },
 };
 
 /// The kinds and objects that one group has heard of.
@@ -29,17 +34,11 @@ pub struct KnownKind {
     pub attempt: Attempt,
     /// When the last discovery began, of those that have ended and of all.
     pub looked_at: Timestamp,
-    asked_at: Timestamp,
+    pub asked_at: Timestamp,
 }
 
 impl KnownKind {
-    fn discover(&mut self, type_: &Arc<ObjectType>, plan: &mut Plan) {
-        if plan.start(&mut self.attempt, || Action::Discover(type_.clone())) {
-            self.asked_at = plan.now;
-        }
-    }
-
-    fn is_unserved(&self) -> bool {
+    pub fn is_unserved(&self) -> bool {
         matches!(self.attempt.fault, Some(Failure::Rejected(_)))
     }
 }
@@ -58,18 +57,18 @@ pub struct CachedObject {
     pub is_inherited: bool,
     pub seen_at: Timestamp,
     /// The failing assertions of `live`, by the key of the probes and the API version that they saw.
-    pub verdicts: Vec<Verdict>,
+    pub verdicts: Vec<ProbeVerdict>,
     pub applied: Option<Applied>,
     /// The uid of the revision whose update of the object was rejected, and which may yet create it.
     pub awaited_by: Option<String>,
-    /// Counts the news of the object, so that a reply can tell whether it was overtaken.
+    /// Counts the events of the object, so that a reply can tell whether it was overtaken.
     pub changes: u64,
     /// The order of the newest version seen.
     newest: u64,
 }
 
 /// What one revision's probes say of an object.
-pub struct Verdict {
+pub struct ProbeVerdict {
     /// The key of the probes.
     pub probes: u64,
     pub type_: Arc<ObjectType>,
@@ -110,7 +109,7 @@ impl Applied {
 impl CachedObject {
     /// Takes a version of the object, unless a newer one is known. `current` says that nothing was seen
     /// since the object was asked for, so it cannot be older.
-    pub fn see(&mut self, live: Live, verdicts: Vec<Verdict>, current: bool, now: Timestamp) {
+    pub fn see(&mut self, live: Live, verdicts: Vec<ProbeVerdict>, current: bool, now: Timestamp) {
         let order = live.version.order();
         let since_deleted = self.live.is_none() && !self.stale && order == self.newest;
         if !current && order != 0 && (order < self.newest || since_deleted) {
@@ -134,7 +133,7 @@ impl CachedObject {
         self.applied.as_ref().filter(|applied| applied.by == uid)
     }
 
-    /// What the probes with this key say of the object in this version. See [`Verdict::failures`].
+    /// What the probes with this key say of the object in this version. See [`ProbeVerdict::failures`].
     pub fn verdict(&self, probes: u64, type_: &Arc<ObjectType>) -> Option<&Result<Vec<String>, Arc<str>>> {
         self.verdicts
             .iter()
@@ -145,7 +144,8 @@ impl CachedObject {
     /// Takes what probes have said elsewhere, unless the object has changed since.
     pub fn see_verdict(&mut self, probes: u64, judged: &Live, failures: Vec<String>) {
         let unchanged = self.live.as_ref().is_some_and(|live| live.version == judged.version);
-        let awaited = |each: &&mut Verdict| unchanged && each.probes == probes && each.type_ == judged.type_;
+        let awaited =
+            |each: &&mut ProbeVerdict| unchanged && each.probes == probes && each.type_ == judged.type_;
         self.verdicts.iter_mut().filter(awaited).for_each(|verdict| verdict.failures = Ok(failures.clone()));
     }
 
@@ -182,6 +182,13 @@ impl Cache {
         self.resource(type_).filter(|resource| resource.type_ == *type_)
     }
 
+    /// Whether the object is known, and no watch would report its changes.
+    pub fn is_unwatched(&self, id: &Identity, resource: &Resource) -> bool {
+        let lacks_label =
+            |cached: &CachedObject| cached.live.as_ref().is_some_and(|live| live.group.is_none());
+        self.objects.get(id).is_some_and(|cached| !resource.watched || lacks_label(cached))
+    }
+
     /// Whether discovery has said that the kind is not served in this version.
     pub fn is_unserved(&self, type_: &ObjectType) -> bool {
         self.kinds.get(type_).is_some_and(KnownKind::is_unserved)
@@ -195,7 +202,7 @@ impl Cache {
     }
 
     /// Has every kind that was not served looked for again.
-    pub fn doubt_unserved(&mut self) {
+    pub fn invalidate_unserved(&mut self) {
         for kind in self.kinds.values_mut().filter(|kind| kind.resource.is_none() && kind.is_unserved()) {
             kind.attempt.forget_failures();
         }
@@ -215,38 +222,29 @@ impl Cache {
         }
     }
 
-    /// Every kind is looked for at once. One that is not served is tried again only when it is due.
-    pub fn discover_new(&mut self, plan: &mut Plan) {
-        for (type_, kind) in &mut self.kinds {
-            if kind.resource.is_none() && !kind.is_unserved() {
-                kind.discover(type_, plan);
-            }
-        }
-    }
-
-    /// Looks for a kind that was not served, if another try is due.
-    pub fn discover_again(&mut self, type_: &Arc<ObjectType>, plan: &mut Plan) {
-        self.kinds.entry(type_.clone()).or_default().discover(type_, plan);
-    }
-
     /// Takes the outcome of a discovery.
-    pub fn discovered(&mut self, type_: &ObjectType, outcome: Outcome, now: Timestamp) {
+    pub fn discovered(
+        &mut self,
+        type_: &ObjectType,
+        outcome: Result<Option<Arc<Resource>>, Failure>,
+        now: Timestamp,
+    ) {
         let Some(kind) = self.kinds.get_mut(type_) else { return };
         let unknown =
             format!("the cluster does not serve the kind {} in {}", type_.kind, type_.api_version());
         (kind.resource, kind.looked_at) = (None, kind.asked_at);
         match outcome {
-            Ok(Reply::Resource(resource)) if *resource.type_ == *type_ => {
+            Ok(Some(resource)) if *resource.type_ == *type_ => {
                 (kind.resource, kind.attempt) = (Some(resource), Attempt::default());
             }
-            Ok(Reply::Resource(resource)) => {
+            Ok(Some(resource)) => {
                 kind.attempt.fail(
                     Failure::Rejected(format!("{unknown}, but in {}", resource.type_.api_version())),
                     now,
                 );
                 kind.resource = Some(resource);
             }
-            Ok(_) => kind.attempt.fail(Failure::Rejected(unknown), now),
+            Ok(None) => kind.attempt.fail(Failure::Rejected(unknown), now),
             // Only a plain miss may count as proof that the kind's objects are gone.
             Err(Failure::Rejected(message)) => kind.attempt.fail(Failure::Transient(message), now),
             Err(failure) => kind.attempt.fail(failure, now),
@@ -260,11 +258,11 @@ impl Cache {
                 .take_if(|resource| *resource.type_ == *type_)
                 .inspect(|_| kind.attempt.fault = None);
         }
-        self.doubt(type_, &HashSet::new());
+        self.invalidate(type_, &HashSet::new());
     }
 
     /// The kind's watch had a gap, after which only these objects were there.
-    pub fn doubt(&mut self, type_: &ObjectType, listed: &HashSet<ObjectId>) {
+    pub fn invalidate(&mut self, type_: &ObjectType, listed: &HashSet<ObjectId>) {
         for (id, cached) in &mut self.objects {
             if id.is(&type_.group, &type_.kind) && !listed.contains(id) {
                 cached.lose(cached.newest);

@@ -5,11 +5,18 @@
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
+use objectset_openapi::v1::CrashedContainer;
 use serde_json::Value;
 
-use crate::{Live, ObjectId, ObjectType, Observation, observed::live::true_condition, write::items};
+use crate::{
+    base::{
+        identity::{ObjectId, ObjectType},
+        json::items,
+    },
+    observed::live::{Live, Observation, true_condition},
+};
 
 /// The claims of one pod that are looked at.
 const CLAIMS: usize = 4;
@@ -23,12 +30,33 @@ pub struct RootCause {
     /// The cause in one CamelCase word.
     pub code: &'static str,
     pub message: String,
+    pub crash: Option<Box<Crash>>,
+}
+
+/// How a container has ended.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Crash {
+    pub container: CrashedContainer,
+    /// What the runtime says of it, if that is more than the exit code.
+    why: Option<String>,
+}
+
+impl fmt::Display for Crash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let CrashedContainer { namespace, pod, name, exit_code, .. } = &self.container;
+        write!(f, "container {name} of pod {namespace}/{pod} has exited with code {exit_code}")?;
+        self.why.iter().try_for_each(|why| write!(f, " ({why})"))
+    }
 }
 
 impl RootCause {
     /// The cause for a container that is restarted after it has ended like this.
-    pub fn crash_loop(exit: &str) -> Self {
-        Self { code: "CrashLoopBackOff", message: format!("CrashLoopBackOff: {exit}") }
+    pub fn crash_loop(crash: Crash) -> Self {
+        Self {
+            code: "CrashLoopBackOff",
+            message: format!("CrashLoopBackOff: {crash}"),
+            crash: Some(crash.into()),
+        }
     }
 }
 
@@ -37,7 +65,7 @@ impl RootCause {
 pub struct Findings {
     pub(crate) cause: Option<RootCause>,
     /// How a container last ended, if one has been restarted.
-    pub(crate) last_crash: Option<String>,
+    pub(crate) last_crash: Option<Crash>,
     /// A container has ended, and has not been started again yet.
     pub(crate) is_crashed: bool,
     /// How often the containers of each pod have restarted, by its UID, where any has.
@@ -58,13 +86,6 @@ pub struct Evidence {
     pub events: Vec<Value>,
 }
 
-/// The namespace, the pod and the container whose crash a message of ours tells of.
-pub fn crashed_container(message: &str) -> Option<[&str; 3]> {
-    let (before, _) = message.split_once(" has exited with code ")?;
-    let (container, pod) = before.rsplit_once("container ")?.1.split_once(" of pod ")?;
-    pod.split_once('/').map(|(namespace, pod)| [namespace, pod, container])
-}
-
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
@@ -78,7 +99,7 @@ fn is_ready(pod: &Value) -> bool {
 }
 
 fn cause(code: &'static str, message: String) -> Option<RootCause> {
-    Some(RootCause { code, message })
+    Some(RootCause { code, message, crash: None })
 }
 
 /// What to fetch.
@@ -222,18 +243,20 @@ impl Evidence {
         format!("container {} of pod {}/{}", text(&container["name"]), self.id.namespace, name(pod))
     }
 
-    fn exit(&self, container: &Value, pod: &Value, end: &Value) -> Option<String> {
+    fn exit(&self, container: &Value, pod: &Value, end: &Value) -> Option<Crash> {
         let why = match text(&end["reason"]) {
-            "" | "Error" | "Completed" => String::new(),
+            "" | "Error" | "Completed" => None,
             // The runtime has written this message, since the container has never run.
-            "StartError" | "ContainerCannotRun" => format!(" ({})", text(&end["message"])),
-            reason => format!(" ({reason})"),
+            "StartError" | "ContainerCannotRun" => Some(text(&end["message"]).into()),
+            reason => Some(reason.into()),
         };
-        Some(format!(
-            "{} has exited with code {}{why}",
-            self.place(container, pod),
-            end["exitCode"].as_i64()?
-        ))
+        let container = CrashedContainer {
+            namespace: self.id.namespace.clone(),
+            pod: name(pod).into(),
+            name: text(&container["name"]).into(),
+            exit_code: end["exitCode"].as_i64()?,
+        };
+        Some(Crash { container, why })
     }
 
     fn container_trouble(&self, pod: &Value) -> Option<RootCause> {
@@ -247,8 +270,12 @@ impl Evidence {
                 return cause("ImagePullBackOff", message);
             }
             match crash(container, pod).and_then(|end| self.exit(container, pod, end)) {
-                Some(exit) if pod["spec"]["restartPolicy"] == "Never" => cause("ContainerFailed", exit),
-                Some(exit) => Some(RootCause::crash_loop(&exit)),
+                Some(exit) if pod["spec"]["restartPolicy"] == "Never" => Some(RootCause {
+                    code: "ContainerFailed",
+                    message: exit.to_string(),
+                    crash: Some(exit.into()),
+                }),
+                Some(exit) => Some(RootCause::crash_loop(exit)),
                 None if STARTING.contains(&reason) => None,
                 None => cause("ContainerCannotStart", format!("{reason}: {place} cannot start: {message}")),
             }

@@ -5,7 +5,11 @@ use std::collections::{HashMap, HashSet};
 use k8s_openapi::{Resource as _, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use objectset_openapi::v1::ClusterObjectSet;
 
-use crate::{Identity, Live, ObjectId, desired::keep::Keep, observed::live::controller};
+use crate::{
+    base::identity::{Identity, ObjectId},
+    desired::{keep::Keep, meta::controller_among},
+    observed::live::Live,
+};
 
 /// How far a chain of owners is followed. An object at the end of a longer one counts as staying.
 const OWNER_DEPTH: usize = 16;
@@ -121,7 +125,8 @@ impl Contents {
         let items = items.filter(|item| !item.terminating);
         let openshift = items.clone().any(|item| item.id.is("", "ConfigMap") && item.id.name == OPENSHIFT_CA);
         let of_other_group = |item: &Item| {
-            let owner = controller(&item.owners).filter(|owner| owner.kind == ClusterObjectSet::KIND)?;
+            let owner =
+                controller_among(&item.owners).filter(|owner| owner.kind == ClusterObjectSet::KIND)?;
             (!leaving.revisions.contains(&*owner.uid))
                 .then(|| format!("{}, which {} controls", item.id, owner.name))
         };
@@ -151,7 +156,7 @@ impl Contents {
         going: &mut HashMap<&'a str, bool>,
         depth: usize,
     ) -> bool {
-        if controller(&item.owners).is_some_and(|owner| leaving.revisions.contains(&*owner.uid)) {
+        if controller_among(&item.owners).is_some_and(|owner| leaving.revisions.contains(&*owner.uid)) {
             // Whether a container goes is the very question.
             let is_container = item.id.is_namespace() || item.id.is_definition();
             return !item.kept && !is_container && leaving.objects.contains(&*item.id);
@@ -201,7 +206,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{ObjectType, Observation};
+    use crate::{base::identity::ObjectType, observed::live::Observation};
 
     /// An object is `Kind name`, and its name is its UID.
     fn live(object: &str, owners: &[&str]) -> Live {

@@ -13,14 +13,18 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use crate::{
-    Bookmark,
+    base::{
+        failure::Failure,
+        identity::{Identity, ObjectId, ObjectType, Version},
+        json::items,
+    },
     desired::{
         anchor::{is_anchor, is_revision, is_the_anchor},
         keep::Keep,
         manifest::{Strings, TTL},
+        meta::controller_among,
     },
-    object::{Identity, ObjectId, ObjectType, Version},
-    write::items,
+    observed::bookmark::Bookmark,
 };
 
 /// The field manager of Kubernetes' controller that fills in the rules of aggregated ClusterRoles.
@@ -337,7 +341,7 @@ impl Live {
 
     /// Its controlling owner.
     pub fn controller(&self) -> Option<&OwnerReference> {
-        controller(&self.owners)
+        controller_among(&self.owners)
     }
 
     /// Whether its controlling owner has this UID.
@@ -349,11 +353,6 @@ impl Live {
     pub fn is_owned_by(&self, uid: &str) -> bool {
         self.owners.iter().any(|owner| owner.uid == uid)
     }
-}
-
-/// The controlling one among an object's owners.
-pub(crate) fn controller(owners: &[OwnerReference]) -> Option<&OwnerReference> {
-    owners.iter().find(|owner| owner.controller == Some(true))
 }
 
 /// Whether a Secret or a ConfigMap has a key that only others manage.
@@ -385,4 +384,13 @@ pub(crate) fn true_condition<'a>(status: &'a Value, type_: &str) -> Option<&'a V
     items(&status["conditions"])
         .iter()
         .find(|condition| condition["type"] == type_ && condition["status"] == "True")
+}
+
+/// The objects that a search of the cluster has found.
+#[derive(Debug, Default)]
+pub struct Found {
+    /// Those of the kinds that could be listed.
+    pub objects: Vec<Live>,
+    /// Why there may be more.
+    pub gap: Option<Failure>,
 }

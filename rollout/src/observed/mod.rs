@@ -1,9 +1,13 @@
-//! What is in the cluster: live objects, their owners and contents, and the results of probes.
+//! What is in the cluster, and whether it is healthy.
 
+pub mod attempt;
+pub mod bookmark;
 pub mod cache;
 pub mod causes;
 pub mod contents;
 pub mod live;
 pub mod ownership;
 pub mod probe;
+pub mod secrets;
+pub mod sources;
 pub mod volumes;

@@ -21,7 +21,7 @@ pub enum Ownership {
 
 /// What a revision may do about an object that it declares.
 #[derive(Debug, PartialEq)]
-pub enum Claim {
+pub enum Entitlement {
     Keep,
     /// Take it from an older sibling.
     TakeOver,
@@ -56,17 +56,17 @@ impl Ownership {
     }
 
     /// Applies the revision's `collisionProtection`.
-    pub fn claim(self, protection: CollisionProtection) -> Claim {
+    pub fn entitlement(self, protection: CollisionProtection) -> Entitlement {
         use CollisionProtection::{IfNoController, None, Prevent};
         match (self, protection) {
-            (Self::Ours, _) => Claim::Keep,
-            (Self::NewerSibling, _) => Claim::Leave,
-            (Self::OlderSibling, _) => Claim::TakeOver,
-            (Self::Shared, _) => Claim::Share,
+            (Self::Ours, _) => Entitlement::Keep,
+            (Self::NewerSibling, _) => Entitlement::Leave,
+            (Self::OlderSibling, _) => Entitlement::TakeOver,
+            (Self::Shared, _) => Entitlement::Share,
             (Self::Abandoned, _) | (Self::Uncontrolled, IfNoController | None) | (Self::Foreign, None) => {
-                Claim::Adopt
+                Entitlement::Adopt
             }
-            (Self::Uncontrolled, Prevent) | (Self::Foreign, Prevent | IfNoController) => Claim::Collide,
+            (Self::Uncontrolled, Prevent) | (Self::Foreign, Prevent | IfNoController) => Entitlement::Collide,
         }
     }
 }

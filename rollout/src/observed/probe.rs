@@ -17,7 +17,11 @@ use objectset_openapi::{
 };
 use serde_json::{Value, json};
 
-use crate::{Identity, Observation, Reply, bounded, desired::manifest::Members};
+use crate::{
+    base::{identity::Identity, text::bounded},
+    desired::manifest::Members,
+    observed::live::Observation,
+};
 
 /// A rule that exceeds the cost limit this often fails from then on, without being run.
 const MAX_OVERRUNS: u8 = 3;
@@ -81,9 +85,9 @@ impl ProbeJob {
         Self { probes, objects, effort }
     }
 
-    /// Does the work.
-    pub fn run(&self) -> Reply {
-        Reply::Probed(self.objects.iter().map(|object| self.probes.judge(object, self.effort)).collect())
+    /// For each object, the assertions that it fails, or `None` if judging it takes more effort.
+    pub fn run(&self) -> Vec<Option<Vec<String>>> {
+        self.objects.iter().map(|object| self.probes.judge(object, self.effort)).collect()
     }
 }
 
@@ -283,7 +287,7 @@ impl Subject<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ObjectType;
+    use crate::base::identity::ObjectType;
 
     fn probes(selector: Value, assertion: Value) -> Probes {
         Probes::new(&[

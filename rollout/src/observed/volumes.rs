@@ -9,8 +9,9 @@ use std::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use crate::{
-    Identity, Live, ObjectId, ObjectType,
+    base::identity::{Identity, ObjectId, ObjectType},
     desired::{anchor::is_revision, keep::Keep},
+    observed::live::Live,
 };
 
 /// The volumes that a sentence names.
@@ -205,7 +206,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::Observation;
+    use crate::observed::live::Observation;
 
     /// An object is `Kind name`, and its name is its UID.
     fn live(object: &str, owner: &str) -> Live {

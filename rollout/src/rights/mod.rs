@@ -1,42 +1,8 @@
-//! Whose rights a revision uses, which it needs, and what it does while it lacks some.
+//! Which rights a revision needs, and whether its account has them.
 
-mod needs;
-pub(crate) mod review;
-mod right;
-mod rules;
+pub mod needs;
+pub mod review;
+pub mod right;
+pub mod rules;
 #[cfg(test)]
 mod tests;
-
-use std::sync::Arc;
-
-pub(crate) use needs::Subject;
-pub use needs::{Need, Waiver};
-use objectset_openapi::v1::{ClusterObjectDeployment, ClusterObjectSet, ServiceAccountReference};
-pub use right::Right;
-pub use rules::least_rules;
-
-/// Whose rights an action uses.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Account {
-    /// The server's own.
-    #[default]
-    Server,
-    /// Those of a ServiceAccount.
-    Service(Arc<ServiceAccountReference>),
-}
-
-impl Account {
-    fn of(reference: Option<&ServiceAccountReference>) -> Self {
-        reference.map_or(Self::Server, |account| Self::Service(Arc::new(account.clone())))
-    }
-
-    /// The account that a revision acts as.
-    pub(crate) fn of_set(set: &ClusterObjectSet) -> Self {
-        Self::of(set.spec.service_account.as_ref())
-    }
-
-    /// The account of a deployment's template.
-    pub(crate) fn of_template(deployment: &ClusterObjectDeployment) -> Self {
-        Self::of(deployment.spec.template.spec.service_account.as_ref())
-    }
-}

@@ -7,17 +7,20 @@ use objectset_openapi::v1::ClusterObjectSet;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Right;
 use crate::{
-    Identity, ObjectId, ObjectType, Resource, SecretId,
+    base::{
+        identity::{Identity, ObjectId, ObjectType, Resource},
+        json::items,
+    },
     desired::{
-        content::{Content, Sources},
+        content::Content,
         inventory::Entry,
         manifest::Manifest,
-        records::is_torn_down,
-        rollback::is_rollback,
+        records::{is_rollback, is_torn_down},
+        references::SecretId,
     },
-    write::items,
+    observed::sources::Sources,
+    rights::right::Right,
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -28,11 +31,11 @@ const MOST_GRANTED: usize = 50_000;
 #[derive(Debug, PartialEq)]
 pub struct Need {
     pub(crate) object: ObjectId,
-    pub(super) purpose: Purpose,
+    pub(super) purpose: NeedPurpose,
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Purpose {
+pub(super) enum NeedPurpose {
     /// To look after the object.
     Manage(Arc<Resource>),
     /// To read a referenced Secret, and to own a packed one.
@@ -72,7 +75,7 @@ impl Need {
             verbs.iter().map(|verb| Right::new(verb, &id.group, plural, namespace, &id.name)).collect()
         };
         match &self.purpose {
-            Purpose::Manage(resource) => {
+            NeedPurpose::Manage(resource) => {
                 // Kubernetes authorizes a request for a Namespace as one inside of it.
                 let namespace = match resource.namespaced {
                     true => &id.namespace,
@@ -81,50 +84,50 @@ impl Need {
                 };
                 on_object(&["get", "create", "patch", "delete"], &resource.plural, namespace)
             }
-            Purpose::Read { is_packed: false } => on_object(&["get"], "secrets", &id.namespace),
-            Purpose::Read { is_packed: true } => {
+            NeedPurpose::Read { is_packed: false } => on_object(&["get"], "secrets", &id.namespace),
+            NeedPurpose::Read { is_packed: true } => {
                 on_object(&["get", "patch", "delete"], "secrets", &id.namespace)
             }
-            Purpose::Grant { rules, .. } => {
+            NeedPurpose::Grant { rules, .. } => {
                 rules.iter().flat_map(|rule| Right::all_in(rule, &id.namespace)).collect()
             }
-            Purpose::Bind(right) => vec![right.clone()],
-            Purpose::Other(rights) => rights.clone(),
+            NeedPurpose::Bind(right) => vec![right.clone()],
+            NeedPurpose::Other(rights) => rights.clone(),
         }
     }
 
     /// What will do instead.
     pub fn waiver(&self) -> Option<Waiver> {
         match &self.purpose {
-            Purpose::Grant { waiver, .. } => Some(Waiver::Right(waiver.clone())),
-            Purpose::Bind(Right { namespace: scope, resource, name, .. }) => Some(Waiver::RulesOf {
+            NeedPurpose::Grant { waiver, .. } => Some(Waiver::Right(waiver.clone())),
+            NeedPurpose::Bind(Right { namespace: scope, resource, name, .. }) => Some(Waiver::RulesOf {
                 namespace: if resource == "roles" { scope.clone() } else { String::new() },
                 name: name.clone(),
                 scope: scope.clone(),
             }),
-            Purpose::Manage(_) | Purpose::Read { .. } | Purpose::Other(_) => None,
+            NeedPurpose::Manage(_) | NeedPurpose::Read { .. } | NeedPurpose::Other(_) => None,
         }
     }
 
     /// Whether it is about the object itself, and not what that grants or is read from.
     pub(crate) fn is_management(&self) -> bool {
-        matches!(self.purpose, Purpose::Manage(_))
+        matches!(self.purpose, NeedPurpose::Manage(_))
     }
 
     /// Whether meeting it shows that the account may write the object. A definition among the manifests could
     /// give any kind any plural, so only what the cluster serves counts.
     pub(crate) fn proves_writable(&self) -> bool {
-        matches!(&self.purpose, Purpose::Manage(resource) if !resource.type_.version.is_empty())
+        matches!(&self.purpose, NeedPurpose::Manage(resource) if !resource.type_.version.is_empty())
     }
 
     /// Whether this right of it is one without which status may tell nothing of the object.
     pub(crate) fn is_for_reading(&self, right: &Right) -> bool {
-        matches!(self.purpose, Purpose::Manage(_) | Purpose::Read { .. }) && right.verb == "get"
+        matches!(self.purpose, NeedPurpose::Manage(_) | NeedPurpose::Read { .. }) && right.verb == "get"
     }
 }
 
 /// What the needs of a revision or a template are made from.
-pub(crate) struct Subject<'a> {
+pub(crate) struct Declarant<'a> {
     /// `None` for a template. It writes nothing, so it only has to show which objects it may claim.
     pub set: Option<&'a ClusterObjectSet>,
     pub content: &'a Content,
@@ -133,7 +136,7 @@ pub(crate) struct Subject<'a> {
     pub earlier_definitions: Vec<&'a Manifest>,
 }
 
-impl Subject<'_> {
+impl Declarant<'_> {
     /// Every need. An object of a kind that is neither served nor defined here has none.
     pub fn needs(&self, sources: &Sources) -> Vec<Need> {
         if self.set.is_some_and(is_torn_down) && self.objects.is_empty() {
@@ -147,7 +150,7 @@ impl Subject<'_> {
         let managed = self.objects.iter().filter_map(|Entry { id, type_, .. }| {
             let own = || defined.iter().find(|each| id.is(&each.type_.group, &each.type_.kind));
             let resource = sources.cache.resource(type_).or_else(own)?;
-            Some(Need { object: id.clone(), purpose: Purpose::Manage(resource.clone()) })
+            Some(Need { object: id.clone(), purpose: NeedPurpose::Manage(resource.clone()) })
         });
         let Some(set) = self.set else { return managed.collect() };
         let mut needs: Vec<_> =
@@ -173,7 +176,7 @@ impl Subject<'_> {
             Right::new("patch", &type_.group, &plural, "", ""),
             to_drop_stored_versions(id),
         ];
-        Some(Need { object: id.clone(), purpose: Purpose::Other(rights) })
+        Some(Need { object: id.clone(), purpose: NeedPurpose::Other(rights) })
     }
 }
 
@@ -190,7 +193,7 @@ fn references(set: &ClusterObjectSet, sources: &Sources) -> Vec<Need> {
     ids.sort();
     ids.dedup();
     let need = |id: SecretId| Need {
-        purpose: Purpose::Read { is_packed: sources.secrets.is_packed(&id) },
+        purpose: NeedPurpose::Read { is_packed: sources.secrets.is_packed(&id) },
         object: Identity::new(&ObjectType::new("v1", "Secret"), id.namespace, id.name),
     };
     ids.into_iter().map(need).collect()
@@ -203,7 +206,7 @@ fn soak(set: &ClusterObjectSet, content: &Content) -> impl Iterator<Item = Need>
         content.manifests().filter(move |each| soaks && each.id.is_workload() && each.hook.is_none());
     workloads.map(|Manifest { id, .. }| Need {
         object: id.clone(),
-        purpose: Purpose::Other(vec![Right::new("list", "", "pods", &id.namespace, "")]),
+        purpose: NeedPurpose::Other(vec![Right::new("list", "", "pods", &id.namespace, "")]),
     })
 }
 
@@ -230,9 +233,9 @@ fn grants(content: &Content) -> Vec<Need> {
         // An aggregated role could come to hold anything.
         let purpose = if !aggregated && fits(&rules) {
             known.insert((&*id.kind, &*id.namespace, &*id.name), rules.clone());
-            Purpose::Grant { rules, waiver }
+            NeedPurpose::Grant { rules, waiver }
         } else {
-            Purpose::Other(vec![waiver])
+            NeedPurpose::Other(vec![waiver])
         };
         needs.push(Need { object: id.clone(), purpose });
     }
@@ -242,9 +245,9 @@ fn grants(content: &Content) -> Vec<Need> {
         let bind = Right::new("bind", RBAC, &plural(kind), &id.namespace, name);
         let namespace = if kind == "Role" { &*id.namespace } else { "" };
         let purpose = match known.get(&(kind, namespace, name)) {
-            Some(rules) if fits(rules) => Purpose::Grant { rules: rules.clone(), waiver: bind },
-            Some(_) => Purpose::Other(vec![bind]),
-            None => Purpose::Bind(bind),
+            Some(rules) if fits(rules) => NeedPurpose::Grant { rules: rules.clone(), waiver: bind },
+            Some(_) => NeedPurpose::Other(vec![bind]),
+            None => NeedPurpose::Bind(bind),
         };
         needs.push(Need { object: id.clone(), purpose });
     }

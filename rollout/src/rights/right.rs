@@ -1,5 +1,7 @@
 //! One verb on one thing, and how RBAC's rules grant it.
 
+use std::hash::Hash;
+
 use k8s_openapi::api::rbac::v1::PolicyRule;
 
 const ALL: &str = "*";

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use k8s_openapi::api::rbac::v1::PolicyRule;
 
-use super::{
-    Need, Right,
-    needs::{Purpose, to_drop_stored_versions},
+use crate::rights::{
+    needs::{Need, NeedPurpose, to_drop_stored_versions},
+    right::Right,
 };
 
 /// Names that a message gives for one rule.
@@ -34,7 +34,7 @@ pub fn least_rules<'a>(
 /// A need's rights, and those that only some writes take.
 fn with_occasional(need: &Need, rolls_back: bool) -> Vec<Right> {
     let mut rights = need.rights();
-    if let (Purpose::Manage(_), Some(first)) = (&need.purpose, rights.first().cloned()) {
+    if let (NeedPurpose::Manage(_), Some(first)) = (&need.purpose, rights.first().cloned()) {
         // Proving that an object can be replaced takes a plain create, which RBAC cannot limit by name. A few
         // changes take an update, since no apply can make them.
         rights.push(Right { verb: "create".into(), ..first.for_any_name() });

@@ -4,8 +4,14 @@ use k8s_openapi::api::rbac::v1::PolicyRule;
 use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use serde_json::{Value, json};
 
-use super::{needs::Purpose, *};
-use crate::{Identity, ObjectType};
+use crate::{
+    base::identity::{Identity, ObjectType},
+    rights::{
+        needs::{Need, NeedPurpose},
+        right::Right,
+        rules::{self, least_rules},
+    },
+};
 
 fn rule(rule: Value) -> PolicyRule {
     serde_json::from_value(rule).unwrap()
@@ -14,7 +20,7 @@ fn rule(rule: Value) -> PolicyRule {
 fn need(rights: Vec<Right>) -> Need {
     Need {
         object: Identity::new(&ObjectType::new("v1", "Pod"), "a".into(), "a".into()),
-        purpose: Purpose::Other(rights),
+        purpose: NeedPurpose::Other(rights),
     }
 }
 
@@ -76,7 +82,7 @@ fn what_goes_into_the_inputs_own_namespace_is_granted_in_the_whole_cluster() {
         let (type_, plural) = (Arc::new(ObjectType::new("v1", kind)), format!("{}s", kind.to_lowercase()));
         let object = Identity::new(&type_, namespace.into(), name.into());
         let resource = crate::Resource { type_, plural, namespaced: !namespace.is_empty(), watched: true };
-        Need { object, purpose: Purpose::Manage(resource.into()) }
+        Need { object, purpose: NeedPurpose::Manage(resource.into()) }
     };
     let needs =
         [manage("Namespace", "", "own"), manage("Secret", "own", "a"), manage("Service", "given", "b")];

@@ -11,17 +11,14 @@ use objectset_openapi::{
 };
 
 use crate::{
-    Transition, bounded,
-    decide::deployment::Progress,
+    assess::{progress::Problem, template::Progress},
+    base::{reason::Reason, text::bounded},
     desired::{
         meta,
         records::{Records, ready, reports},
         rollback::{has_failed, rolled_back_by},
     },
-    status::{
-        conditions::Conditions,
-        report::{Problem, Reason, without_remedy},
-    },
+    status::{conditions::Conditions, event::Transition},
 };
 
 /// What the conditions `Progressing` and `Ready` say.
@@ -79,7 +76,7 @@ pub fn deployment_status(
 }
 
 /// The Event for a status with another reason or revision than the deployment has now.
-pub fn transition(
+pub fn deployment_transition(
     deployment: &ClusterObjectDeployment,
     status: &DeploymentStatus,
     records: &Records,
@@ -99,15 +96,17 @@ pub fn transition(
 }
 
 /// The account of a failure that its rollback keeps.
-pub fn failed_template(hash: &str, failed: &ClusterObjectSet, restored: &ClusterObjectSet) -> FailedTemplate {
+pub fn failed_template(
+    hash: &str,
+    failed: &ClusterObjectSet,
+    cause: &str,
+    restored: &ClusterObjectSet,
+) -> FailedTemplate {
     let mut account = FailedTemplate::default();
     account.template_hash = hash.into();
     (account.revision, account.restored_revision) = (failed.spec.revision, restored.spec.revision);
-    if let Some(Condition { reason, message, .. }) = ready(failed) {
-        let cause = without_remedy(message).replace(", and still trying", "");
-        account.message = bounded(if cause.is_empty() { reason } else { &cause }, limits::MESSAGE_CHARS);
-        account.reason = reason.clone();
-    }
+    account.reason = ready(failed).map(|ready| ready.reason.clone()).unwrap_or_default();
+    account.message = bounded(if cause.is_empty() { &account.reason } else { cause }, limits::MESSAGE_CHARS);
     account
 }
 

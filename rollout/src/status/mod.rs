@@ -1,6 +1,9 @@
-//! What the user is told: reasons, messages and Events.
+//! What the user is told of an assessment: reasons, messages and Events.
 
 pub mod conditions;
 pub mod deployment;
+pub mod event;
+pub mod phases;
+pub mod remedy;
 pub mod report;
-pub mod text;
+pub mod set;

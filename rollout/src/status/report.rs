@@ -1,453 +1,277 @@
-//! Turns the states of a revision's objects into its status.
+//! Puts a revision's stage into words.
 
-use std::sync::Arc;
+use std::{iter, sync::LazyLock};
 
-use jiff::Timestamp;
 use objectset_openapi::{
-    limits,
     progress::RELEASED,
-    v1::{ClusterObjectSet, Diagnostic, ObjectDetail, PhaseState, PhaseStatus},
+    v1::{ClusterObjectSet, GROUP_MAX_LENGTH, PhaseState},
 };
 
+use crate::status::remedy::remedy;
 use crate::{
-    Failure, ObjectId, Resource, bounded,
-    observed::causes::RootCause,
-    status::{conditions::stored_time, text::listed},
+    assess::{
+        occasion::UnsettledOccasion,
+        progress::{Finding, PhaseProgress},
+        rollout::Rollout,
+        soak::{Setback, Soak},
+        stage::{Stage, Wait},
+        teardown::{pre_delete::skip_command, target::Teardown},
+    },
+    base::{
+        reason::Reason,
+        text::{bounded, listed},
+    },
+    desired::{content::Fault, records::is_active},
+    observed::causes::Crash,
+    rights::review::AccessCheck,
+    state::revision::Revision,
+    status::phases::{ENTRY_CHARS, Summary, sentences},
 };
 
-/// Objects that a message names. With [`ENTRY_CHARS`] and a remedy, it fits a phase's message.
-const NAMED_OBJECTS: usize = 2;
 const NAMED_RELEASES: usize = 5;
-const ENTRY_CHARS: usize = 330;
-const MESSAGES_PER_OBJECT: usize = 5;
-/// For the `objectDetails` of all phases, so that a status always fits the store.
-const DETAIL_BYTES: usize = 256 << 10;
+const NAMED_DEPENDENTS: usize = 10;
+const NAMED_RULES: usize = 200;
+const RULE_CHARS: usize = 1_000;
+/// Leaves the rest of a condition's message to what is put around the list of rules.
+const RULES_CHARS: usize = 30_000;
 
-/// The reason of a set's `Ready` condition. Of two problems, the later variant is reported.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reason {
-    AllObjectsReady,
-    WaitingForDependencies,
-    Soaking,
-    ObjectsNotReady,
-    RetryableError,
-    PreconditionsNotMet,
-    ObjectCollision,
-    ProgressDeadlineExceeded,
-    ObjectFailed,
-    InvalidSpecification,
-    Superseded,
-    Archiving,
-    Archived,
-}
+/// A phase whose objects have not been looked at.
+static UNSEEN: LazyLock<PhaseProgress> = LazyLock::new(PhaseProgress::default);
 
-impl Reason {
-    /// The reason as clients read it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::AllObjectsReady => "AllObjectsReady",
-            Self::WaitingForDependencies => "WaitingForDependencies",
-            Self::Soaking => "Soaking",
-            Self::ObjectFailed => "ObjectFailed",
-            Self::ObjectsNotReady => "ObjectsNotReady",
-            Self::RetryableError => "RetryableError",
-            Self::PreconditionsNotMet => "PreconditionsNotMet",
-            Self::ObjectCollision => "ObjectCollision",
-            Self::ProgressDeadlineExceeded => "ProgressDeadlineExceeded",
-            Self::InvalidSpecification => "InvalidSpecification",
-            Self::Superseded => "Superseded",
-            Self::Archiving => "Archiving",
-            Self::Archived => "Archived",
-        }
-    }
-
-    /// Whether somebody should look.
-    pub fn is_trouble(self) -> bool {
-        (Self::RetryableError..=Self::InvalidSpecification).contains(&self)
-    }
-
-    fn remedy(self) -> &'static str {
-        match self {
-            Self::ObjectCollision => {
-                "To adopt the object(s), raise collisionProtection (IfNoController adopts an object that has no \
-                 controller, None takes any): for a ClusterObjectDeployment in its template, for a directly \
-                 managed ClusterObjectSet in a new revision."
-            }
-            Self::PreconditionsNotMet => {
-                "Retrying. Remove the cause, or correct the manifest in a new revision."
-            }
-            Self::RetryableError => "Retrying.",
-            Self::ObjectFailed => {
-                "Correct them in a new revision, or remove the cause and run kubectl cod retry."
-            }
-            Self::InvalidSpecification => "Correct it in a new revision.",
-            _ => {
-                "The rollout goes on once they are ready: check them with kubectl describe, or correct them in a new revision."
-            }
-        }
-    }
-}
-
-/// A status message without the advice at its end.
-pub fn without_remedy(message: &str) -> &str {
-    let advised = [
-        Reason::ObjectsNotReady,
-        Reason::RetryableError,
-        Reason::PreconditionsNotMet,
-        Reason::ObjectCollision,
-        Reason::ObjectFailed,
-    ];
-    advised
-        .iter()
-        .find_map(|reason| message.split_once(reason.remedy()))
-        .map_or(message, |(cause, _)| cause.trim_end())
-}
-
-/// A problem of a whole revision.
-pub struct Fault {
-    pub phase: usize,
-    pub reason: Reason,
-    pub message: String,
-}
-
-/// A problem of one object.
-#[derive(Debug)]
-pub struct Problem {
-    pub reason: Reason,
-    /// The reason of its diagnostic.
-    pub code: &'static str,
-    pub messages: Vec<String>,
-    pub root: Option<RootCause>,
-}
-
-impl Problem {
-    /// The code of an object that fails its probes.
-    pub const PROBE_FAILED: &str = "ProbeFailed";
-    /// The code of a hook that has run and failed.
-    pub const HOOK_FAILED: &str = "HookFailed";
-
-    pub fn new(reason: Reason, code: &'static str, message: String) -> Self {
-        Self { reason, code, messages: vec![message], root: None }
-    }
-
-    /// A problem that may pass by itself.
-    pub fn waiting(code: &'static str, message: String) -> Self {
-        Self::new(Reason::ObjectsNotReady, code, message)
-    }
-
-    /// The problem of a request that has failed.
-    pub fn of(failure: &Failure) -> Self {
-        let (reason, code) = match failure {
-            Failure::Rejected(_) => (Reason::PreconditionsNotMet, "Rejected"),
-            _ => (Reason::RetryableError, "RequestFailed"),
-        };
-        Self { reason, code, messages: failure.message().map(String::from).into_iter().collect(), root: None }
-    }
-
-    /// The problem of an object that is being deleted.
-    pub fn terminating(finalizers: &[String]) -> Self {
-        let message = match finalizers {
-            [] => "it is being deleted".into(),
-            _ => format!("its deletion is held by the finalizer(s) {}", finalizers.join(", ")),
-        };
-        Self::waiting("Terminating", message)
-    }
-}
-
-/// Where one object stands.
-pub enum State {
-    /// Applied and ready or, in a teardown, let go of.
-    Done,
-    /// A request is about to tell more.
-    Working,
-    /// Its turn has not come.
-    Waiting,
-    Superseded,
-    /// A teardown has left it in the cluster, for this reason.
-    Released(String),
-    Problem(Problem),
-}
-
-struct Finding {
-    id: ObjectId,
-    resource: Option<Arc<Resource>>,
-    problem: Problem,
-}
-
-/// Where the objects of one phase stand.
-#[derive(Default)]
-pub struct PhaseReport {
-    /// The rollout, or the teardown, has come to this phase.
-    pub reached: bool,
-    pub present: i64,
-    pub synced: i64,
-    pub healthy: i64,
-    /// The objects that the group owns, those of them that are synced, and those of these that are ready.
-    pub owned: [i64; 3],
+/// What a revision's status is to say.
+pub struct Report<'a> {
+    /// The reason, unless it is overdue.
+    underlying: Reason,
+    cause: String,
+    remedy: &'static str,
+    /// Further sentences.
+    pub notes: Vec<String>,
+    /// The deadline that has passed, in minutes.
+    pub overdue_after: Option<i32>,
+    /// Requests are about to tell more, so this may be out of date in a moment.
     pub working: bool,
-    /// Objects that are neither done nor superseded.
-    pub unfinished: usize,
-    pub superseded: bool,
-    findings: Vec<Finding>,
+    pub phases: Vec<(&'a PhaseProgress, Summary)>,
+    /// The container that prolongs a soak.
+    pub crash: Option<&'a Crash>,
 }
 
-impl PhaseReport {
-    /// Counts an object in.
-    pub fn add(&mut self, id: &ObjectId, resource: Option<&Arc<Resource>>, state: State) {
-        self.unfinished +=
-            usize::from(!matches!(state, State::Done | State::Superseded | State::Released(_)));
-        match state {
-            State::Done | State::Waiting => {}
-            State::Working => self.working = true,
-            State::Superseded => self.superseded = true,
-            State::Released(why) => {
-                let problem = Problem::new(Reason::AllObjectsReady, RELEASED, why);
-                self.findings.push(Finding { id: id.clone(), resource: resource.cloned(), problem })
+impl<'a> Report<'a> {
+    /// `None` if the status is to stay as it is.
+    pub fn of(stage: &'a Stage, revision: &Revision) -> Option<Self> {
+        let set = &*revision.set;
+        Some(match stage {
+            Stage::Invalid => Self::of_content(set, revision.content.fault()),
+            Stage::LacksRights(access) => Self::of_access(set, access)?,
+            Stage::Waiting(wait) => Self::of_wait(set, wait)?,
+            Stage::RollingOut(rollout) => Self::of_rollout(set, rollout),
+            Stage::Soaking(rollout, soak) => Self::of_soak(set, rollout, soak),
+            Stage::TearingDown(Teardown { missing_fact: Some(fact), phases, .. }) => {
+                let report = Self::summarize(set, phases.iter(), PhaseProgress::teardown_summary);
+                let working = report.working || revision.teardown.search.fault.is_none();
+                Self {
+                    working,
+                    ..report.saying(Reason::Archiving, format!("Cannot tell yet what to remove: {fact}."))
+                }
             }
-            State::Problem(problem) => {
-                self.findings.push(Finding { id: id.clone(), resource: resource.cloned(), problem })
-            }
-        }
+            Stage::TearingDown(teardown) => Self::of_teardown(set, teardown.phases.iter()),
+            Stage::Done => Self::of_teardown(set, iter::repeat(&*UNSEEN)),
+        })
     }
 
-    /// Whether the next phase may start.
-    pub fn is_done(&self) -> bool {
-        self.unfinished == 0 && !self.superseded
+    /// The reason of the `Ready` condition.
+    pub fn reason(&self) -> Reason {
+        self.overdue_after.map_or(self.underlying, |_| Reason::ProgressDeadlineExceeded)
     }
 
-    fn named(&self, wanted: impl Fn(&Problem) -> bool) -> (usize, String) {
-        let mut findings: Vec<_> = self.findings.iter().filter(|each| wanted(&each.problem)).collect();
-        findings.sort_by_key(|each| each.problem.root.is_none());
-        let entries = findings.iter().copied().map(Finding::describe);
-        (findings.len(), listed(entries, NAMED_OBJECTS, ENTRY_CHARS))
-    }
-
-    fn rollout_summary(&self, name: &str) -> Summary {
-        let Some(reason) = self.findings.iter().map(|each| each.problem.reason).max() else {
-            return match self {
-                Self { superseded: true, .. } => Summary::new(PhaseState::Superseded, Reason::Superseded, ""),
-                Self { reached: false, .. } => Summary::new(PhaseState::Pending, Reason::ObjectsNotReady, ""),
-                Self { unfinished: 0, .. } => Summary::new(PhaseState::Ready, Reason::AllObjectsReady, ""),
-                _ => Summary::new(
-                    PhaseState::Stabilizing,
-                    Reason::ObjectsNotReady,
-                    format!("Phase {name:?} is not applied yet."),
-                ),
-            };
-        };
-        let (state, lead) = match reason {
-            Reason::ObjectsNotReady => (PhaseState::Stabilizing, "Waiting for"),
-            Reason::ObjectCollision => (PhaseState::Blocked, "Cannot take ownership of"),
-            Reason::ObjectFailed => (PhaseState::Blocked, "Failure of"),
-            _ => (PhaseState::Blocked, "Cannot apply"),
-        };
-        let (count, objects) = self.named(|problem| problem.reason == reason);
-        Summary::new(
-            state,
-            reason,
-            format!("{lead} {count} object(s) in phase {name:?}: {objects}. {}", reason.remedy()),
+    /// The message of the `Ready` condition.
+    pub fn message(&self) -> String {
+        let overdue = self.overdue_after.map(|minutes| {
+            format!("Not ready within {minutes} minute(s), and still trying. {}:", self.underlying.name())
+        });
+        sentences(
+            overdue
+                .iter()
+                .chain([&self.cause])
+                .map(String::as_str)
+                .chain([self.remedy])
+                .chain(self.notes.iter().map(String::as_str)),
         )
     }
 
-    fn teardown_summary(&self, name: &str) -> Summary {
-        let message = match self.named(|problem| problem.code != RELEASED) {
-            _ if self.unfinished == 0 => return Summary::new(PhaseState::Archived, Reason::Archived, ""),
-            (0, _) if !self.reached => String::new(),
-            (0, _) => format!("Removing the objects of phase {name:?}."),
-            (count, objects) => format!("Waiting for {count} object(s) in phase {name:?} to go: {objects}."),
-        };
-        Summary::new(PhaseState::Archiving, Reason::Archiving, message)
-    }
-
-    /// The phase's `objectDetails`. Takes the bytes that they use from `budget`.
-    fn details(&self, budget: &mut usize) -> Vec<ObjectDetail> {
-        let mut findings: Vec<_> = self.findings.iter().collect();
-        findings.sort_by_key(|each| (std::cmp::Reverse(each.problem.reason), each.problem.root.is_none()));
-        let fits = |detail: &ObjectDetail| {
-            *budget = budget.saturating_sub(serde_json::to_vec(detail).map_or(0, |json| json.len()));
-            *budget > 0
-        };
-        findings.into_iter().take(limits::OBJECT_DETAILS).map(Finding::detail).take_while(fits).collect()
-    }
-}
-
-impl Finding {
-    fn describe(&self) -> String {
-        let Problem { reason, messages, root, .. } = &self.problem;
-        match (messages.join(", "), root) {
-            (failure, Some(root)) if *reason == Reason::ObjectFailed => {
-                format!("{}: {failure}; {}", self.id, root.message)
-            }
-            (probes, Some(root)) => format!("{}: {}; {probes}", self.id, root.message),
-            (messages, None) => format!("{}: {messages}", self.id),
+    /// What has gone wrong, for a rollback to keep. `None` unless the revision has failed.
+    pub fn failure(&self) -> Option<String> {
+        match self.overdue_after {
+            Some(minutes) => Some(format!(
+                "Not ready within {minutes} minute(s). {}: {}",
+                self.underlying.name(),
+                self.cause
+            )),
+            None => (self.underlying == Reason::ObjectFailed).then(|| self.cause.clone()),
         }
     }
 
-    /// The entry for `objectDetails`. A manifest may hold names that the schema of our status would refuse.
-    fn detail(&self) -> ObjectDetail {
-        let Self { id, resource, problem } = self;
-        let guess = format!("{}s", id.kind.to_lowercase());
-        let plural = resource.as_ref().map_or(&guess, |resource| &resource.plural);
-        let shown = problem.messages.iter().take(MESSAGES_PER_OBJECT);
-        let mut messages: Vec<_> = shown.map(|message| bounded(message, limits::MESSAGE_CHARS)).collect();
-        if problem.messages.len() > MESSAGES_PER_OBJECT {
-            messages.push(format!("and {} more", problem.messages.len() - MESSAGES_PER_OBJECT));
-        }
-        messages.retain(|message| !message.is_empty());
-        let root = problem.root.iter().map(|root| Diagnostic {
-            reason: root.code.into(),
-            messages: vec![bounded(&root.message, limits::MESSAGE_CHARS)],
-        });
-        ObjectDetail {
-            group: (!id.group.is_empty()).then(|| bounded(&id.group, 253)),
-            resource: dns_label(plural).unwrap_or("unknown").into(),
-            namespace: dns_label(&id.namespace).map(String::from),
-            name: bounded(&id.name, 253),
-            diagnostics: root.chain([Diagnostic { reason: problem.code.into(), messages }]).collect(),
-        }
-    }
-}
-
-fn dns_label(text: &str) -> Option<&str> {
-    let allowed = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-    (allowed && (1..=63).contains(&text.len()) && text.trim_matches('-') == text).then_some(text)
-}
-
-struct Summary {
-    state: PhaseState,
-    reason: Reason,
-    message: String,
-}
-
-impl Summary {
-    fn new(state: PhaseState, reason: Reason, message: impl Into<String>) -> Self {
-        Self { state, reason, message: message.into() }
-    }
-}
-
-/// Where a revision stands.
-pub struct Report {
-    pub reason: Reason,
-    pub message: String,
-    /// Requests are about to tell more, so this may be out of date in a moment.
-    pub working: bool,
-    phases: Vec<(PhaseReport, Summary)>,
-    /// What `status.appliedDigest` should be, if that is known.
-    pub applied_digest: Option<String>,
-}
-
-impl Report {
-    /// Sums up an active revision.
-    pub fn of_rollout(set: &ClusterObjectSet, phases: Vec<PhaseReport>) -> Self {
-        let mut report = Self::summarize(set, phases, PhaseReport::rollout_summary);
+    fn of_rollout(set: &ClusterObjectSet, rollout: &'a Rollout) -> Self {
+        let mut report = Self::summarize(set, rollout.phases.iter(), PhaseProgress::rollout_summary);
         let summaries = report.phases.iter().map(|(_, summary)| summary);
         // The last of the greatest is the earliest phase that has something to say.
-        let worst = summaries.rev().max_by_key(|summary| (summary.reason, !summary.message.is_empty()));
-        (report.reason, report.message) = match worst {
-            _ if report.phases.iter().any(|(phase, _)| phase.superseded) => {
-                (Reason::Superseded, "A newer revision has taken objects over.".into())
+        match summaries.rev().max_by_key(|summary| (summary.reason, !summary.cause.is_empty())).cloned() {
+            _ if rollout.phases.iter().any(|phase| phase.superseded) => {
+                report.saying(Reason::Superseded, "A newer revision has taken objects over.")
             }
-            Some(worst) if worst.reason != Reason::AllObjectsReady => (worst.reason, worst.message.clone()),
-            _ => (Reason::AllObjectsReady, "Every object is applied and passes its probes.".into()),
-        };
-        report
+            Some(Summary { reason, cause, remedy, .. }) if reason != Reason::AllObjectsReady => {
+                let newer = rollout.overtaken_by.iter().filter(|_| reason == Reason::ObjectsNotReady);
+                report
+                    .notes
+                    .extend(newer.map(|newer| format!("No further phase starts, since {newer} is newer.")));
+                Self { remedy, ..report.saying(reason, cause) }
+            }
+            _ => report.saying(Reason::AllObjectsReady, "Every object is applied and passes its probes."),
+        }
     }
 
-    /// Sums up a revision that is archived or being deleted.
-    pub fn of_teardown(set: &ClusterObjectSet, phases: Vec<PhaseReport>) -> Self {
-        let mut report = Self::summarize(set, phases, PhaseReport::teardown_summary);
-        let unfinished = report.phases.iter().filter(|(phase, _)| phase.unfinished > 0);
-        (report.reason, report.message) = match unfinished.max_by_key(|(phase, _)| {
-            (phase.findings.iter().any(|each| each.problem.code != RELEASED), phase.reached)
-        }) {
-            Some((_, summary)) => (Reason::Archiving, summary.message.clone()),
-            None => (Reason::Archived, "The revision controls no objects any more.".into()),
+    fn of_soak(set: &ClusterObjectSet, rollout: &'a Rollout, Soak { seconds, setback }: &'a Soak) -> Self {
+        let (setback, crash) = match setback {
+            None => (String::new(), None),
+            Some((id, Setback::Unreadable(why))) => (format!(" {id}: its pods cannot be read: {why}."), None),
+            Some((id, Setback::Crashed(crash))) => (format!(" {id}: {crash}."), Some(crash)),
         };
+        let cause =
+            format!("Every object is ready, and must stay so for {seconds} s with no restart.{setback}");
+        Self { crash, ..Self::of_rollout(set, rollout).saying(Reason::Soaking, cause) }
+    }
+
+    fn of_teardown(set: &ClusterObjectSet, phases: impl Iterator<Item = &'a PhaseProgress>) -> Self {
+        let mut report = Self::summarize(set, phases, PhaseProgress::teardown_summary);
         let findings = report.phases.iter().flat_map(|(phase, _)| &phase.findings);
         let released: Vec<_> = findings.filter(|each| each.problem.code == RELEASED).collect();
         if !released.is_empty() {
             let (count, objects) = (released.len(), released.into_iter().map(Finding::describe));
-            let objects = listed(objects, NAMED_RELEASES, ENTRY_CHARS);
-            report.add_note(&format!("It has released {count} object(s): {objects}."));
+            report.notes.push(format!(
+                "It has released {count} object(s): {}.",
+                listed(objects, NAMED_RELEASES, ENTRY_CHARS)
+            ));
         }
+        let unfinished = report.phases.iter().filter(|(phase, _)| phase.unfinished > 0);
+        let is_held_up =
+            |phase: &PhaseProgress| phase.findings.iter().any(|each| each.problem.code != RELEASED);
+        match unfinished
+            .max_by_key(|(phase, _)| (is_held_up(phase), phase.reached))
+            .map(|(_, it)| it.cause.clone())
+        {
+            Some(cause) => report.saying(Reason::Archiving, cause),
+            None => report.saying(Reason::Archived, "The revision controls no objects any more."),
+        }
+    }
+
+    /// For a revision whose manifests have a `fault`, or else are still being read.
+    fn of_content(set: &ClusterObjectSet, fault: Option<&Fault>) -> Self {
+        let Some(Fault { phase, reason, message }) = fault else {
+            return Self {
+                working: true,
+                ..Self::unseen(set, Reason::ObjectsNotReady, "Reading the referenced Secrets.")
+            };
+        };
+        let cause = format!(
+            "Cannot apply phase {:?}: {}.",
+            set.spec.phases[*phase].name,
+            bounded(message, 2 * ENTRY_CHARS)
+        );
+        let mut report = Self { remedy: remedy(*reason), ..Self::unseen(set, *reason, &cause) };
+        report.phases[*phase].1 = Summary::new(PhaseState::Blocked, *reason, cause).advised();
         report
     }
 
-    /// Sums up a revision that has not looked at its objects: it has a fault, or its references are being read.
-    pub fn of_content(set: &ClusterObjectSet, fault: Option<&Fault>) -> Self {
-        let phases = set.spec.phases.iter().map(|_| PhaseReport::default()).collect();
-        let mut report = Self::summarize(set, phases, |_, _| {
-            Summary::new(PhaseState::Unknown, Reason::ObjectsNotReady, "")
-        });
-        (report.message, report.working) = ("Reading the referenced Secrets.".into(), fault.is_none());
-        if let Some(Fault { phase, reason, message }) = fault {
-            let (name, cause) = (&set.spec.phases[*phase].name, bounded(message, 2 * ENTRY_CHARS));
-            (report.reason, report.message) =
-                (*reason, format!("Cannot apply phase {name:?}: {cause}. {}", reason.remedy()));
-            report.phases[*phase].1 = Summary::new(PhaseState::Blocked, *reason, &report.message);
-        }
-        report
+    fn of_access(set: &ClusterObjectSet, access: &AccessCheck) -> Option<Self> {
+        let account = set.spec.service_account.as_ref()?;
+        let (reason, cause) = match access {
+            AccessCheck::Granted | AccessCheck::Renewing => return None,
+            AccessCheck::Pending => {
+                (Reason::ObjectsNotReady, format!("Reviewing the rights of the ServiceAccount {account}."))
+            }
+            AccessCheck::Failed(why) => (
+                Reason::RetryableError,
+                format!(
+                    "Cannot review the rights of the ServiceAccount {account}: {}.",
+                    bounded(why, RULE_CHARS)
+                ),
+            ),
+            AccessCheck::Denied(rules) => {
+                let list = bounded(&listed(rules.iter().cloned(), NAMED_RULES, RULE_CHARS), RULES_CHARS);
+                let advice = "Grant them, and it goes on; kubectl cod rights prints the roles.";
+                (
+                    Reason::PreconditionsNotMet,
+                    format!("The ServiceAccount {account} lacks these rights: {list}. {advice}"),
+                )
+            }
+        };
+        let report = Self::unseen(set, if is_active(set) { reason } else { Reason::Archiving }, cause);
+        Some(Self { working: !matches!(access, AccessCheck::Denied(_)), ..report })
     }
 
-    /// Sums up a revision that waits for something else before it looks at any object.
-    pub fn of_wait(set: &ClusterObjectSet, reason: Reason, message: String) -> Self {
-        let phases = set.spec.phases.iter().map(|_| PhaseReport::default()).collect();
-        let report = Self::summarize(set, phases, |_, _| {
-            Summary::new(PhaseState::Unknown, Reason::ObjectsNotReady, "")
-        });
-        Self { reason, message, ..report }
+    fn of_wait(set: &ClusterObjectSet, wait: &Wait) -> Option<Self> {
+        let looking =
+            || Self::unseen(set, Reason::ObjectsNotReady, "Looking for objects of an earlier installation.");
+        Some(match wait {
+            Wait::Briefly => return None,
+            Wait::Dependencies(unmet) => {
+                let cause = unmet.as_ref().map_or("Its dependencies are Ready.", |unmet| &unmet.message);
+                Self::unseen(set, Reason::WaitingForDependencies, cause)
+            }
+            Wait::Occasion(UnsettledOccasion::Reading(Some(problem))) => {
+                Self { notes: vec![problem.messages.join(", ")], ..looking() }
+            }
+            Wait::Occasion(_) => Self { working: true, ..looking() },
+            Wait::Dependents(names) => {
+                let names = listed(names.iter().cloned(), NAMED_DEPENDENTS, GROUP_MAX_LENGTH);
+                Self::unseen(
+                    set,
+                    Reason::Archiving,
+                    format!("Nothing is removed while other groups depend on this one: {names}."),
+                )
+            }
+            Wait::PreDeleteHooks(installed, stage) => {
+                let hooks = match &**stage {
+                    Stage::LacksRights(access) => Report::of_access(installed, access)?,
+                    Stage::RollingOut(rollout) => Report::of_rollout(installed, rollout),
+                    _ => return None,
+                };
+                let cause = format!(
+                    "The pre-delete hooks have not finished. To skip them: {}. {}",
+                    skip_command(installed),
+                    hooks.message()
+                );
+                Self::unseen(set, Reason::Archiving, cause)
+            }
+        })
+    }
+
+    /// For a revision that has not looked at its objects.
+    fn unseen(set: &ClusterObjectSet, reason: Reason, cause: impl Into<String>) -> Self {
+        let unknown = |_: &_, _: &_| Summary::new(PhaseState::Unknown, Reason::ObjectsNotReady, "");
+        Self::summarize(set, iter::repeat(&*UNSEEN), unknown).saying(reason, cause)
     }
 
     fn summarize(
         set: &ClusterObjectSet,
-        phases: Vec<PhaseReport>,
-        summary: fn(&PhaseReport, &str) -> Summary,
+        phases: impl Iterator<Item = &'a PhaseProgress>,
+        summary: fn(&PhaseProgress, &str) -> Summary,
     ) -> Self {
-        let working = phases.iter().any(|phase| phase.working);
-        let phases = phases.into_iter().zip(&set.spec.phases).map(|(phase, declared)| {
-            let summary = summary(&phase, &declared.name);
-            (phase, summary)
-        });
+        let phases = Vec::from_iter(
+            phases.zip(set.phases()).map(|(phase, declared)| (phase, summary(phase, &declared.name))),
+        );
         Self {
-            reason: Reason::ObjectsNotReady,
-            message: String::new(),
-            working,
-            applied_digest: None,
-            phases: phases.collect(),
+            underlying: Reason::ObjectsNotReady,
+            cause: String::new(),
+            remedy: "",
+            notes: Vec::new(),
+            overdue_after: None,
+            working: phases.iter().any(|(phase, _)| phase.working),
+            phases,
+            crash: None,
         }
     }
 
-    /// Adds a sentence to the message.
-    pub fn add_note(&mut self, note: &str) {
-        self.message = format!("{} {note}", self.message).trim_start().into();
-    }
-
-    /// Adds a figure up over the phases.
-    pub fn count(&self, of: impl Fn(&PhaseReport) -> i64) -> Option<i64> {
-        Some(self.phases.iter().map(|(phase, _)| of(phase)).sum())
-    }
-
-    /// The entries of `status.phases`.
-    pub fn phase_statuses(&self, set: &ClusterObjectSet, now: Timestamp) -> Vec<PhaseStatus> {
-        let mut budget = DETAIL_BYTES;
-        let status = |(index, (phase, summary)): (usize, &(PhaseReport, Summary))| {
-            let unchanged = set.status.phases.get(index).filter(|before| before.status == summary.state);
-            let object_details = phase.details(&mut budget);
-            let note = match phase.findings.len() - object_details.len() {
-                0 => String::new(),
-                left_out => format!(" objectDetails leaves out {left_out} object(s)."),
-            };
-            let message = bounded(&summary.message, limits::MESSAGE_CHARS - note.len()) + &note;
-            PhaseStatus {
-                name: set.spec.phases[index].name.clone(),
-                status: summary.state,
-                reason: summary.reason.name().into(),
-                message: (!message.is_empty()).then_some(message),
-                last_transition_time: unchanged
-                    .map_or(stored_time(now), |before| before.last_transition_time.clone()),
-                object_details,
-            }
-        };
-        self.phases.iter().enumerate().map(status).collect()
+    fn saying(self, underlying: Reason, cause: impl Into<String>) -> Self {
+        Self { underlying, cause: cause.into(), ..self }
     }
 }

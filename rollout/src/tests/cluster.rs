@@ -16,7 +16,7 @@ use super::{
     failures::Milestones,
     objects::{DEFINITION, Declared, HOOK, Name, Object, id},
 };
-use crate::{Reply, Version, desired::meta};
+use crate::{base::identity::Version, desired::meta, observed::live::Observation, request::object::Deleted};
 
 pub const API_VERSION: &str = "test/v1";
 pub const ORPHAN: &str = "orphan";
@@ -152,11 +152,11 @@ impl Cluster {
     }
 
     /// Creates, changes or removes an object.
-    pub fn put(&mut self, name: Name, object: Option<Object>) -> Reply {
+    pub fn put(&mut self, name: Name, object: Option<Object>) -> Option<Box<Observation>> {
         let (before, resource_version) = (self.objects.remove(&name), self.next_version().to_string());
         let uid = before.as_ref().map_or(resource_version.clone(), |before| before.version.uid.clone());
         let (exists, previous) = (object.is_some(), before.as_ref().and_then(|before| before.group.clone()));
-        let Some(object) = object.or(before) else { return Reply::Missing };
+        let object = object.or(before)?;
         let object = Object { version: Version { uid, resource_version }, ..object };
         if let Some(events) = self.object_events.get_mut(&id(name).kind) {
             match exists && object.group.is_some() {
@@ -170,11 +170,11 @@ impl Cluster {
         if !exists {
             let widgets = self.object_events.get_mut("Widget").filter(|_| name == DEFINITION);
             widgets.into_iter().for_each(|events| events.push_back(ObjectEvent::KindLost));
-            return Reply::Missing;
+            return None;
         }
         self.objects.insert(name, object.clone());
         self.note_healthy_objects();
-        Reply::Object(Box::new(object.observation(name)))
+        Some(Box::new(object.observation(name)))
     }
 
     pub fn edit(&mut self, name: Name, edit: impl FnOnce(&mut Object)) {
@@ -185,12 +185,13 @@ impl Cluster {
     }
 
     /// Deletes an object. A Namespace or a definition stays until Kubernetes has emptied it.
-    pub fn delete(&mut self, name: Name) -> Reply {
+    pub fn delete(&mut self, name: Name) -> Deleted {
         if name > DEFINITION {
-            return self.put(name, None);
+            self.put(name, None);
+            return Deleted::Gone;
         }
         self.edit(name, |object| object.terminating = true);
-        Reply::Done
+        Deleted::Terminating
     }
 
     pub fn set_secret(&mut self, name: &str, content: Option<Value>) {

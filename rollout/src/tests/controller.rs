@@ -10,10 +10,18 @@ use super::{
     objects::{DEFINITION, OBJECTS, name_of},
 };
 use crate::{
-    ANCHOR, Action, Basis, Failure, GroupName, Groups, ObjectAction, Outcome, Reply, Request, SecretId,
-    Settings, Trace,
-    decide::deletion::{Facts, NO_VOLUMES, Verdict, gate},
-    desired::{index::Index, keep::Keep},
+    assess::gate::{Facts, NO_VOLUMES, Verdict, gate},
+    base::{failure::Failure, identity::GroupName},
+    desired::{anchor::ANCHOR, index::Index, keep::Keep, references::SecretId},
+    groups::{Groups, Precondition},
+    observed::live::Found,
+    request::{
+        action::Action,
+        object::{ObjectAction, Request},
+        reply::{Outcome, Reply},
+    },
+    state::group::Settings,
+    write::patch::Trace,
 };
 
 pub const GROUPS: [&str; 3] = ["a", "b", "c"];
@@ -42,7 +50,7 @@ pub enum Fault {
 
 struct Sent {
     action: Action,
-    basis: Basis,
+    precondition: Precondition,
     /// Once it is confirmed: the promise that it breaks if it takes effect.
     objection: Option<Option<String>>,
 }
@@ -91,14 +99,14 @@ impl Controller {
     pub fn restart(&mut self, cluster: &mut Cluster, mut lands: impl FnMut() -> bool) {
         cluster.log.push("restart".into());
         let mut late_creates = std::mem::take(&mut self.late_creates);
-        for sent in std::mem::take(&mut self.sent).into_iter().filter(|sent| sent.objection.is_some()) {
+        for mut sent in std::mem::take(&mut self.sent).into_iter().filter(|sent| sent.objection.is_some()) {
             match &sent.action {
-                Action::Object(ObjectAction { request: Request::Apply(apply), .. })
+                Action::Object(ObjectAction { request: Request::Apply(apply, _), .. })
                     if apply.target.is_none() =>
                 {
                     late_creates.push(sent.action)
                 }
-                _ if lands() => drop(self.land(&sent, cluster)),
+                _ if lands() => drop(self.land(&mut sent, cluster)),
                 _ => {}
             }
         }
@@ -124,8 +132,11 @@ impl Controller {
     /// Everything that the controller could do now.
     pub fn moves(&mut self, cluster: &Cluster) -> Vec<Move> {
         self.next_due(cluster.now);
-        let plans =
-            self.due.iter().filter(|(_, due)| **due <= cluster.now).map(|(name, _)| Move::Plan(name.clone()));
+        let plans = self
+            .due
+            .iter()
+            .filter(|(_, due)| **due <= cluster.now)
+            .map(|(name, _)| Move::Schedule(name.clone()));
         let watches = cluster.object_events.iter().filter(|(_, events)| !events.is_empty());
         plans
             .chain((0..self.sent.len()).map(Move::Advance))
@@ -139,15 +150,16 @@ impl Controller {
     /// `lose_reply` turns an answer into a timeout.
     pub fn make_move(&mut self, next: Move, lose_reply: bool, cluster: &mut Cluster) {
         match next {
-            Move::Plan(name) => {
+            Move::Schedule(name) => {
                 self.due.remove(&name);
-                let Some((plan, basis)) = self.state(&name).plan(&name, cluster.now) else { return };
-                self.due.extend(plan.wake.map(|wake| (name, wake)));
+                let Some((schedule, precondition)) = self.state(&name).reconcile(&name, cluster.now) else {
+                    return;
+                };
+                self.due.extend(schedule.wake.map(|wake| (name, wake)));
                 self.sent.extend(
-                    plan.actions
-                        .into_iter()
-                        .map(|action| with_fault(action, cluster.fault))
-                        .map(|action| Sent { basis: basis.of(&action), action, objection: None }),
+                    schedule.actions.into_iter().map(|action| with_fault(action, cluster.fault)).map(
+                        |action| Sent { precondition: precondition.of(&action), action, objection: None },
+                    ),
                 );
             }
             Move::Advance(index) => self.advance(index, lose_reply, cluster),
@@ -169,7 +181,7 @@ impl Controller {
     fn advance(&mut self, index: usize, lose_reply: bool, cluster: &mut Cluster) {
         let mut sent = self.sent.remove(index);
         let outcome = if sent.objection.is_some() {
-            let outcome = self.land(&sent, cluster);
+            let outcome = self.land(&mut sent, cluster);
             if lose_reply { Err(Failure::Transient("timed out".into())) } else { outcome }
         } else if self.confirm(&sent, cluster) {
             sent.objection = Some(if let Action::Object(action) = &sent.action {
@@ -181,7 +193,7 @@ impl Controller {
         } else {
             Err(Failure::Outdated)
         };
-        self.replies.push((sent.basis.group, sent.action, outcome));
+        self.replies.push((sent.precondition.group, sent.action, outcome));
     }
 
     fn confirm(&mut self, sent: &Sent, cluster: &mut Cluster) -> bool {
@@ -189,7 +201,7 @@ impl Controller {
             return true;
         }
         self.catch_up(cluster);
-        self.state(&sent.basis.group).confirm(&sent.basis)
+        self.state(&sent.precondition.group).confirm(&sent.precondition)
     }
 
     pub fn catch_up(&mut self, cluster: &mut Cluster) {
@@ -198,30 +210,28 @@ impl Controller {
         }
     }
 
-    fn land(&self, Sent { action, basis, objection }: &Sent, cluster: &mut Cluster) -> Outcome {
-        let outcome = match (action, self.fault) {
+    fn land(&self, Sent { action, precondition, objection }: &mut Sent, cluster: &mut Cluster) -> Outcome {
+        let outcome = cluster.answer(action);
+        match (&mut *action, self.fault) {
             (
-                Action::Object(ObjectAction { request: Request::Survey { .. }, .. }),
+                Action::Object(ObjectAction { request: Request::Survey { reply, .. }, .. }),
                 Some(Fault::UnseenContents),
-            ) => Ok(Reply::Contents(Box::default())),
-            (Action::FindDependents { .. }, Some(Fault::ForgottenInventory)) => {
-                Ok(Reply::Dependents(Vec::new(), None))
+            ) => reply.set(Some(Box::default())),
+            (Action::FindDependents { reply, .. }, Some(Fault::ForgottenInventory)) => {
+                reply.set(Found::default())
             }
-            (Action::FindVolumes { revision, .. }, Some(Fault::UnseenClaims)) => {
-                cluster.volumes_surveyed.insert(revision.clone(), cluster.version);
-                Ok(Reply::Volumes(Box::default()))
-            }
-            _ => cluster.answer(action),
-        };
-        let subject = match action {
+            (Action::FindVolumes { reply, .. }, Some(Fault::UnseenClaims)) => reply.set(Box::default()),
+            _ => {}
+        }
+        let subject = match &*action {
             Action::Object(each) => format!("{} {}", each.revision.name.as_deref().unwrap(), each.id),
             Action::Record(each) => each.name.clone(),
-            _ => basis.group.to_string(),
+            _ => precondition.group.to_string(),
         };
         let why = action.disposal().map(|disposal| disposal.message).unwrap_or_default();
         cluster.log.push(format!("  {} {subject} {:?} {why}", action.verb(), outcome.as_ref().err()));
-        if let (Ok(Reply::Done | Reply::Object(_) | Reply::Missing), Some(Some(objection))) =
-            (&outcome, objection)
+        if let (Ok(()), false, Some(Some(objection))) =
+            (&outcome, action.has_met_immutable_object(), objection)
         {
             cluster.fail(objection);
         }
@@ -230,8 +240,11 @@ impl Controller {
 
     /// Lets a create of a deposed leader land, if there is one.
     pub fn land_late_create(&mut self, cluster: &mut Cluster) -> bool {
-        let Some(action) = self.late_creates.pop() else { return false };
-        if let (Ok(Reply::Object(_)), Action::Object(action)) = (cluster.answer(&action), &action) {
+        let Some(mut action) = self.late_creates.pop() else { return false };
+        if cluster.answer(&mut action).is_ok()
+            && let Action::Object(action) = &action
+            && action.writes()
+        {
             cluster.log.push(format!("  a deposed leader creates {}", action.id));
             cluster.objects.get_mut(&name_of(&action.id)).unwrap().stray = true;
         }
@@ -281,19 +294,19 @@ impl Controller {
 fn with_fault(mut action: Action, fault: Option<Fault>) -> Action {
     if let (Action::Object(ObjectAction { id, request, .. }), Some(Fault::DeletedCopies)) =
         (&mut action, fault)
-        && let Request::Disown(disowning) = request
-        && disowning.trace == Trace::Erased
+        && let Some(owner_change) = request.owner_change()
+        && owner_change.trace == Trace::Erased
     {
-        let facts = Facts::of_dropped(Keep::Never, Index::default().claims("", id.clone(), None));
+        let facts = Facts::of_dropped(Keep::Never, Index::default().declared_by("", id.clone(), None));
         let Verdict::Delete(deletion) = gate(&Facts { volumes: NO_VOLUMES, ..facts }) else { unreachable!() };
-        *request = Request::Delete(disowning.version.clone(), deletion);
+        *request = Request::Delete(owner_change.version.clone(), deletion, Reply::pending());
     }
     action
 }
 
 /// One thing that the controller can do.
 pub enum Move {
-    Plan(GroupName),
+    Schedule(GroupName),
     Advance(usize),
     Reply(usize),
     HearOfObject(String),

@@ -8,8 +8,8 @@ use super::{
     promises::is_active,
 };
 use crate::{
-    Disowning, Trace,
     desired::meta::{self, is_deleting},
+    write::patch::{OwnerChange, Trace},
 };
 
 impl Cluster {
@@ -26,7 +26,7 @@ impl Cluster {
         [self.deployments_wish(set), keys::annotation(&set.metadata, keys::KEEP)].contains(&Some("true"))
     }
 
-    fn from_set_on<'a>(&'a self, set: &'a ClusterObjectSet) -> impl Iterator<Item = &'a ClusterObjectSet> {
+    fn this_and_later<'a>(&'a self, set: &'a ClusterObjectSet) -> impl Iterator<Item = &'a ClusterObjectSet> {
         self.sets
             .values()
             .filter(|it| it.spec.group == set.spec.group && it.spec.revision >= set.spec.revision)
@@ -34,12 +34,15 @@ impl Cluster {
 
     fn gives_all_up(&self, set: &ClusterObjectSet) -> bool {
         let says_so = |it: &ClusterObjectSet| keys::annotation(&it.metadata, keys::KEEP) == Some("false");
-        self.deployments_wish(set).map_or_else(|| self.from_set_on(set).any(says_so), |wish| wish == "false")
+        self.deployments_wish(set).map_or_else(
+            || self.this_and_later(set).any(says_so),
+            |keep_annotation| keep_annotation == "false",
+        )
     }
 
     /// Whether the object's own annotation, or its manifest's in this or a newer revision, says `false`.
     fn gives_itself_up(&self, name: Name, object: &Object, set: &ClusterObjectSet) -> bool {
-        let mut manifests = self.from_set_on(set).flat_map(|it| self.declared_by_set(it));
+        let mut manifests = self.this_and_later(set).flat_map(|it| self.declared_by_set(it));
         object.spec.keep == Some("false")
             || manifests.any(|it| it.name == name && it.spec.keep == Some("false"))
     }
@@ -130,11 +133,11 @@ impl Cluster {
     pub fn objection_to_discarding(
         &self,
         name: Name,
-        disowning: &Disowning,
+        owner_change: &OwnerChange,
         set: &ClusterObjectSet,
     ) -> Option<String> {
-        let Trace::ReleasedClaim { discarded_by: Some(_), .. } = disowning.trace else { return None };
-        let claim = self.objects.get(&name).filter(|claim| claim.version == disowning.version)?;
+        let Trace::ReleasedClaim { discarded_by: Some(_), .. } = owner_change.trace else { return None };
+        let claim = self.objects.get(&name).filter(|claim| claim.version == owner_change.version)?;
         // The StatefulSet's own wish may have gone with it, or have changed since the controller saw it.
         let could_be =
             |it: &Object| it.spec.keep.is_some() || it.drifted || self.is_given_up(STATEFUL_SET, it, set);

@@ -9,12 +9,10 @@ use objectset_openapi::{
 };
 
 use super::{cluster::Cluster, objects::Declared, promises::is_active};
-use crate::{
-    desired::{
-        meta::{self, is_deleting},
-        template::template_hash,
-    },
-    rolled_back_by,
+use crate::desired::{
+    meta::{self, is_deleting},
+    rollback::rolled_back_by,
+    template::template_hash,
 };
 
 /// What has been true at some time in the life of a set.
@@ -70,7 +68,7 @@ impl Cluster {
                 .newest_active(group)
                 .is_some_and(|it| is_ready(&it.status.conditions, it.metadata.generation)),
         };
-        let news = |set: &ClusterObjectSet| {
+        let event = |set: &ClusterObjectSet| {
             let uid = meta::uid(&set.metadata).to_owned();
             let has_passed = self.passed[&uid].len() == self.declared_by_set(set).len();
             (
@@ -79,7 +77,7 @@ impl Cluster {
                 Vec::from_iter(set.spec.depends_on.iter().filter(|it| group_is_ready(it)).cloned()),
             )
         };
-        for (uid, has_passed, ready_groups) in Vec::from_iter(self.sets.values().map(news)) {
+        for (uid, has_passed, ready_groups) in Vec::from_iter(self.sets.values().map(event)) {
             let milestones = self.milestones.entry(uid).or_default();
             milestones.all_passed_at = milestones.all_passed_at.or(has_passed.then_some(self.now));
             milestones.ready_groups.extend(ready_groups);

@@ -1,8 +1,13 @@
 //! One random history: what users do, with the controller and Kubernetes in between.
 
+use std::mem;
+
 use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use objectset_openapi::{keys, v1::LifecycleState};
+use objectset_openapi::{
+    keys,
+    v1::{ClusterObjectDeployment, LifecycleState},
+};
 use rand::{
     Rng, SeedableRng,
     rngs::StdRng,
@@ -202,17 +207,24 @@ impl History {
         }
     }
 
-    /// Every record is lost, and the controller starts on an empty store.
+    /// Every record is lost, and the controller starts on an empty store. Users apply most deployments again.
     fn lose_store(&mut self) {
         self.restart();
         let cluster = &mut self.cluster;
         cluster.log.push("the store is lost".into());
         cluster.coverage.lost_stores += 1;
-        (cluster.deployments, cluster.sets) = Default::default();
+        let (lost, _) = (mem::take(&mut cluster.deployments), mem::take(&mut cluster.sets));
         if cluster.fault == Some(Fault::RecoveryInstalls) {
             cluster.objects.values_mut().for_each(|object| object.written = false);
         }
         self.restart();
+        for (group, deployment) in lost.into_iter().filter(|_| self.random.random_bool(0.7)) {
+            self.cluster.log.push(format!("user: apply {group} again"));
+            self.cluster
+                .deployments
+                .insert(group.clone(), ClusterObjectDeployment::new(&group, deployment.spec));
+            self.cluster.edit_deployment(&group, |_| {});
+        }
     }
 
     pub fn create_as_user(&mut self, name: Name) {

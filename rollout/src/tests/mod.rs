@@ -22,9 +22,7 @@ mod templates;
 
 use std::{env, panic};
 
-use controller::Fault;
-use coverage::Coverage;
-use history::History;
+use self::{controller::Fault, coverage::Coverage, history::History};
 
 const STEPS: u64 = 150_000;
 
@@ -48,8 +46,7 @@ fn every_history_is_safe_and_ends_clean() {
         "{steps} steps in {} histories, with {deletions} deletions by the controller, and {seen:?}",
         seeds.start - first
     );
-    // A shorter run is for a look at one history.
-    assert!(seen.is_complete() || wanted < STEPS, "the histories miss a feature");
+    assert!(seen.is_complete(), "the histories miss a feature, or the run was too short to have them all");
 }
 
 #[test]

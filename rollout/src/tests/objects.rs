@@ -6,7 +6,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use objectset_openapi::{keys, v1::CollisionProtection};
 use serde_json::{Value, json};
 
-use crate::{ANCHOR, Identity, ObjectId, ObjectType, Observation, Version, observed::live::controller};
+use crate::desired::meta::controller_among;
+use crate::{
+    base::identity::{Identity, ObjectId, ObjectType, Version},
+    desired::anchor::ANCHOR,
+    observed::live::Observation,
+};
 
 /// Which object: a position in [`OBJECTS`].
 pub type Name = usize;
@@ -166,7 +171,7 @@ pub struct Object {
 
 impl Object {
     pub fn controller(&self) -> Option<&OwnerReference> {
-        controller(&self.owners)
+        controller_among(&self.owners)
     }
 
     /// Takes the owners of a write.

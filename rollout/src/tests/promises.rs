@@ -2,6 +2,8 @@
 //!
 //! A request is judged when it is confirmed. What users do between then and its landing is concurrent with it.
 
+use std::panic;
+
 use objectset_openapi::{
     keys,
     v1::{ClusterObjectSet, CollisionProtection, LifecycleState},
@@ -12,10 +14,14 @@ use super::{
     failures::is_retry,
     objects::{COPIES, Declared, HOOK, Name, Object, POD, holds, id, name_of},
 };
+use crate::write::patch::Patch;
 use crate::{
-    Apply, ObjectAction, Request,
-    desired::meta::{self, has_finalizer, is_deleting},
-    rolled_back_by,
+    desired::{
+        meta::{self, has_finalizer, is_deleting},
+        rollback::rolled_back_by,
+    },
+    request::object::{ObjectAction, Request},
+    write::apply::Apply,
 };
 
 pub fn is_active(set: &ClusterObjectSet) -> bool {
@@ -166,8 +172,8 @@ impl Cluster {
         let name = name_of(&action.id);
         let set = self.sets.values().find(|set| meta::uid(&set.metadata) == action.revision_uid())?;
         let why = match &action.request {
-            Request::Apply(apply) if !apply.dry_run => self.objection_to_apply(name, apply, set)?,
-            Request::Delete(version, _) => {
+            Request::Apply(apply, _) if !apply.dry_run => self.objection_to_apply(name, apply, set)?,
+            Request::Delete(version, ..) => {
                 let object = self.objects.get(&name).filter(|object| object.version == *version)?;
                 let controls = object.controller().is_some_and(|owner| owner.uid == action.revision_uid());
                 if (is_retry(set) || rolled_back_by(set).is_some()) && is_active(set) && action.id.is_job() {
@@ -181,7 +187,9 @@ impl Cluster {
                     "it does not control it".into()
                 }
             }
-            Request::Disown(disowning) => self.objection_to_discarding(name, disowning, set)?,
+            Request::Patch(Patch::Disown(owner_change), _) => {
+                self.objection_to_discarding(name, owner_change, set)?
+            }
             _ => return None,
         };
         Some(format!("{} writes or deletes {}, although {why}", set.name(), action.id))

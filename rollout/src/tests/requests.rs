@@ -1,6 +1,6 @@
 //! What kube-apiserver and our own API answer to the controller's actions.
 
-use std::sync::Arc;
+use std::{panic, sync::Arc};
 
 use k8s_openapi::{
     ByteString,
@@ -18,8 +18,28 @@ use super::{
     },
 };
 use crate::{
-    Action, Apply, Contents, Failure, Live, ObjectAction, ObjectType, Outcome, RecordAction, RecordWrite,
-    Reply, Request, Resource, SecretContent, Trace, Volumes, desired::meta,
+    base::{
+        failure::Failure,
+        identity::{ObjectType, Resource},
+    },
+    desired::meta,
+    observed::{
+        contents::Contents,
+        live::{Found, Live},
+        secrets::SecretContent,
+        volumes::Volumes,
+    },
+    request::{
+        action::Action,
+        object::{Deleted, ObjectAction, Request},
+        record::{RecordAction, RecordWrite},
+        reply::Outcome,
+    },
+    write::{
+        apply::Apply,
+        patch::{Patch, Trace},
+        reply::ApplyReply,
+    },
 };
 
 fn merge(target: &mut Value, patch: &Value) {
@@ -31,13 +51,13 @@ fn merge(target: &mut Value, patch: &Value) {
 }
 
 impl Cluster {
-    pub fn answer(&mut self, action: &Action) -> Outcome {
+    pub fn answer(&mut self, action: &mut Action) -> Outcome {
+        let found = |objects| Found { objects, gap: None };
         match action {
-            Action::Discover(type_) => Ok(self.watch(type_)),
-            Action::FetchSecret { id, keys, budget, .. } => {
+            Action::Discover(type_, reply) => reply.set(self.watch(type_)),
+            Action::FetchSecret { id, keys, budget, reply, .. } => {
                 let stored = &self.secrets[&id.name];
-                let Some(manifest) = &stored.content else { return Ok(Reply::Missing) };
-                let secret = Secret {
+                let secret = stored.content.as_ref().map(|manifest| Secret {
                     metadata: ObjectMeta {
                         resource_version: Some(stored.version.to_string()),
                         ..Default::default()
@@ -45,26 +65,26 @@ impl Cluster {
                     data: Some([("manifest".into(), ByteString(manifest.to_string().into()))].into()),
                     immutable: Some(true),
                     ..Default::default()
-                };
-                Ok(Reply::Secret(SecretContent::unpack(secret, keys, *budget)))
+                });
+                reply.set(secret.map(|secret| SecretContent::unpack(secret, keys, *budget).into()))
             }
-            Action::FindDependents { owner, .. } => {
-                Ok(Reply::Dependents(self.lives().filter(|live| live.is_owned_by(owner)).collect(), None))
+            Action::FindDependents { owner, reply, .. } => {
+                reply.set(found(self.lives().filter(|live| live.is_owned_by(owner)).collect()))
             }
-            Action::FindReleased { group, .. } => Ok(Reply::Dependents(
-                self.lives().filter(|live| live.released_by() == Some(group)).collect(),
-                None,
-            )),
-            Action::FindVolumes { revision, scope } => {
+            Action::FindReleased { group, reply, .. } => {
+                reply.set(found(self.lives().filter(|live| live.released_by() == Some(group)).collect()))
+            }
+            Action::FindVolumes { revision, scope, reply } => {
                 self.volumes_surveyed.insert(revision.clone(), self.version);
-                Ok(Reply::Volumes(self.volumes(&scope.namespaces()).into()))
+                reply.set(self.volumes(&scope.namespaces()).into())
             }
-            Action::ReviewRights { .. } => Ok(Reply::MissingRights(Vec::new())),
-            Action::Probe(job) => Ok(job.run()),
-            Action::Object(action) => self.request(action),
-            Action::Record(action) => self.write_record(action),
+            Action::ReviewRights { reply, .. } => reply.set(Vec::new()),
+            Action::Probe(job, reply) => reply.set(job.run()),
+            Action::Object(action) => self.request(action)?,
+            Action::Record(action) => self.write_record(action)?,
             Action::OwnSecret { .. } | Action::DeleteSecret { .. } => panic!("no Secret is a packed one"),
         }
+        Ok(())
     }
 
     fn lives(&self) -> impl Iterator<Item = Live> {
@@ -83,9 +103,9 @@ impl Cluster {
     }
 
     /// Starts the watch of a kind. What it lists arrives later, like any event.
-    fn watch(&mut self, type_: &Arc<ObjectType>) -> Reply {
+    fn watch(&mut self, type_: &Arc<ObjectType>) -> Option<Arc<Resource>> {
         if type_.kind == "Widget" && !self.objects.contains_key(&DEFINITION) {
-            return Reply::Missing;
+            return None;
         }
         let listed = self
             .objects
@@ -98,12 +118,7 @@ impl Cluster {
         });
         self.object_events.entry(type_.kind.clone()).or_insert(listed.collect());
         let namespaced = OBJECTS.iter().any(|(id, each)| each == type_ && !id.namespace.is_empty());
-        Reply::Resource(Arc::new(Resource {
-            type_: type_.clone(),
-            plural: "objects".into(),
-            namespaced,
-            watched: true,
-        }))
+        Some(Arc::new(Resource { type_: type_.clone(), plural: "objects".into(), namespaced, watched: true }))
     }
 
     fn write_record(&mut self, RecordAction { name, version, write, .. }: &RecordAction) -> Outcome {
@@ -163,21 +178,48 @@ impl Cluster {
             }
             _ => return Err(Failure::Conflict),
         }
-        Ok(Reply::Done)
+        Ok(())
     }
 
-    fn request(&mut self, action: &ObjectAction) -> Outcome {
-        let (name, request) = (name_of(&action.id), &action.request);
-        match (request, self.objects.get(&name).cloned()) {
-            (Request::Apply(apply), live) => self.apply(name, live, apply),
-            (Request::Survey { with_owners }, _) => {
-                Ok(Reply::Contents(Box::new(self.survey(name, *with_owners))))
+    fn request(&mut self, action: &mut ObjectAction) -> Outcome {
+        let (name, revision) = (name_of(&action.id), action.revision_uid().to_owned());
+        match (&mut action.request, self.objects.get(&name).cloned()) {
+            (Request::Apply(apply, reply), live) => reply.set(self.apply(name, live, apply)?),
+            (Request::Survey { with_owners, reply }, _) => {
+                reply.set(Some(self.survey(name, *with_owners).into()))
             }
-            (Request::Inspect, _) => Ok(Reply::Findings(Box::default())),
-            (_, None) => Ok(Reply::Missing),
-            (Request::Read, Some(live)) => Ok(Reply::Object(Box::new(live.observation(name)))),
-            (Request::Disown(disowning), Some(mut live)) if disowning.version == live.version => {
-                let patch = disowning.patch();
+            (Request::Inspect(reply), _) => reply.set(Some(Box::default())),
+            (Request::Read(reply), live) => reply.set(live.map(|live| live.observation(name).into())),
+            (Request::Patch(_, reply), None) => reply.set(None),
+            (Request::Patch(patch, reply), Some(live)) => {
+                let patched = self.patched(name, live, patch, &revision)?;
+                reply.set(self.put(name, Some(patched)))
+            }
+            (Request::Delete(.., reply), None) => reply.set(Deleted::Gone),
+            (Request::Delete(version, _, reply), Some(live)) if *version == live.version => {
+                self.deletions += 1;
+                reply.set(self.delete(name))
+            }
+            (Request::Delete(..), _) => return Err(Failure::Conflict),
+        }
+        Ok(())
+    }
+
+    fn patched(
+        &mut self,
+        name: Name,
+        mut live: Object,
+        request: &Patch,
+        revision: &str,
+    ) -> Result<Object, Failure> {
+        let patch = request.body();
+        if patch["metadata"]["uid"] != *live.version.uid
+            || patch["metadata"]["resourceVersion"] != *live.version.resource_version
+        {
+            return Err(Failure::Conflict);
+        }
+        match request {
+            Patch::Disown(owner_change) => {
                 let (labels, annotations) = (&patch["metadata"]["labels"], &patch["metadata"]["annotations"]);
                 live.group =
                     labels.get(keys::OWNER_NAME).map_or(live.group, |group| group.as_str().map(String::from));
@@ -186,32 +228,22 @@ impl Cluster {
                 }
                 live.spec.keep = keep_value(&annotations[keys::KEEP]).or(live.spec.keep);
                 if annotations[keys::RELEASED].is_string() {
-                    (live.released_by, live.written) = (Some(action.revision_uid().into()), true);
+                    (live.released_by, live.written) = (Some(revision.into()), true);
                     self.coverage.released(name, &live);
                 }
                 if let Some(set) = annotations.get(keys::DISCARDED_BY) {
                     live.discarded_by = set.as_str().map(String::from);
                 }
-                self.coverage.released_copies += u64::from(disowning.trace == Trace::Erased);
-                live.set_owners(&disowning.owners);
-                Ok(self.put(name, Some(live)))
+                self.coverage.released_copies += u64::from(owner_change.trace == Trace::Erased);
+                live.set_owners(&owner_change.owners);
             }
-            (Request::Anchor(version, owners) | Request::TakeControl(version, owners), Some(mut live))
-                if *version == live.version =>
-            {
-                self.coverage.recovered_hooks += u64::from(matches!(request, Request::TakeControl(..)));
+            Patch::Anchor(_, owners) | Patch::TakeControl(_, owners) => {
+                self.coverage.recovered_hooks += u64::from(matches!(request, Patch::TakeControl(..)));
                 live.set_owners(owners);
-                Ok(self.put(name, Some(live)))
             }
-            (Request::RetainClaims(version), Some(live)) if *version == live.version => {
-                Ok(self.put(name, Some(Object { retains: true, drifted: true, ..live })))
-            }
-            (Request::Delete(version, _), Some(live)) if *version == live.version => {
-                self.deletions += 1;
-                Ok(self.delete(name))
-            }
-            _ => Err(Failure::Conflict),
+            Patch::RetainClaims(_) => (live.retains, live.drifted) = (true, true),
         }
+        Ok(live)
     }
 
     fn survey(&mut self, container: Name, with_owners: bool) -> Contents {
@@ -238,17 +270,17 @@ impl Cluster {
         containers(name).all(|container| self.objects.get(&container).is_some_and(|it| !it.terminating))
     }
 
-    fn apply(&mut self, name: Name, live: Option<Object>, apply: &Apply) -> Outcome {
+    fn apply(&mut self, name: Name, live: Option<Object>, apply: &Apply) -> Result<ApplyReply, Failure> {
         let spec = Spec::of(&serde_json::from_str(&apply.body(None).unwrap()).unwrap());
         let same_value = live.as_ref().is_some_and(|live| live.spec.value == spec.value);
         match &live {
             _ if holds(DEFINITION, name) && !self.objects.contains_key(&DEFINITION) => Err(Failure::KindGone),
             _ if apply.target.as_ref() != live.as_ref().map(|live| &live.version) => Err(Failure::Conflict),
             None if !self.has_place_for(name) => Err(Failure::Rejected("it has no place".into())),
-            Some(_) if id(name).is_job() && !same_value => Err(Failure::Immutable(
+            Some(_) if id(name).is_job() && !same_value => Ok(ApplyReply::Immutable(
                 apply.refusal("a Job is immutable".into(), &Value::Null).unwrap().into(),
             )),
-            _ if apply.dry_run => Ok(Reply::Done),
+            _ if apply.dry_run => Ok(ApplyReply::Accepted),
             _ => {
                 let (is_new, live) = (live.is_none(), live.unwrap_or_default());
                 let is_probed = ["Thing", "Job"].contains(&&*id(name).kind);
@@ -267,7 +299,7 @@ impl Cluster {
                 if name == STATEFUL_SET && is_new && !self.objects.contains_key(&TEMPLATED_CLAIM) {
                     self.put(TEMPLATED_CLAIM, Some(Object { healthy: true, ..Default::default() }));
                 }
-                Ok(self.put(name, Some(object)))
+                self.put(name, Some(object)).map(ApplyReply::Written).ok_or(Failure::Conflict)
             }
         }
     }

@@ -3,10 +3,7 @@
 use objectset_openapi::keys;
 use serde_json::Value;
 
-/// The items of a list, and none for anything else.
-pub fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
+use crate::base::json::items;
 
 /// Where another version of a list has the item that is at `position` in this one. Names count first.
 pub fn counterpart(item: &Value, position: usize, other: &Value) -> Option<usize> {

@@ -3,8 +3,10 @@
 use objectset_openapi::keys;
 use serde_json::Value;
 
-use super::fields::{self, counterpart};
-use crate::Identity;
+use crate::{
+    base::{identity::Identity, json::items},
+    write::fields::{self, counterpart},
+};
 
 const ANY: &str = "*";
 
@@ -27,7 +29,7 @@ pub fn pointers(id: &Identity, object: &Value, autoscaled: bool) -> Vec<Pointer>
 
 fn find_ca_bundles(value: &Value, path: &mut Pointer, found: &mut Vec<Pointer>) {
     let members = value.as_object().into_iter().flatten().map(|(key, member)| (key.as_str(), member));
-    let children = members.chain(fields::items(value).iter().map(|item| (ANY, item)));
+    let children = members.chain(items(value).iter().map(|item| (ANY, item)));
     // A definition's schema may describe such a field.
     for (step, child) in children.filter(|(step, _)| *step != "openAPIV3Schema") {
         path.push(step.into());

@@ -2,9 +2,12 @@
 
 use serde_json::Value;
 
-use super::{
-    Apply,
-    fields::{self, counterpart, merge},
+use crate::{
+    base::json::items,
+    write::{
+        apply::Apply,
+        fields::{self, counterpart, merge},
+    },
 };
 
 impl Apply {
@@ -55,8 +58,7 @@ impl Apply {
             spec.retain(|key, value| {
                 !allocations.contains(&&**key) || held[key] != *value || *value == "None"
             });
-            let is_held =
-                |port: &Value| fields::items(&held["ports"]).iter().any(|each| each["nodePort"] == *port);
+            let is_held = |port: &Value| items(&held["ports"]).iter().any(|each| each["nodePort"] == *port);
             let ports = spec.get_mut("ports").and_then(Value::as_array_mut).into_iter().flatten();
             for port in ports.filter_map(Value::as_object_mut) {
                 port.retain(|key, value| key != "nodePort" || !is_held(value));

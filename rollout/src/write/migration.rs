@@ -5,29 +5,13 @@
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use objectset_openapi::keys;
 use ring::digest::{SHA256, digest};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::fields::items;
-use crate::{Resource, preview::SchemaChange};
-
-/// How far a migration has come. It is the definition's annotation `migration`.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Bookmark {
-    /// The version that objects are rewritten in.
-    pub version: String,
-    /// How many are.
-    pub rewritten: usize,
-    /// Where their list goes on. Empty at the start.
-    pub next: String,
-}
-
-impl Bookmark {
-    /// A note that makes no sense starts the migration afresh.
-    pub(crate) fn parse(note: &str) -> Self {
-        serde_json::from_str(note).unwrap_or_default()
-    }
-}
+use crate::{
+    base::{identity::Resource, json::items},
+    observed::bookmark::Bookmark,
+    write::schema_change::SchemaChange,
+};
 
 /// The migration that a definition needs before it can be as declared.
 pub struct Migration<'a> {

@@ -2,8 +2,10 @@
 
 use serde_json::Value;
 
-use super::{Apply, fields};
-use crate::{Version, bounded};
+use crate::{
+    base::{identity::Version, text::bounded},
+    write::{apply::Apply, fields},
+};
 
 /// The room for the fields at fault, which leaves a message room for the remedy.
 const REASON_CHARS: usize = 130;
@@ -64,7 +66,7 @@ impl Apply {
 
     fn impact_on_stateful_set(&self, live: &Value, declared: &Value) -> Impact {
         let replicas = |spec: &Value| spec["replicas"].as_i64().unwrap_or(1);
-        let scaled_by_others = declared["replicas"].is_null() || self.circumstances.autoscaled;
+        let scaled_by_others = declared["replicas"].is_null() || self.options.autoscaled;
         if scaled_by_others && replicas(live) > replicas(declared) {
             Impact::Loses("replicas, unless the manifest asks for as many as it has")
         } else if live["selector"] == declared["selector"] {

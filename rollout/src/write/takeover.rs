@@ -3,10 +3,11 @@
 use objectset_openapi::keys;
 use serde_json::{Value, json};
 
-use super::{
-    ACCOUNT_FIELDS, Apply,
+use crate::base::json::items;
+use crate::write::apply::{ACCOUNT_FIELDS, pod_spec};
+use crate::write::{
+    apply::Apply,
     fields::{self, is_leaf},
-    pod_spec,
 };
 
 /// The field managers of kubectl, Helm, Flux and Argo CD. Those of hand edits, such as `kubectl-edit` and
@@ -30,7 +31,7 @@ impl Apply {
     /// The merge patch that moves the fields of installers, and of our in-place writes, to our own manager.
     /// `None` if there is nothing to move.
     pub fn takeover(&self, live: &Value) -> Option<Value> {
-        let mut entries = fields::items(&live["metadata"]["managedFields"]).to_vec();
+        let mut entries = items(&live["metadata"]["managedFields"]).to_vec();
         let is_ours =
             |each: &mut Value| each["manager"] == keys::FIELD_MANAGER && each["operation"] == "Apply";
         let ours = entries.extract_if(.., is_ours).next();
@@ -68,7 +69,7 @@ impl Apply {
         let manager = entry["manager"].as_str().unwrap_or_default();
         let is_installer = INSTALLERS.contains(&manager) || manager.starts_with(OLM_PREFIX);
         entry["subresource"].is_null()
-            && (manager == keys::IN_PLACE_MANAGER || (self.circumstances.adopts && is_installer))
+            && (manager == keys::IN_PLACE_MANAGER || (self.options.adopts && is_installer))
     }
 
     /// The fields that must not go just because the manifest is silent about them.

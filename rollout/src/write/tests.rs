@@ -1,6 +1,16 @@
-use objectset_openapi::RawJson;
+use objectset_openapi::{RawJson, keys};
+use serde_json::{Value, json};
 
-use super::*;
+use crate::{
+    base::json::items,
+    desired::manifest::Manifest,
+    write::{
+        apply::{Apply, ApplyOptions},
+        fields,
+        migration::Migration,
+        refusal::{Impact, complaint},
+    },
+};
 
 const OURS: &str = keys::FIELD_MANAGER;
 
@@ -9,7 +19,7 @@ fn manifest(json: &str) -> Manifest {
 }
 
 fn apply_of(json: &str) -> Apply {
-    let (manifest, circumstances) = (manifest(json), Circumstances::default());
+    let (manifest, options) = (manifest(json), ApplyOptions::default());
     Apply {
         manifest,
         group: "g".into(),
@@ -18,7 +28,7 @@ fn apply_of(json: &str) -> Apply {
         target: None,
         dry_run: false,
         repair: false,
-        circumstances,
+        options,
     }
 }
 
@@ -75,7 +85,7 @@ fn an_ignored_field_is_written_only_when_its_manifest_changes() {
     let mut write = apply("a/v1/Hook", hook("first"));
     assert_eq!(write.object(None).unwrap()["spec"]["caBundle"], "first");
     assert_eq!(write.object(Some(&live)).unwrap()["spec"], json!({"other": 1}));
-    write.circumstances.previous = Some(write.manifest.clone());
+    write.options.previous = Some(write.manifest.clone());
     assert_eq!(write.object(Some(&live)).unwrap()["spec"], json!({"other": 1}));
     write.manifest = apply("a/v1/Hook", hook("second")).manifest;
     assert_eq!(write.object(Some(&live)).unwrap()["spec"]["caBundle"], "second");
@@ -100,7 +110,7 @@ fn an_adoption_takes_the_installers_fields_but_for_replicas_and_the_wish_to_keep
     let mut write = apply("apps/v1/Deployment", json!({"spec": {}}));
     assert_eq!(write.takeover(&live), None);
 
-    write.circumstances.adopts = true;
+    write.options.adopts = true;
     let patch = write.takeover(&live).unwrap();
     let sets: Vec<_> =
         items(&patch["metadata"]["managedFields"]).iter().map(|each| each["fieldsV1"].clone()).collect();

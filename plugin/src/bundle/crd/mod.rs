@@ -10,8 +10,6 @@ use super::{
     manifest::{list_in, mapping_at},
 };
 
-/// The schema keyword that keeps unknown fields from being pruned.
-pub(super) const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
 const APPROVAL: &str = "api-approved.kubernetes.io";
 
 /// The kind that a CRD defines, with its scope. `None` for any other object.

@@ -2,8 +2,10 @@
 
 use serde_json::{Map, Value, json};
 
-use super::PRESERVE;
 use crate::bundle::{kinds::lists, manifest::items};
+
+/// The schema keyword that keeps unknown fields from being pruned.
+pub(super) const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
 
 type Schema = Map<String, Value>;
 

@@ -1,28 +1,15 @@
 //! Serving certificates for an operator's webhooks.
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Install, suffixed};
+use super::install::{Install, suffixed};
+use crate::bundle::Certificates;
 use crate::bundle::manifest::{Manifest, items, list_in, mapping_at};
 
 /// The annotations that have a certificate's authority injected.
 const INJECT_BY_OPENSHIFT: &str = "service.beta.openshift.io/inject-cabundle";
 const INJECT_BY_CERT_MANAGER: &str = "cert-manager.io/inject-ca-from";
-
-/// Who issues the serving certificates of an operator's webhooks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Deserialize, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum Certificates {
-    /// A self-signed Issuer and a Certificate
-    #[default]
-    CertManager,
-    /// OpenShift's service CA
-    Openshift,
-    /// You provide them
-    None,
-}
 
 impl Certificates {
     /// Who provides the certificates of an installed operator.

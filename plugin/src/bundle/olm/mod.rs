@@ -2,6 +2,7 @@
 
 mod certificates;
 mod csv;
+mod install;
 mod namespace;
 mod prune;
 mod rbac;
@@ -10,14 +11,14 @@ mod webhooks;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
-pub(crate) use certificates::Certificates;
 use csv::{Csv, InstallMode};
+use install::Install;
 pub(crate) use namespace::Placement;
 use objectset_openapi::keys;
 use serde_json::{Value, json};
 
 use super::{
-    BundleFiles, CRD, Content, File, Manifest, Scope, Scopes, Settings, crd, input, known_scope,
+    BundleFiles, CRD, File, Manifest, Scope, Scopes, Settings, crd, input,
     manifest::{items, mapping_at},
 };
 
@@ -26,23 +27,21 @@ const MEDIA_TYPE: &str = "operators.operatorframework.io.bundle.mediatype.v1";
 /// The annotation of an operator's pods that names the namespace to watch.
 const TARGET_NAMESPACES: &str = "olm.targetNamespaces";
 
-/// One operator, and where it goes.
-struct Install<'a> {
-    csv: &'a Csv,
-    namespace: &'a str,
-    /// `None` for all namespaces.
-    watched: Option<&'a str>,
-    certificates: Certificates,
+/// What a bundle comes to.
+pub(super) struct Operator {
+    pub objects: Vec<Manifest>,
+    /// For the deployment.
+    pub annotations: BTreeMap<String, String>,
+    pub placement: Placement,
 }
 
-/// Renders a bundle, and puts its objects, namespace, annotations and warnings into `content`.
+/// Renders a bundle. `earlier` is its namespace as the first `apply` fixed it.
 pub(super) fn render(
     files: &BundleFiles,
     settings: &Settings,
     earlier: Option<&Placement>,
-    content: &mut Content,
-) -> Result<()> {
-    let warnings = &mut content.warnings;
+    warnings: &mut Vec<String>,
+) -> Result<Operator> {
     let package = package_name(&files.annotations, warnings)?;
     let mut objects = input::manifests(&files.manifests, warnings)?;
     let csv = Csv::take_from(&mut objects, warnings).with_context(|| files.folder.clone())?;
@@ -63,12 +62,8 @@ pub(super) fn render(
     {
         warnings.push(format!("{package} declares dependencies, which are not installed with it"));
     }
-    content.annotations =
-        annotations(&csv, package, list(files.properties.as_ref(), "properties", warnings)?)?;
-    content.objects = objects;
-    content.namespace = placement.name().into();
-    content.placement = Some(placement);
-    Ok(())
+    let annotations = annotations(&csv, package, list(files.properties.as_ref(), "properties", warnings)?)?;
+    Ok(Operator { objects, annotations, placement })
 }
 
 fn metadata(file: &File, field: &str, warnings: &mut Vec<String>) -> Result<Value> {
@@ -153,7 +148,7 @@ impl Install<'_> {
     fn add_objects(&self, objects: &mut Vec<Manifest>) -> Result<()> {
         let defined: Scopes = objects.iter().filter_map(crd::defined_kind).collect();
         for object in objects.iter_mut() {
-            if object.namespace().is_some() && known_scope(object, &defined) != Some(Scope::Cluster) {
+            if object.namespace().is_some() && object.known_scope(&defined) != Some(Scope::Cluster) {
                 object.set_namespace(self.namespace);
             }
         }
@@ -179,10 +174,6 @@ impl Install<'_> {
         Ok(())
     }
 
-    fn object(&self, api_version: &str, kind: &str, name: &str) -> Value {
-        json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "namespace": self.namespace}})
-    }
-
     fn deployment(&self, described: &csv::Deployment) -> Result<Value> {
         let mut deployment = self.object("apps/v1", "Deployment", &described.name);
         deployment["metadata"]["labels"] = json!(described.label);
@@ -200,9 +191,4 @@ impl Install<'_> {
         }
         Ok(deployment)
     }
-}
-
-/// `base` with `suffix`, cut so that the whole is no longer than a DNS label.
-fn suffixed(base: &str, suffix: &str) -> String {
-    format!("{base:.room$}-{suffix}", room = 62_usize.saturating_sub(suffix.len()))
 }

@@ -7,9 +7,8 @@ use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
 use super::{
-    Install,
     csv::{Permission, Rule},
-    suffixed,
+    install::{Install, suffixed},
 };
 
 const GROUP: &str = "rbac.authorization.k8s.io";

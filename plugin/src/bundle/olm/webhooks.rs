@@ -6,9 +6,9 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::{
-    Install, certificates,
+    certificates,
     csv::{Deployment, Webhook, WebhookType},
-    suffixed,
+    install::{Install, suffixed},
 };
 use crate::bundle::{CRD, Manifest, manifest::mapping_at};
 

@@ -37,7 +37,10 @@ fn conversion_settings_take_their_v1_shape() {
     let webhook =
         json!({"clientConfig": {"service": {"name": "a"}}, "conversionReviewVersions": ["v1beta1"]});
     assert_eq!(crd["spec"]["conversion"], json!({"strategy": "Webhook", "webhook": webhook}));
-    assert!(crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"][crd::PRESERVE].is_null());
+    assert!(
+        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["x-kubernetes-preserve-unknown-fields"]
+            .is_null()
+    );
 }
 
 #[test]

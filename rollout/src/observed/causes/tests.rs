@@ -1,7 +1,9 @@
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::*;
-use crate::Identity;
+use crate::{
+    base::identity::{Identity, ObjectType},
+    observed::causes::Evidence,
+};
 
 fn evidence(kind: &str, mut workload: Value, pods: &[Value]) -> Evidence {
     workload["metadata"]["uid"] = "workload".into();
@@ -34,11 +36,12 @@ fn a_crash_reads_the_same_in_each_of_its_states_and_quotes_no_output() {
         json!({"state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": end}),
         json!({"state": {"running": {}}, "lastState": end}),
     ] {
-        let message = message(&evidence("Deployment", json!({}), &[pod(status)])).unwrap();
+        let cause = evidence("Deployment", json!({}), &[pod(status)]).findings().cause.unwrap();
+        let (message, crash) = (cause.message, cause.crash.unwrap());
         assert_eq!(message, "CrashLoopBackOff: container main of pod n/web-0 has exited with code 3");
         assert_eq!(
-            crashed_container(&format!("Deployment n/web: {message}; more")),
-            Some(["n", "web-0", "main"])
+            json!(crash.container),
+            json!({"namespace": "n", "pod": "web-0", "name": "main", "exitCode": 3})
         );
     }
 }

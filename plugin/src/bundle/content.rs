@@ -1,0 +1,203 @@
+//! From the objects of the input to the deployment that declares them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, bail, ensure};
+use k8s_openapi::api::core::v1::Secret;
+use objectset_openapi::{
+    VERSION, keys,
+    v1::{ClusterObjectDeployment, DeploymentSpec, FailurePolicy, ReplacePolicy, TemplateMetadata},
+};
+
+use super::{
+    IgnoreRule, Input, Manifest, Placement, Scope, Scopes, Settings, crd, hooks, input, kinds, olm, pack,
+    phases, probes,
+};
+
+/// The objects of the input. Some may still lack a namespace.
+pub(crate) struct Content {
+    objects: Vec<Manifest>,
+    annotations: BTreeMap<String, String>,
+    /// Where those go.
+    pub namespace: String,
+    /// How an OLM bundle got its namespace.
+    pub placement: Option<Placement>,
+    pub warnings: Vec<String>,
+}
+
+/// What `apply` sends: the ClusterObjectDeployment, and the Secrets that hold its packed objects.
+pub(crate) struct Rendered {
+    pub deployment: ClusterObjectDeployment,
+    pub secrets: Vec<Secret>,
+    /// Every object, packed or not.
+    pub objects: Vec<Manifest>,
+}
+
+impl Content {
+    /// Parses the input, and renders its OLM bundle if it has one.
+    /// `earlier` is the bundle's namespace as the first `apply` fixed it.
+    pub(crate) fn read(input: &Input, settings: &Settings, earlier: Option<&Placement>) -> Result<Self> {
+        let mut content = Self {
+            objects: Vec::new(),
+            annotations: BTreeMap::new(),
+            namespace: settings.namespace.as_ref().unwrap_or(&settings.default_namespace).clone(),
+            placement: None,
+            warnings: Vec::new(),
+        };
+        if let Some(files) = &input.bundle {
+            let operator = olm::render(files, settings, earlier, &mut content.warnings)?;
+            content.objects = operator.objects;
+            content.annotations = operator.annotations;
+            content.namespace = operator.placement.name().into();
+            content.placement = Some(operator.placement);
+        }
+        if !input.images.is_empty() {
+            content.annotations.insert(keys::BUNDLE_REFERENCE.into(), input.images.join(","));
+        }
+        content.objects.extend(input::manifests(&input.files, &mut content.warnings)?);
+        ensure!(!content.objects.is_empty(), "the input holds no objects");
+        settings.ignore.iter().try_for_each(|rule| rule.annotate(&mut content.objects))?;
+        refuse_unknown_settings(&content.objects)?;
+        refuse_removed_versions(&content.objects)?;
+        Ok(content)
+    }
+
+    /// Whether a rule would add a field to those that the manifests ignore.
+    pub(crate) fn lacks(&self, rule: &IgnoreRule) -> bool {
+        rule.adds_to(&self.objects)
+    }
+
+    /// Adds the fields that an earlier command has had ignored.
+    pub(crate) fn ignore(&mut self, remembered: &[IgnoreRule]) {
+        remembered.iter().for_each(|rule| rule.annotate_any(&mut self.objects));
+    }
+
+    /// Adds an annotation to the deployment.
+    pub(crate) fn annotate_deployment(&mut self, key: &str, value: String) {
+        self.annotations.insert(key.into(), value);
+    }
+
+    /// Drops the hooks of an install or an upgrade, for objects that are installed already.
+    pub(crate) fn skip_rollout_hooks(&mut self) {
+        hooks::keep_only_pre_delete(&mut self.objects);
+    }
+
+    /// Whether [`Content::render`] needs scopes that only a cluster knows.
+    pub(crate) fn needs_discovery(&self) -> bool {
+        let defined = self.defined_kinds();
+        self.objects
+            .iter()
+            .any(|object| object.namespace().is_none() && object.known_scope(&defined).is_none())
+    }
+
+    fn defined_kinds(&self) -> Scopes {
+        self.objects.iter().filter_map(crd::defined_kind).collect()
+    }
+
+    /// Builds the deployment: fills in namespaces, sorts the objects into phases, packs them and adds probes.
+    /// `discovered` holds the scopes that the cluster reported.
+    pub(crate) fn render(mut self, settings: &Settings, discovered: &Scopes) -> Result<Rendered> {
+        ensure!(
+            !settings.depends_on.contains(&settings.name),
+            "--depends-on: {} cannot depend on itself",
+            settings.name
+        );
+        let defined = self.defined_kinds();
+        for object in self.objects.iter_mut().filter(|object| object.namespace().is_none()) {
+            let scope = object.known_scope(&defined).or_else(|| discovered.get(&object.kind_name()).copied());
+            let scope = scope.with_context(|| {
+                format!(
+                    "{}: cannot tell whether {} is namespaced. Check its spelling, include its CRD, use a cluster \
+                     that serves it, or set metadata.namespace",
+                    object.origin,
+                    object.kind_name()
+                )
+            })?;
+            if scope == Scope::Namespaced {
+                object.set_namespace(&self.namespace);
+            }
+        }
+        self.objects = without_duplicates(self.objects)?;
+
+        let managed = self.placement.as_ref().and_then(Placement::managed);
+        let (phases, secrets) =
+            pack::pack(&phases::sort(&self.objects, &defined, self.placement.is_some()), managed, settings)?;
+        let kinds: BTreeSet<_> = self.objects.iter().map(Manifest::kind_name).collect();
+        let adopted = settings.helm_release.clone().map(|release| (keys::HELM_RELEASE.into(), release));
+        let mut spec = DeploymentSpec::default();
+        spec.revision_history_limit = settings.history_limit;
+        spec.failure_policy = Some(settings.on_failure).filter(|policy| *policy != FailurePolicy::Wait);
+        spec.template.metadata = TemplateMetadata {
+            labels: [(keys::OWNER_NAME.into(), settings.name.clone())].into(),
+            annotations: self.placement.iter().map(Placement::annotation).chain(adopted).collect(),
+        };
+        let template = &mut spec.template.spec;
+        template.collision_protection = settings.collision_protection;
+        template.progress_deadline_minutes = settings.progress_deadline_minutes;
+        template.replace_policy = Some(settings.replace).filter(|policy| *policy != ReplacePolicy::Never);
+        template.min_ready_seconds = settings.min_ready_seconds.filter(|seconds| *seconds > 0);
+        template.depends_on = settings.depends_on.iter().cloned().collect();
+        template.service_account = settings.service_account.clone();
+        template.phases = phases;
+        template.progression_probes = probes::defaults(&kinds);
+        let deployment = deployment(&settings.api_group, &settings.name, self.annotations, spec);
+        Ok(Rendered { deployment, secrets, objects: self.objects })
+    }
+}
+
+/// Builds a ClusterObjectDeployment in `api_group`.
+pub(crate) fn deployment(
+    api_group: &str,
+    name: &str,
+    annotations: BTreeMap<String, String>,
+    spec: DeploymentSpec,
+) -> ClusterObjectDeployment {
+    let mut deployment = ClusterObjectDeployment::new(name, spec);
+    deployment.api_version = format!("{api_group}/{VERSION}");
+    deployment.metadata.annotations = (!annotations.is_empty()).then_some(annotations);
+    deployment
+}
+
+/// Refuses an annotation of ours with a value that means nothing. The server cannot see into a packed manifest.
+fn refuse_unknown_settings(objects: &[Manifest]) -> Result<()> {
+    for (object, (key, _)) in
+        objects.iter().flat_map(|object| keys::SETTINGS.iter().map(move |setting| (object, setting)))
+    {
+        if let Some(value) = object.annotation(key)
+            && let Err(supported) = keys::check_setting(key, value)
+        {
+            bail!("{}: the annotation {key} cannot be {value:?}; {supported}", object.origin);
+        }
+    }
+    Ok(())
+}
+
+/// Keeps one of identical objects, and refuses two different manifests of one object.
+fn without_duplicates(objects: Vec<Manifest>) -> Result<Vec<Manifest>> {
+    let (mut unique, mut positions) = (Vec::<Manifest>::new(), BTreeMap::new());
+    for object in objects {
+        match unique.get(*positions.entry(object.id()).or_insert(unique.len())) {
+            None => unique.push(object),
+            Some(first) if first.value == object.value => {}
+            Some(first) => bail!(
+                "{} is declared twice, and differently: in {} and in {}",
+                object.id(),
+                first.origin,
+                object.origin
+            ),
+        }
+    }
+    Ok(unique)
+}
+
+/// Fails if any object has an API version that Kubernetes no longer serves, and says what to use instead.
+fn refuse_removed_versions(objects: &[Manifest]) -> Result<()> {
+    let finding = |object: &Manifest| {
+        let version = object.api_version();
+        let replacement = kinds::replacement_of_removed(version, &object.kind_name().kind)?;
+        Some(format!("\n  {}: {} is {version}; use {replacement}", object.origin, object.id()))
+    };
+    let findings: String = objects.iter().filter_map(finding).collect();
+    ensure!(findings.is_empty(), "Kubernetes has removed these API versions:{findings}");
+    Ok(())
+}

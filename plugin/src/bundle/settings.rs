@@ -1,0 +1,59 @@
+//! What the user chooses, beside the files.
+
+use std::collections::BTreeSet;
+
+use objectset_openapi::v1::{CollisionProtection, FailurePolicy, ReplacePolicy, ServiceAccountReference};
+use serde::{Deserialize, Serialize};
+
+use super::IgnoreRule;
+
+/// What the user chose, beside the files.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub name: String,
+    pub api_group: String,
+    /// An explicit `-n`.
+    pub namespace: Option<String>,
+    /// Where plain manifests go without `-n`.
+    pub default_namespace: String,
+    pub watch_namespace: Option<String>,
+    pub certificates: Certificates,
+    pub pack: Pack,
+    pub secret_namespace: String,
+    pub collision_protection: CollisionProtection,
+    pub progress_deadline_minutes: Option<i32>,
+    pub min_ready_seconds: Option<i32>,
+    pub on_failure: FailurePolicy,
+    pub depends_on: BTreeSet<String>,
+    pub service_account: Option<ServiceAccountReference>,
+    pub history_limit: Option<i32>,
+    pub replace: ReplacePolicy,
+    pub ignore: Vec<IgnoreRule>,
+    /// The Helm release that the deployment has adopted, as `namespace/name`.
+    pub helm_release: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Pack {
+    /// Secret objects, so that their values stay out of the deployment
+    #[default]
+    Secrets,
+    /// Every object
+    All,
+    /// Nothing
+    None,
+}
+
+/// Who issues the serving certificates of an operator's webhooks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Certificates {
+    /// A self-signed Issuer and a Certificate
+    #[default]
+    CertManager,
+    /// OpenShift's service CA
+    Openshift,
+    /// You provide them
+    None,
+}

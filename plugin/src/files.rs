@@ -1,0 +1,118 @@
+//! Reads what `-f` and `-k` name.
+
+use std::{
+    fs,
+    io::{self, Read},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use walkdir::WalkDir;
+
+use crate::{
+    args::Source,
+    bundle::{BundleFiles, File, Input},
+    folder::{ANNOTATIONS, DEPENDENCIES, MANIFESTS, PROPERTIES, TEMPLATED, is_manifest},
+    oci, output,
+};
+
+const FILE_BYTES: u64 = 256 << 20;
+
+/// Reads the source's manifests.
+pub(super) async fn read(source: &Source) -> Result<Input> {
+    let input = match &source.kustomize {
+        Some(folder) => Input::from(vec![kustomize(folder)?]),
+        None => paths(&source.paths, source.plain_http).await?,
+    };
+    // The output of a failed `helm template` must not read as a wish to remove its objects.
+    for File { name, bytes } in &input.files {
+        ensure!(!bytes.trim_ascii().is_empty(), "{name} is empty; if that is no accident, leave it out");
+    }
+    Ok(input)
+}
+
+fn kustomize(folder: &Path) -> Result<File> {
+    let mut kubectl = Command::new("kubectl");
+    let built = kubectl
+        .args(["kustomize", "--"])
+        .arg(folder)
+        .output()
+        .context("cannot run kubectl, which -k needs")?;
+    let (name, complaint) =
+        (format!("the kustomization {}", folder.display()), String::from_utf8_lossy(&built.stderr));
+    ensure!(
+        built.status.success(),
+        "cannot build {name}: {}",
+        complaint.trim().trim_start_matches("error: ")
+    );
+    complaint.lines().for_each(output::warn);
+    load(name, Ok(&built.stdout[..]))
+}
+
+/// Reads each path: a file, a folder with all below it, an OLM bundle's folder, an image, or `-` for standard input.
+async fn paths(paths: &[PathBuf], plain_http: bool) -> Result<Input> {
+    let (mut input, mut bundles) = (Input::default(), Vec::new());
+    for path in paths {
+        if path == Path::new("-") {
+            input.files.push(load("standard input".into(), Ok(io::stdin()))?);
+        } else if let Some(reference) = path.to_str().and_then(|path| path.strip_prefix(oci::SCHEME)) {
+            let oci::Image { folder, pinned } = oci::pull(reference, plain_http).await?;
+            input.images.push(pinned);
+            match folder.bundle()? {
+                Some(bundle) => bundles.push(bundle),
+                None => input.files.extend(folder.manifests()?),
+            }
+        } else if path.join(MANIFESTS).is_dir() && path.join(ANNOTATIONS).is_file() {
+            bundles.push(bundle(path)?);
+        } else if path.is_dir() {
+            input.files.extend(folder(path)?);
+        } else {
+            input.files.push(file(path)?);
+        }
+    }
+    if let Some(second) = bundles.get(1) {
+        bail!("{}: a deployment holds one OLM bundle at most", second.folder);
+    }
+    Ok(Input { bundle: bundles.pop(), ..input })
+}
+
+fn bundle(path: &Path) -> Result<BundleFiles> {
+    let optional =
+        |name| Some(path.join(name)).filter(|path| path.exists()).map(|path| file(&path)).transpose();
+    Ok(BundleFiles {
+        folder: path.display().to_string(),
+        manifests: folder(&path.join(MANIFESTS))?,
+        annotations: file(&path.join(ANNOTATIONS))?,
+        properties: optional(PROPERTIES)?,
+        dependencies: optional(DEPENDENCIES)?,
+    })
+}
+
+fn folder(path: &Path) -> Result<Vec<File>> {
+    if let Some((marker, advice)) = TEMPLATED.iter().find(|(marker, _)| path.join(marker).is_file()) {
+        bail!("{} has a {marker}; {advice}", path.display());
+    }
+    let mut files = Vec::new();
+    for entry in WalkDir::new(path).follow_links(true).sort_by_file_name() {
+        let entry = entry.map_err(|error| anyhow::anyhow!("{error}"))?;
+        if entry.file_type().is_file() && is_manifest(entry.path()) {
+            files.push(file(entry.path())?);
+        }
+    }
+    // A wrong path must not read as a wish to remove objects.
+    ensure!(!files.is_empty(), "{} holds no .yaml, .yml or .json files", path.display());
+    Ok(files)
+}
+
+fn file(path: &Path) -> Result<File> {
+    load(path.display().to_string(), fs::File::open(path))
+}
+
+fn load(name: String, source: io::Result<impl Read>) -> Result<File> {
+    let mut bytes = Vec::new();
+    let read = source.and_then(|source| source.take(FILE_BYTES + 1).read_to_end(&mut bytes));
+    let size = read.with_context(|| format!("cannot read {name}"))?;
+    ensure!(size as u64 <= FILE_BYTES, "{name} is larger than {} MiB", FILE_BYTES >> 20);
+    Ok(File { name, bytes })
+}

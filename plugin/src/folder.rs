@@ -1,0 +1,98 @@
+//! Which files of a folder count, and a folder that is held in memory, as an image's is.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::bundle::{BundleFiles, File};
+
+// The parts of an OLM bundle.
+pub(super) const MANIFESTS: &str = "manifests";
+pub(super) const ANNOTATIONS: &str = "metadata/annotations.yaml";
+pub(super) const PROPERTIES: &str = "metadata/properties.yaml";
+pub(super) const DEPENDENCIES: &str = "metadata/dependencies.yaml";
+/// Files that mark a folder as the input of another tool, and what to do with it.
+pub(super) const TEMPLATED: [(&str, &str); 2] = [
+    ("Chart.yaml", "pipe the output of `helm template` into `-f -`"),
+    ("kustomization.yaml", "use -k, which runs `kubectl kustomize`"),
+];
+
+pub(super) fn is_manifest(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| ["yaml", "yml", "json"].iter().any(|known| extension == *known))
+}
+
+/// Files by their paths, under the name that messages call the whole by.
+pub(crate) struct Folder {
+    pub name: String,
+    pub entries: BTreeMap<PathBuf, Entry>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Entry {
+    File(Vec<u8>),
+    /// A symbolic link, a device or the like.
+    Special,
+}
+
+impl Folder {
+    /// The OLM bundle at the root, or in the one folder that holds everything.
+    pub(super) fn bundle(&self) -> Result<Option<BundleFiles>> {
+        let root = self.root();
+        let Some(annotations) = self.file(&root.join(ANNOTATIONS))? else { return Ok(None) };
+        Ok(Some(BundleFiles {
+            folder: self.name.clone(),
+            manifests: self.manifests_in(&root.join(MANIFESTS))?,
+            annotations,
+            properties: self.file(&root.join(PROPERTIES))?,
+            dependencies: self.file(&root.join(DEPENDENCIES))?,
+        }))
+    }
+
+    /// Every file of manifests.
+    pub(super) fn manifests(&self) -> Result<Vec<File>> {
+        self.manifests_in(self.root())
+    }
+
+    /// The deepest folder that holds all the files.
+    fn root(&self) -> &Path {
+        let ends = self.entries.keys().next().zip(self.entries.keys().next_back());
+        let shared =
+            ends.and_then(|(first, last)| first.ancestors().skip(1).find(|folder| last.starts_with(folder)));
+        shared.unwrap_or(Path::new(""))
+    }
+
+    fn manifests_in(&self, folder: &Path) -> Result<Vec<File>> {
+        let is_marked = |(marker, _): &&(&str, &str)| self.entries.contains_key(&folder.join(marker));
+        if let Some((marker, advice)) = TEMPLATED.iter().find(is_marked) {
+            bail!("{} has a {marker}; pull it into a folder, and {advice}", self.name);
+        }
+        // A link may stand for a folder of manifests, which must not go missing unnoticed.
+        let is_wanted = |(path, entry): &(&PathBuf, &Entry)| {
+            path.starts_with(folder) && (is_manifest(path) || matches!(entry, Entry::Special))
+        };
+        let files = self.entries.iter().filter(is_wanted).map(|(path, entry)| self.open(path, entry));
+        let files = files.collect::<Result<Vec<_>>>()?;
+        ensure!(!files.is_empty(), "{} holds no .yaml, .yml or .json files", self.name_of(folder));
+        Ok(files)
+    }
+
+    fn file(&self, path: &Path) -> Result<Option<File>> {
+        self.entries.get(path).map(|entry| self.open(path, entry)).transpose()
+    }
+
+    fn open(&self, path: &Path, entry: &Entry) -> Result<File> {
+        let name = self.name_of(path);
+        let bytes = if let Entry::File(bytes) = entry { Some(bytes.clone()) } else { None };
+        Ok(File {
+            bytes: bytes.with_context(|| format!("{name} is a link or a device, and not a file"))?,
+            name,
+        })
+    }
+
+    fn name_of(&self, path: &Path) -> String {
+        format!("{}/{}", self.name, path.display()).trim_end_matches('/').into()
+    }
+}

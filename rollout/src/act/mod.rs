@@ -1,0 +1,13 @@
+//! Which requests follow from an assessment, and where their replies go. Start at [`reconcile`].
+
+pub mod context;
+pub mod deployment;
+pub mod dry_run;
+pub mod leftovers;
+pub mod lookups;
+pub mod new_revision;
+pub mod owners;
+pub mod reconcile;
+pub mod replies;
+pub mod set;
+pub mod tasks;

@@ -1,0 +1,84 @@
+//! The sets that a deployment creates.
+
+use objectset_openapi::{
+    keys,
+    v1::{ClusterObjectSet, ReplacePolicy, SetSpec, Template, TemplateMetadata, TemplateSpec},
+};
+use serde_json::json;
+
+use crate::{
+    desired::{hook::Occasion, meta, records::Records},
+    state::deployment::Deployment,
+    status::deployment::failed_template,
+};
+
+/// With no deadline, a rollback that is stuck could never say so.
+const ROLLBACK_DEADLINE_MINUTES: i32 = 10;
+
+/// A new revision of the template, with no phases yet.
+pub fn revision_of_template(deployment: &Deployment, number: i64, records: &Records) -> ClusterObjectSet {
+    let Template { mut metadata, spec, .. } = deployment.object.spec.template.clone();
+    let inherited =
+        |key: &str| Some((key.into(), keys::annotation(&deployment.object.metadata, key)?.into()));
+    metadata.annotations.extend(keys::BUNDLE_ANNOTATIONS.into_iter().filter_map(inherited));
+    let occasion = Occasion::note_for_next(records).map(|note| (keys::OCCASION, note.into()));
+    let retry = deployment.retried(records).map(|set| (keys::RETRY_OF, set.spec.revision.to_string()));
+    new_set(deployment, number, metadata, spec, occasion.into_iter().chain(retry), records)
+}
+
+/// A new revision with the content of the `good` one, in place of the one that has `failed`.
+pub fn rollback_revision(
+    deployment: &Deployment,
+    number: i64,
+    failed: &ClusterObjectSet,
+    cause: &str,
+    good: &ClusterObjectSet,
+    records: &Records,
+) -> ClusterObjectSet {
+    let mut spec = good.spec.template();
+    // What had to be replaced on the way here must be replaced on the way back.
+    if spec.replace_policy != Some(ReplacePolicy::Always) {
+        spec.replace_policy =
+            failed.spec.replace_policy.filter(|it| *it != ReplacePolicy::Never).or(spec.replace_policy);
+    }
+    // A rollback must not gain the server's rights.
+    spec.service_account = spec.service_account.or(failed.spec.service_account.clone());
+    let deadline = spec.progress_deadline_minutes.or(failed.spec.progress_deadline_minutes);
+    spec.progress_deadline_minutes = deadline.or(Some(ROLLBACK_DEADLINE_MINUTES));
+    let [labels, mut annotations] =
+        [&good.metadata.labels, &good.metadata.annotations].map(|each| each.clone().unwrap_or_default());
+    let keep = keys::annotation(&failed.metadata, keys::KEEP).filter(|keep| *keep != "false");
+    annotations.extend(keep.map(|keep| (keys::KEEP.into(), keep.into())));
+    let note = json!(failed_template(&deployment.hash, failed, cause, good)).to_string();
+    new_set(
+        deployment,
+        number,
+        TemplateMetadata { labels, annotations },
+        spec,
+        [(keys::ROLLBACK, note)],
+        records,
+    )
+}
+
+/// `state` are the annotations that speak of this one revision.
+fn new_set(
+    deployment: &Deployment,
+    number: i64,
+    mut metadata: TemplateMetadata,
+    mut spec: TemplateSpec,
+    state: impl IntoIterator<Item = (&'static str, String)>,
+    records: &Records,
+) -> ClusterObjectSet {
+    metadata.labels.insert(keys::TEMPLATE_HASH.into(), deployment.hash.clone());
+    metadata.annotations.retain(|key, _| !keys::is_revision_state(key));
+    metadata.annotations.extend(state.into_iter().map(|(key, value)| (key.into(), value)));
+    spec.phases.clear();
+    let name = format!("{}-{number}", records.group);
+    let mut set = ClusterObjectSet::new(name, SetSpec::new(&*records.group, number, spec));
+    set.metadata.labels = Some(metadata.labels);
+    set.metadata.annotations = Some(metadata.annotations).filter(|annotations| !annotations.is_empty());
+    set.metadata.owner_references =
+        Some(vec![meta::as_controller(&*deployment.object, &records.api_version)]);
+    set.metadata.finalizers = Some(vec![keys::TEARDOWN.into()]);
+    set
+}

@@ -1,0 +1,210 @@
+//! Passes the reply to each request on to the part of the group that has asked.
+
+use jiff::Timestamp;
+
+use crate::{
+    base::failure::Failure,
+    desired::records::is_active,
+    observed::{cache::Applied, live::Observation, probe::ProbeJob},
+    request::{
+        action::Action,
+        object::{Deleted, ObjectAction, Request},
+        reply::Outcome,
+    },
+    state::{group::Group, requests::RequestKind, revision::Revision},
+    write::{patch::Patch, reply::ApplyReply},
+};
+
+/// Takes the end of an action.
+pub fn finished(group: &mut Group, action: Action, outcome: Outcome, now: Timestamp) {
+    group.needs_refresh |= !matches!(action, Action::Object(_) | Action::Record(_) | Action::Probe(..));
+    match action {
+        Action::Discover(type_, reply) => group.cache.discovered(&type_, reply.resolve(outcome), now),
+        Action::FetchSecret { id, reply, .. } => group.secrets.fetched(&id, reply.resolve(outcome), now),
+        Action::OwnSecret { id, owners, reply, .. } => {
+            group.secrets.owned(&id, owners, reply.resolve(outcome), now)
+        }
+        Action::DeleteSecret { id, .. } => group.secrets.owned(&id, Vec::new(), outcome.map(|()| None), now),
+        Action::FindDependents { owner, reply, .. } => {
+            group.dependents_found(&owner, reply.resolve(outcome), now)
+        }
+        Action::FindReleased { revision, reply, .. } => {
+            group.released_found(&revision, reply.resolve(outcome), now)
+        }
+        Action::FindVolumes { revision, scope, reply } => {
+            group.volumes_found(&revision, scope, reply.resolve(outcome), now)
+        }
+        Action::ReviewRights { uid, needs, reply, .. } => {
+            if let Some((_, review)) = group.reviews().find(|(each, _)| *each == uid) {
+                review.answered(needs, reply.resolve(outcome), now);
+            }
+        }
+        Action::Probe(job, reply) => probed(group, &job, reply.resolve(outcome).unwrap_or_default()),
+        Action::Record(write) => group.writes.finished(&write.name, write.purpose, outcome, now),
+        Action::Object(ObjectAction { workload: Some(workload), revision, request, .. }) => {
+            let findings =
+                if let Request::Inspect(reply) = request { Some(reply.resolve(outcome)) } else { None };
+            if let Some(revision) = revision.uid.as_deref().and_then(|uid| group.revision_mut(uid)) {
+                revision.inspections.finished(&workload, findings, now);
+            }
+        }
+        Action::Object(action) => {
+            tell_revision(group, &action, &outcome, now);
+            match outcome {
+                Ok(()) => tell_cache(group, action, now),
+                Err(failure) => tell_cache_of_failure(group, &action, &failure),
+            }
+        }
+    }
+}
+
+fn probed(group: &mut Group, job: &ProbeJob, verdicts: Vec<Option<Vec<String>>>) {
+    group.probing.running = false;
+    for (Observation { live, .. }, failures) in job.objects.iter().zip(verdicts) {
+        if let Some((cached, failures)) = group.cache.objects.get_mut(&live.id).zip(failures) {
+            cached.see_verdict(job.probes.key, live, failures);
+        }
+    }
+}
+
+fn tell_revision(
+    group: &mut Group,
+    action @ ObjectAction { id, request, .. }: &ObjectAction,
+    outcome: &Outcome,
+    now: Timestamp,
+) {
+    if let Request::Survey { with_owners, reply } = request
+        && let Some(Some(contents)) = reply.get()
+    {
+        group.surveyed(action.revision_uid(), id, contents, *with_owners, now);
+    }
+    if request.owner_change().is_some() {
+        group.revisions.values_mut().for_each(|revision| revision.teardown.invalidate_surveys());
+    }
+    let Some(Revision { rights, requests, anchoring, teardown, .. }) =
+        group.revision_mut(action.revision_uid())
+    else {
+        return;
+    };
+    let log = if matches!(request, Request::Patch(Patch::Anchor(..), _)) { anchoring } else { requests };
+    let kind = match request {
+        Request::Read(_) | Request::Survey { .. } | Request::Inspect(_) => RequestKind::Read,
+        Request::Apply(apply, reply) => match reply.get() {
+            Some(ApplyReply::Immutable(refusal)) => return log.refused(id, refusal.clone()),
+            _ => RequestKind::Apply { creates: apply.target.is_none(), dry_run: apply.dry_run },
+        },
+        Request::Patch(..) | Request::Delete(..) => RequestKind::OtherWrite,
+    };
+    log.finished(id, kind, outcome.clone().err(), now);
+    if outcome.as_ref().is_err_and(Failure::is_lack_of_rights) {
+        rights.invalidate();
+    }
+    if matches!(request, Request::Delete(..)) {
+        teardown.tried_to_delete(id);
+    }
+    if let Some(reason) = request.owner_change().and_then(|it| it.reason.as_ref()).filter(|_| outcome.is_ok())
+    {
+        teardown.released(id, reason);
+    }
+}
+
+/// What a reply has shown of an object.
+enum Seen {
+    Missing,
+    Object(Box<Observation>),
+    /// It is as the revision with this UID declares it.
+    Applied {
+        object: Box<Observation>,
+        by: String,
+        was_unchanged: bool,
+    },
+}
+
+fn tell_cache(group: &mut Group, action: ObjectAction, now: Timestamp) {
+    if matches!(&action.request, Request::Apply(_, reply) if matches!(reply.get(), Some(ApplyReply::Immutable(_))))
+    {
+        return tell_cache_of_rejection(group, &action);
+    }
+    let (writes, uid) = (action.writes(), action.revision_uid().to_owned());
+    let ObjectAction { id, request, changes, .. } = action;
+    let seen = seen(request, uid);
+    if seen.is_none() && !writes {
+        return;
+    }
+    let cached = group.cache.objects.entry(id.clone()).or_default();
+    let Some(seen) = seen else {
+        cached.stale = true;
+        return;
+    };
+    cached.is_inherited = false;
+    cached.read_after.take_if(|after| changes >= *after);
+    let is_current = cached.changes == changes;
+    match seen {
+        Seen::Object(object) => group.track(*object, is_current, now),
+        Seen::Applied { object, by, was_unchanged } => {
+            let earlier = cached.applied_by(&by).filter(|_| !was_unchanged);
+            let repairs = earlier.map_or(0, |applied| applied.repairs_after(now));
+            cached.awaited_by.take_if(|uid| *uid == by);
+            cached.applied = Some(Applied { by, fields: object.live.fields, at: now, repairs });
+            group.track(*object, is_current, now);
+        }
+        Seen::Missing => {
+            let awaited_by = cached.awaited_by.as_deref().filter(|_| cached.live.is_some());
+            // The cause of the rejection has gone with the object.
+            for revision in group.revisions.values_mut().filter(|each| Some(each.uid()) == awaited_by) {
+                revision.requests.settle(&id);
+            }
+            cached.see_missing(is_current, now);
+        }
+    }
+}
+
+/// `None` if the reply to the revision with this UID does not show the object.
+fn seen(request: Request, revision: String) -> Option<Seen> {
+    Some(match request {
+        Request::Read(reply) => reply.resolve(Ok(())).ok()?.map_or(Seen::Missing, Seen::Object),
+        Request::Survey { reply, .. } => reply.get()?.is_none().then_some(Seen::Missing)?,
+        Request::Inspect(_) => return None,
+        Request::Apply(_, reply) => match reply.resolve(Ok(())).ok()? {
+            ApplyReply::Written(object) => Seen::Applied { object, by: revision, was_unchanged: false },
+            ApplyReply::Unchanged(object) => Seen::Applied { object, by: revision, was_unchanged: true },
+            ApplyReply::Migrating(object) => Seen::Object(object),
+            ApplyReply::Accepted | ApplyReply::Previewed(_) | ApplyReply::Immutable(_) => return None,
+        },
+        Request::Patch(patch, reply) => {
+            match (reply.resolve(Ok(())).ok()?, patch.owner_change().and_then(|it| it.unchanged_in.as_ref()))
+            {
+                (None, _) => Seen::Missing,
+                (Some(object), Some(sibling)) => {
+                    Seen::Applied { object, by: sibling.uid.clone(), was_unchanged: false }
+                }
+                (Some(object), None) => Seen::Object(object),
+            }
+        }
+        Request::Delete(.., reply) => (*reply.get()? == Deleted::Gone).then_some(Seen::Missing)?,
+    })
+}
+
+fn tell_cache_of_failure(group: &mut Group, action: &ObjectAction, failure: &Failure) {
+    match failure {
+        Failure::KindGone => group.cache.lose_kind(&action.resource.type_),
+        Failure::Rejected(_) => tell_cache_of_rejection(group, action),
+        Failure::Outdated => {}
+        Failure::Transient(_) if !action.writes() => {}
+        Failure::Conflict | Failure::Transient(_) => {
+            group.cache.objects.entry(action.id.clone()).or_default().stale = true
+        }
+    }
+}
+
+fn tell_cache_of_rejection(group: &mut Group, action: &ObjectAction) {
+    let Some(cached) = group.cache.objects.get_mut(&action.id) else { return };
+    // No watch would tell us that the cause has gone with a change of an unlabelled object.
+    cached.stale |= cached.live.as_ref().is_some_and(|live| live.group.is_none());
+    let newest = group.revisions.values().rfind(|revision| is_active(&revision.set));
+    if let Request::Apply(apply, _) = &action.request
+        && newest.is_some_and(|each| each.uid() == action.revision_uid())
+    {
+        cached.awaited_by = apply.target.is_some().then(|| action.revision_uid().into());
+    }
+}

@@ -1,0 +1,167 @@
+//! Assesses a whole group. Every stage and step is decided on the same facts, before any is acted on.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    rc::Rc,
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+
+use crate::assess::teardown::steps::teardowns;
+use crate::{
+    assess::{
+        packed_secrets::{SecretTask, secret_tasks},
+        situation::{Situation, TemplateState},
+        stage::{Stage, Wait},
+        step::Step,
+        teardown::{
+            order::Order,
+            pre_delete::{PreDeleteHooks, is_noted, was_in_service},
+        },
+        template::TemplateStage,
+        work::{RevisionTask, Task, Work},
+    },
+    base::identity::ObjectId,
+    desired::{
+        index::Index,
+        records::{Records, is_active},
+        references::SecretId,
+    },
+    observed::cache::Cache,
+    state::{group::Group, revision::Revision},
+};
+
+/// Where a group stands, and what is to be done now.
+pub struct Assessment<'a> {
+    pub template: Option<TemplateStage<'a>>,
+    pub secrets: Vec<(SecretId, SecretTask)>,
+    /// By revision number.
+    pub revisions: BTreeMap<i64, Assessed>,
+}
+
+/// The same for one revision.
+pub struct Assessed {
+    pub stage: Stage,
+    pub work: Work,
+}
+
+type Revisions = BTreeMap<i64, Assessed>;
+
+/// Assesses a group whose records are these. `handing_over` are the objects that any group is handing over.
+pub fn assess<'a>(
+    group: &Group,
+    records: &'a Records,
+    index: &Index,
+    handing_over: &HashMap<ObjectId, usize>,
+    now: Timestamp,
+) -> Assessment<'a> {
+    let template = group.deployment.as_ref().map(|each| TemplateStage::of(each, records, &group.writes));
+    let situation = &Situation {
+        records,
+        revisions: &group.revisions,
+        cache: &group.cache,
+        index,
+        handing_over,
+        template: template.as_ref().map_or(TemplateState::HasRevision, TemplateStage::state),
+        now,
+    };
+    let assess_active = |revision: &Revision| {
+        let mut work = Work::new(now);
+        let stage = match is_active(&revision.set) {
+            true => Stage::of_active(revision, situation, &mut work),
+            false => Stage::Waiting(Wait::Briefly),
+        };
+        (revision.set.spec.revision, Assessed { stage, work })
+    };
+    let mut revisions = group.revisions.values().map(Box::as_ref).map(assess_active).collect();
+    let tears_down =
+        !await_dependents(&mut revisions, situation) && !await_pre_delete_hooks(&mut revisions, situation);
+    if tears_down {
+        tear_down(&mut revisions, situation);
+    }
+    for (revision, Assessed { work, .. }) in with_revisions(&mut revisions, situation) {
+        if is_active(&revision.set) || !tears_down {
+            anchor_objects(revision, situation.cache, work);
+        }
+    }
+    Assessment { template, secrets: secret_tasks(&group.secrets, situation), revisions }
+}
+
+fn with_revisions<'a>(
+    revisions: &'a mut Revisions,
+    situation: &Situation<'a>,
+) -> impl Iterator<Item = (&'a Revision, &'a mut Assessed)> + use<'a> {
+    situation.revisions.values().map(Box::as_ref).zip(revisions.values_mut())
+}
+
+/// Has an uninstall wait while other groups depend on this one. Returns whether it does.
+fn await_dependents(revisions: &mut Revisions, situation: &Situation) -> bool {
+    let dependents = Vec::from_iter(
+        situation.index.dependencies.holding_up(&situation.records.group).into_iter().map(String::from),
+    );
+    for (_, assessed) in with_revisions(revisions, situation)
+        .filter(|(each, _)| !dependents.is_empty() && !is_active(&each.set))
+    {
+        assessed.stage = Stage::Waiting(Wait::Dependents(dependents.clone()));
+    }
+    !dependents.is_empty()
+}
+
+/// Has an uninstall wait for its `pre-delete` hooks. Returns whether it does.
+fn await_pre_delete_hooks(revisions: &mut Revisions, situation: &Situation) -> bool {
+    let running = match PreDeleteHooks::of(situation) {
+        None => return false,
+        Some(PreDeleteHooks::Wait) => return true,
+        Some(PreDeleteHooks::Note) => None,
+        Some(PreDeleteHooks::Run(number, steps)) => {
+            revisions.get_mut(&number).and_then(|Assessed { work, .. }| {
+                let revision = &situation.revisions[&number];
+                match Stage::of_pre_delete_hooks(steps, revision, situation, work) {
+                    Stage::RollingOut(rollout) if rollout.is_ready() => None,
+                    stage => Some((&revision.set, Rc::new(stage))),
+                }
+            })
+        }
+    };
+    for (revision, Assessed { stage, work }) in
+        with_revisions(revisions, situation).filter(|(each, _)| was_in_service(each))
+    {
+        match &running {
+            Some((set, hooks)) => {
+                *stage = Stage::Waiting(Wait::PreDeleteHooks(Arc::clone(set), hooks.clone()))
+            }
+            None => work.revision.extend((!is_noted(revision)).then_some(RevisionTask::NotePreDeleteDone)),
+        }
+    }
+    true
+}
+
+fn tear_down(revisions: &mut Revisions, situation: &Situation) {
+    let teardowns = teardowns(situation);
+    let targets = teardowns.iter().filter(|each| !each.paused).flat_map(|each| &each.targets);
+    let hooks =
+        Vec::from_iter(targets.filter(|it| matches!(it.step, Step::PassOn)).map(|it| it.entry.clone()));
+    let newest = situation.records.active().next_back().filter(|_| !hooks.is_empty());
+    if let Some(newest) = newest.and_then(|set| revisions.get_mut(&set.spec.revision)) {
+        newest.work.revision.push(RevisionTask::InheritHooks(hooks));
+    }
+    let order = Order::of(&teardowns);
+    let leaving = with_revisions(revisions, situation).filter(|(each, _)| !is_active(&each.set));
+    for ((revision, Assessed { stage, work }), teardown) in leaving.zip(teardowns) {
+        *stage = Stage::of_teardown(teardown, &order, revision, situation, work);
+    }
+}
+
+/// Adds the [anchor](crate::desired::anchor) to each object that the revision controls and that lacks it. Every apply
+/// includes it, so these need no other write. That changes nothing else, so it waits for no phase and no pause.
+fn anchor_objects(revision: &Revision, cache: &Cache, work: &mut Work) {
+    let known = cache
+        .objects
+        .values()
+        .filter(|cached| !cached.needs_reading())
+        .filter_map(|cached| cached.live.as_ref());
+    for live in known.filter(|live| live.needs_anchor() && live.is_controlled_by(revision.uid())) {
+        work.add(&live.id, &live.type_, Task::Anchor);
+    }
+}

@@ -1,0 +1,8 @@
+//! The words that every layer uses.
+
+pub mod account;
+pub mod failure;
+pub mod identity;
+pub mod json;
+pub mod reason;
+pub mod text;

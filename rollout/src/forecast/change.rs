@@ -1,0 +1,215 @@
+//! What would become of one object.
+
+use objectset_openapi::keys;
+use serde_json::Value;
+
+use crate::{
+    assess::step::{Obstacle, Release, Step, Unknown},
+    base::{identity::ObjectId, reason::Reason},
+    desired::{manifest::Manifest, records::is_rollback},
+    forecast::trial::{TrialResult, Trials},
+    observed::live::Live,
+    state::{group::Group, revision::Revision},
+    write::refusal::Impact,
+};
+
+/// The annotations that say nothing of an object's content. kubectl's copy would quote a Secret too.
+const BOOKKEEPING: [&str; 7] = [
+    keys::REVISION,
+    keys::ADOPTED,
+    keys::RELEASED,
+    keys::DISCARDED_BY,
+    keys::LAST_APPLIED,
+    "deployment.kubernetes.io/revision",
+    "deprecated.daemonset.template.generation",
+];
+
+/// What would be done with an object, or why nothing could.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verb {
+    /// It does not exist yet.
+    Create,
+    /// It changes in place.
+    Update,
+    /// It is deleted and created anew.
+    Replace,
+    /// It exists, and becomes the group's.
+    Adopt,
+    /// It is deleted.
+    Delete,
+    /// It stays in the cluster, and is no longer the group's.
+    Release,
+    /// It is somebody else's.
+    Collide,
+    /// The cluster would refuse the write, or it cannot be made.
+    Rejected,
+}
+
+impl Verb {
+    /// The verb as users read it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Create => "create",
+            Self::Update => "update",
+            Self::Replace => "replace",
+            Self::Adopt => "adopt",
+            Self::Delete => "delete",
+            Self::Release => "release",
+            Self::Collide => "collide",
+            Self::Rejected => "rejected",
+        }
+    }
+
+    /// Whether the rollout would stop here.
+    pub fn is_stuck(self) -> bool {
+        matches!(self, Self::Collide | Self::Rejected)
+    }
+}
+
+/// One object of a forecast.
+pub struct Change {
+    /// The object.
+    pub id: ObjectId,
+    /// What would be done with it.
+    pub verb: Verb,
+    /// Why, or what could not be checked.
+    pub note: Option<String>,
+    /// Its content before and after, where that is known. A Secret's has its values.
+    pub contents: Option<[Value; 2]>,
+    /// Its pods would be replaced.
+    pub restarts: bool,
+    /// It would be deleted, and may be data.
+    pub loses_data: bool,
+}
+
+impl Change {
+    fn new(id: ObjectId, verb: Verb, note: impl Into<Option<String>>) -> Self {
+        Self { id, verb, note: note.into(), contents: None, restarts: false, loses_data: false }
+    }
+
+    /// The change of an object that `revision` declares, unless there is none.
+    pub(crate) fn of_declared(
+        manifest: &Manifest,
+        step: Step,
+        revision: &Revision,
+        group: &Group,
+        judge: &Trials,
+    ) -> Option<Self> {
+        let (id, live) = (manifest.id.clone(), group.cache.live(&manifest.id));
+        let refusal = live.and_then(|live| revision.requests.refusal(live));
+        let last_applied =
+            || group.revisions.get(&live?.revision?)?.content.manifest(&manifest.id)?.json.decode().ok();
+        let manifests = || Some([last_applied()?, manifest.json.decode().ok()?].map(content));
+        let verb = match step {
+            Step::Observe(Unknown::Kind) if live.is_some() => Verb::Update,
+            Step::Create(_) | Step::Observe(Unknown::Kind) => Verb::Create,
+            Step::Update(_) => Verb::Update,
+            Step::Adopt(_) => Verb::Adopt,
+            Step::TakeControl => return Some(Self::new(id, Verb::Adopt, "it is a hook".to_owned())),
+            Step::Replace(_) => {
+                let (refusal, contents) = (refusal?, manifests());
+                let keeps_pods =
+                    refusal.impact == Impact::KeepsDependents && !contents.as_ref().is_some_and(rolls);
+                let restarts = id.is_workload() && manifest.hook.is_none() && !keeps_pods;
+                return Some(Self {
+                    contents,
+                    restarts,
+                    ..Self::new(id, Verb::Replace, refusal.reason.clone())
+                });
+            }
+            Step::Wait(Obstacle::Probes(_)) => {
+                let failure = live?.failure.as_ref()?;
+                return Some(Self::new(
+                    id,
+                    Verb::Rejected,
+                    format!("it has failed ({failure}); kubectl cod retry runs it anew"),
+                ));
+            }
+            Step::Wait(obstacle) => {
+                let problem = obstacle.problem()?;
+                let verb = match problem.reason {
+                    Reason::ObjectCollision => Verb::Collide,
+                    Reason::ObjectsNotReady if refusal.is_some() => Verb::Replace,
+                    Reason::ObjectsNotReady if live?.terminating.is_some() => Verb::Create,
+                    _ => Verb::Rejected,
+                };
+                return Some(Self::new(id, verb, problem.messages.join(", ")));
+            }
+            _ => return None,
+        };
+        let (contents, note) = match judge.judge(manifest) {
+            TrialResult::Rejected(why) => return Some(Self::new(id, Verb::Rejected, why)),
+            TrialResult::Accepted(objects) => (objects.map(|objects| objects.map(content)), None),
+            TrialResult::Unchecked(why) => (None, Some(format!("not checked: {why}"))),
+        };
+        let contents = contents.or_else(manifests).filter(|_| verb != Verb::Create);
+        let is_same = contents.as_ref().is_some_and(|[before, after]| before == after);
+        let restarts = id.is_workload() && contents.as_ref().is_some_and(rolls);
+        let note = note.or(manifest.hook.map(|_| "it is a hook".into()));
+        let catches_up = live.is_some_and(|live| live.is_not_rolled_back) && !is_rollback(&revision.set);
+        let note = note.or(catches_up.then(|| "it loses the newer form that a rollback has left".into()));
+        (verb != Verb::Update || !is_same || catches_up).then(|| Self {
+            id,
+            verb,
+            note,
+            contents: contents.filter(|_| !is_same),
+            restarts,
+            loses_data: false,
+        })
+    }
+
+    /// The change of an object that an older revision lets go of, unless there is none.
+    pub(crate) fn of_dropped(live: &Live, step: Step) -> Option<Self> {
+        let id = live.id.clone();
+        let (verb, note) = match step {
+            Step::Delete(deletion) => {
+                let loses_data = live.may_be_data(deletion.is_given_up);
+                return Some(Self {
+                    loses_data,
+                    ..Self::new(id, Verb::Delete, deletion.reason().to_owned())
+                });
+            }
+            Step::Release(Release::Claim { reason, is_discarded: true, .. }) => {
+                let note = format!("{reason}, and its data was given up");
+                return Some(Self { loses_data: true, ..Self::new(id, Verb::Delete, note) });
+            }
+            Step::Release(Release::Spared { reason, .. } | Release::Claim { reason, .. }) => {
+                (Verb::Release, reason)
+            }
+            Step::HandOver(hand_over) => (
+                Verb::Release,
+                format!("{} declares it{}", hand_over.next_owner.group, hand_over.declared_by.proviso),
+            ),
+            Step::Wait(obstacle @ (Obstacle::Fact(_) | Obstacle::Declarations(_))) => {
+                (Verb::Release, format!("unless this passes: {}", obstacle.problem()?.messages.join(", ")))
+            }
+            _ => return None,
+        };
+        Some(Self::new(id, verb, note))
+    }
+}
+
+/// Whether a workload's controller replaces its pods after this change.
+fn rolls([before, after]: &[Value; 2]) -> bool {
+    let (before, after, kind) = (&before["spec"], &after["spec"], &after["kind"]);
+    before["template"] != after["template"]
+        && after["updateStrategy"]["type"] != "OnDelete"
+        && kind != "ReplicaSet"
+}
+
+/// An object without its status, and without what the cluster and the controller note on it.
+fn content(mut object: Value) -> Value {
+    object.as_object_mut().map(|members| members.remove("status"));
+    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+        for (field, keys) in [("labels", &[keys::OWNER_NAME][..]), ("annotations", &BOOKKEEPING)] {
+            if let Some(Value::Object(entries)) = metadata.get_mut(field) {
+                entries.retain(|key, _| !keys.contains(&&**key));
+            }
+        }
+        metadata.retain(|key, value| {
+            let is_empty = value.as_object().is_some_and(serde_json::Map::is_empty);
+            !keys::SERVER_SET_METADATA.contains(&&**key) && key != "ownerReferences" && !is_empty
+        });
+    }
+    object
+}

@@ -1,0 +1,6 @@
+//! What can be asked of the controller. Each request has a place for a reply of its own type.
+
+pub mod action;
+pub mod object;
+pub mod record;
+pub mod reply;

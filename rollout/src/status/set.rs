@@ -1,0 +1,80 @@
+//! The status of a set, and its Events.
+
+use jiff::Timestamp;
+use objectset_openapi::v1::{ClusterObjectSet, Condition, CrashedContainer, SetStatus};
+
+use crate::status::phases::phase_statuses;
+use crate::{
+    assess::progress::PhaseProgress,
+    base::reason::Reason,
+    desired::{
+        meta,
+        records::{Records, is_active, ready, reports},
+    },
+    state::revision::Revision,
+    status::{
+        conditions::{Conditions, stored_time},
+        event::Transition,
+        report::Report,
+    },
+};
+use objectset_openapi::limits;
+
+/// The status that a report comes to.
+pub fn set_status(revision: &Revision, report: &Report, records: &Records, now: Timestamp) -> SetStatus {
+    let (set, is_ready) = (&revision.set, report.reason() == Reason::AllObjectsReady);
+    let conditions =
+        Conditions { previous: &set.status.conditions, generation: set.metadata.generation, now };
+    let count = |of: fn(&PhaseProgress) -> i64| Some(report.phases.iter().map(|(phase, _)| of(phase)).sum());
+    let mut status = set.status.clone();
+    if revision.is_due_for_pinning() {
+        status.observed_phases = revision.content.digests.clone();
+    }
+    status.observed_generation = set.metadata.generation;
+    status.completed_at = status.completed_at.or(is_ready.then(|| stored_time(now)));
+    status.conditions =
+        vec![conditions.make(Condition::READY, is_ready, report.reason().name(), &report.message())];
+    status.total_objects = Some(set.spec.phases.iter().map(|phase| phase.objects.len() as i64).sum());
+    status.present_objects = count(|phase| phase.present);
+    status.synced_objects = count(|phase| phase.synced);
+    status.healthy_objects = count(|phase| phase.healthy);
+    let counts = status.object_counts.get_or_insert_default();
+    counts.total = status.total_objects;
+    counts.present = count(|phase| phase.owned.present);
+    counts.synced = count(|phase| phase.owned.synced);
+    counts.ready = count(|phase| phase.owned.ready);
+    status.phases = phase_statuses(&report.phases, set, now);
+    // A revision that is overtaken no longer looks at its pods, but has still failed by them.
+    if !is_active(set) || records.successor(set).is_none() {
+        status.crashed_containers = crashed_containers(report);
+    }
+    status
+}
+
+fn crashed_containers(report: &Report) -> Vec<CrashedContainer> {
+    let findings = report.phases.iter().flat_map(|(phase, _)| &phase.findings);
+    let crashes =
+        findings.filter_map(|finding| finding.problem.root.as_ref()?.crash.as_deref()).chain(report.crash);
+    crashes.take(limits::CRASHED_CONTAINERS).map(|crash| crash.container.clone()).collect()
+}
+
+/// The Event for a change of reason, other than the start of the rollout.
+pub fn set_transition(
+    set: &ClusterObjectSet,
+    report: &Report,
+    records: &Records,
+    now: Timestamp,
+) -> Option<Transition> {
+    if reports(set, report.reason()) || (ready(set).is_none() && report.reason() == Reason::ObjectsNotReady) {
+        return None;
+    }
+    let completes = report.reason() == Reason::AllObjectsReady && set.status.completed_at.is_none();
+    let created = set.metadata.creation_timestamp.as_ref().filter(|_| completes);
+    Some(Transition {
+        subject: meta::as_subject(set, &records.api_version),
+        reason: report.reason().name().into(),
+        message: report.message(),
+        warning: report.reason().is_trouble(),
+        completed_after: created.map(|created| now.duration_since(created.0).as_secs_f64()),
+    })
+}
