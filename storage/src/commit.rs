@@ -20,6 +20,8 @@ const TRANSACTION_BYTES: usize = 1_400 << 10;
 impl Store {
     /// Stores a write, provided that the object is still the version that its rules were checked
     /// against; otherwise fails with [`Error::Overtaken`]. Returns the object as it was stored.
+    ///
+    /// A write is stored whole or not at all. After [`Error::Unavailable`] it is not known which.
     pub async fn commit(&self, write: &Write) -> Result<Json> {
         if write.effect() == Effect::Nothing {
             return Ok(write.new.clone());

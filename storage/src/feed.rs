@@ -58,7 +58,7 @@ impl<G: Guard> Feed<G> {
         let mut feed = Self { shared, guard, seen: None, logged: None };
         loop {
             // With etcd down there is nothing to ask the guard about.
-            let (condition, error) = match feed.beating(inspector.stamp()).await {
+            let (condition, error) = match feed.shared.pulse.beating(inspector.stamp()).await {
                 Err(error) if feed.seen.is_none() && started.elapsed() < COLD_START => {
                     (Condition::Awaited, error)
                 }
@@ -103,17 +103,6 @@ impl<G: Guard> Feed<G> {
         }
     }
 
-    /// Waits for something that has a deadline of its own, which is no standstill of ours.
-    async fn beating<T>(&self, work: impl Future<Output = T>) -> T {
-        let mut work = std::pin::pin!(work);
-        loop {
-            self.shared.beat();
-            if let Ok(outcome) = timeout(HEARTBEAT, &mut work).await {
-                return outcome;
-            }
-        }
-    }
-
     async fn follow(
         &mut self,
         inspector: &Inspector,
@@ -142,7 +131,7 @@ impl<G: Guard> Feed<G> {
         let mut checks = AbortOnDropHandle::new(tokio::spawn(check_watch(shared.clone())));
         let mut idle = interval(HEARTBEAT);
         loop {
-            shared.beat();
+            shared.pulse.beat();
             self.publish(&target);
             let message = tokio::select! {
                 biased;
@@ -162,7 +151,7 @@ impl<G: Guard> Feed<G> {
                     shared.applying.store(true, Ordering::Relaxed);
                     let applied = self.apply(transaction, &target).await;
                     shared.applying.store(false, Ordering::Relaxed);
-                    shared.beat();
+                    shared.pulse.beat();
                     applied?;
                 }
             }
@@ -170,8 +159,11 @@ impl<G: Guard> Feed<G> {
     }
 
     async fn consult_guard(&self, inspector: &Inspector) -> Result<Stamp> {
-        let verdict =
-            self.beating(timeout(GUARD_TIMEOUT, self.guard.admit(inspector, self.seen.as_ref()))).await;
+        let verdict = self
+            .shared
+            .pulse
+            .beating(timeout(GUARD_TIMEOUT, self.guard.admit(inspector, self.seen.as_ref())))
+            .await;
         verdict
             .unwrap_or_else(|_| Err("the store's guard does not answer".into()))
             .map_err(Error::Unavailable)
@@ -241,11 +233,11 @@ impl<G: Guard> Feed<G> {
             let is_wanted = !head.is_archived() && contents.has_room_for(head.size(Detail::Whole));
             object.filter(|_| is_wanted).map(|object| contents.insert(object));
             entries.lock().insert(name, entry);
-            shared.beat();
+            shared.pulse.beat();
         };
         let heads = shared.etcd.heads(kind, "", revision).map_ok(|(head, _)| head);
         let batches = heads.try_chunks(CONTENTS_PER_REQUEST).map_err(|failure| failure.1).boxed();
-        let load = |batch: Vec<KeyValue>| async move { shared.load(kind, &batch, revision, take).await };
+        let load = |batch: Vec<KeyValue>| async move { shared.load_all(kind, &batch, revision, take).await };
         batches.try_for_each_concurrent(CONCURRENT_LOADS, load).await?;
         Ok(std::mem::take(&mut entries.lock()))
     }
@@ -271,7 +263,7 @@ impl<G: Guard> Feed<G> {
         for (kind, name, head) in changes {
             let old = self.shared.cache.read().get(kind, name).cloned();
             let entry = match head {
-                Some(head) => self.entry(kind, head, old.as_ref(), revision).await?,
+                Some(head) => Some(self.entry(kind, head, old.as_ref(), revision).await?),
                 None => None,
             };
             let [old, new] = [&old, &entry].map(|entry| entry.as_ref().map(Entry::head));
@@ -303,20 +295,16 @@ impl<G: Guard> Feed<G> {
         head: &KeyValue,
         old: Option<&Entry>,
         revision: i64,
-    ) -> Result<Option<Entry>> {
-        let mut found = None;
-        let take = |Loaded { entry, object, .. }| {
-            log_damage(&entry);
-            object.map(|object| self.shared.contents.lock().insert(object));
-            found = Some(entry);
-        };
-        self.shared.load(kind, std::slice::from_ref(head), revision, take).await?;
-        if let Some((Entry::Damaged(damage), old)) = found.as_mut().zip(old)
+    ) -> Result<Entry> {
+        let Loaded { mut entry, object, .. } = self.shared.load(kind, head, revision).await?;
+        log_damage(&entry);
+        object.map(|object| self.shared.contents.lock().insert(object));
+        if let (Entry::Damaged(damage), Some(old)) = (&mut entry, old)
             && let Some(Damage { last_intact, .. }) = Arc::get_mut(damage)
         {
             *last_intact = self.last_intact(old, revision - 1).await;
         }
-        Ok(found)
+        Ok(entry)
     }
 
     async fn last_intact(&self, entry: &Entry, revision: i64) -> Option<Arc<Object>> {

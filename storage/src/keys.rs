@@ -1,4 +1,4 @@
-//! Where things are in etcd. `docs/storage.md` describes the layout.
+//! Where things are in etcd. `docs/contributing/storage.md` describes the layout.
 
 use objectset_openapi::v1::{KINDS, KindInfo};
 use uuid::Uuid;

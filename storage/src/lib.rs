@@ -4,6 +4,26 @@
 //! that has passed its kind's rules against one stored version; and [`Store::commit`] stores a write
 //! only if that version is still the current one. Reads and watches are served from a cache of every
 //! [`Head`], which one etcd watch feeds, and a bounded cache of whole objects.
+//!
+//! ```
+//! use objectset_openapi::v1::{ClusterObjectDeployment, Kind};
+//! use objectset_storage::{Error, Freshness, Part, Store, Submission, Write};
+//!
+//! /// Labels a deployment, and starts over whenever somebody else has written first.
+//! async fn label(store: &Store, name: &str, team: &str) -> Result<(), Error> {
+//!     let kind = ClusterObjectDeployment::INFO;
+//!     while let Some(stored) = store.get(kind, name, Freshness::Latest).await? {
+//!         let mut wanted = stored.json().clone();
+//!         wanted.set(&["metadata", "labels", "team"], team);
+//!         let (submission, _unknown_fields) = Submission::new(kind, &wanted, stored.json())?;
+//!         match store.commit(&Write::update(&stored, submission, Part::Main)?).await {
+//!             Err(Error::Overtaken) => continue,
+//!             outcome => return outcome.map(drop),
+//!         }
+//!     }
+//!     Ok(())
+//! }
+//! ```
 
 mod cache;
 mod commit;
@@ -25,6 +45,7 @@ mod maintenance;
 mod metrics;
 pub mod names;
 mod object;
+mod pulse;
 mod quota;
 mod read;
 mod record;
@@ -46,6 +67,7 @@ pub use group::{GroupRecords, group_of};
 pub use guard::{Guard, Inspector, Stamp, TrustFirstStore};
 pub use head::{Detail, Head};
 pub use object::{Object, typed};
+pub use pulse::Pulse;
 pub use quota::{Limits, OverQuota};
 pub use read::{HeadRange, Page};
 pub use store::{Config, Freshness, Store};

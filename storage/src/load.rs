@@ -100,53 +100,77 @@ pub(crate) struct Loaded {
 }
 
 impl Shared {
-    /// Decodes heads, and checks and measures each content that is new. `take` gets them one by one.
+    /// Decodes a head, and checks and measures its content if that is new.
     pub(crate) async fn load(
+        &self,
+        kind: &'static KindInfo,
+        stored: &KeyValue,
+        revision: i64,
+    ) -> Result<Loaded> {
+        self.complete(kind, self.decode(kind, stored), revision, &mut Prefetched::new()).await
+    }
+
+    /// The same for several heads, whose contents are read in one request. `take` gets them one by one.
+    pub(crate) async fn load_all(
         &self,
         kind: &'static KindInfo,
         stored: &[KeyValue],
         revision: i64,
         mut take: impl FnMut(Loaded),
     ) -> Result<()> {
-        let name_of =
-            |stored: &KeyValue| self.etcd.keys.parse_head(stored.key()).map_or("", |it| it.1).to_owned();
-        let decode = |stored: &KeyValue| {
-            let (json, id) = record::decode_head(kind, stored.value())?;
-            Ok((json, id, self.known(kind, &name_of(stored), id)))
-        };
-        let decoded: Vec<Result<_, String>> = stored.iter().map(decode).collect();
-        let unknown = decoded.iter().flatten().filter(|(.., known)| known.is_none()).map(|(_, id, _)| *id);
+        let decoded = Vec::from_iter(stored.iter().map(|stored| self.decode(kind, stored)));
+        let unknown = decoded
+            .iter()
+            .flat_map(|each| &each.head)
+            .filter(|(.., known)| known.is_none())
+            .map(|(_, id, _)| *id);
         let mut prefetched = self.etcd.prefetch(Vec::from_iter(unknown).into_iter(), revision).await?;
-        for (stored, decoded) in stored.iter().zip(decoded) {
-            let name = name_of(stored);
-            let whole = async {
-                let key = || self.etcd.keys.head(kind, &name);
-                let (json, id, known) = decoded.map_err(|problem| Error::Damaged { key: key(), problem })?;
-                let content = match known {
-                    Some(Known::Measured(extent)) => {
-                        return Ok((Head::new(kind, stored, &json, id, extent), None));
-                    }
-                    Some(Known::Committing(content)) => content,
-                    None => self.etcd.content((kind, &name), id, revision, &mut prefetched).await?,
-                };
-                let extent = match is_archived(&json) {
-                    true => content.uncompressed_extent(kind),
-                    false => blocking(content.size(), || content.extent(kind)),
-                };
-                let head = Head::new(kind, stored, &json, id, extent);
-                let object = head.join(with_revision(json, head.revision), &content);
-                Ok((head, Some(object)))
-            };
-            let (entry, object) = match whole.await {
-                Ok((head, object)) => (Entry::Intact(head.into()), object),
-                Err(Error::Damaged { key, problem }) => {
-                    (Entry::Damaged(self.etcd.damage(kind, stored, key, problem).into()), None)
-                }
-                Err(error) => return Err(error),
-            };
-            take(Loaded { name, entry, object });
+        for each in decoded {
+            take(self.complete(kind, each, revision, &mut prefetched).await?);
         }
         Ok(())
+    }
+
+    fn decode<'a>(&self, kind: &'static KindInfo, stored: &'a KeyValue) -> Decoded<'a> {
+        let name = self.etcd.keys.parse_head(stored.key()).map_or("", |it| it.1).to_owned();
+        let head = record::decode_head(kind, stored.value())
+            .map(|(json, id)| (json, id, self.known(kind, &name, id)));
+        Decoded { stored, name, head }
+    }
+
+    async fn complete(
+        &self,
+        kind: &'static KindInfo,
+        Decoded { stored, name, head }: Decoded<'_>,
+        revision: i64,
+        prefetched: &mut Prefetched,
+    ) -> Result<Loaded> {
+        let whole = async {
+            let key = || self.etcd.keys.head(kind, &name);
+            let (json, id, known) = head.map_err(|problem| Error::Damaged { key: key(), problem })?;
+            let content = match known {
+                Some(Known::Measured(extent)) => {
+                    return Ok((Head::new(kind, stored, &json, id, extent), None));
+                }
+                Some(Known::Committing(content)) => content,
+                None => self.etcd.content((kind, &name), id, revision, prefetched).await?,
+            };
+            let extent = match is_archived(&json) {
+                true => content.uncompressed_extent(kind),
+                false => blocking(content.size(), || content.extent(kind)),
+            };
+            let head = Head::new(kind, stored, &json, id, extent);
+            let object = head.join(with_revision(json, head.revision), &content);
+            Ok((head, Some(object)))
+        };
+        let (entry, object) = match whole.await {
+            Ok((head, object)) => (Entry::Intact(head.into()), object),
+            Err(Error::Damaged { key, problem }) => {
+                (Entry::Damaged(self.etcd.damage(kind, stored, key, problem).into()), None)
+            }
+            Err(error) => return Err(error),
+        };
+        Ok(Loaded { name, entry, object })
     }
 
     /// What spares the reading of a content.
@@ -155,6 +179,13 @@ impl Shared {
         let measured = current.filter(|head| head.content == id).map(|head| Known::Measured(head.extent));
         measured.or_else(|| self.committing.lock().get(&id.id).cloned().map(Known::Committing))
     }
+}
+
+/// A stored head, before its content is read.
+struct Decoded<'a> {
+    stored: &'a KeyValue,
+    name: String,
+    head: Result<(Json, ContentId, Option<Known>), String>,
 }
 
 enum Known {

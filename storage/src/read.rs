@@ -46,7 +46,8 @@ impl Page {
 }
 
 impl Store {
-    /// The object of this name, if there is one.
+    /// The object of this name, if there is one. A record that cannot be read is an [`Error::Damaged`](crate::Error), and
+    /// never `None`.
     pub async fn get(
         &self,
         kind: &KindInfo,
@@ -111,9 +112,7 @@ impl Store {
         while !page.is_full(range.limit)
             && let Some((head, following)) = heads.try_next().await?
         {
-            self.shared
-                .load(kind, &[head], revision, |loaded| page.offer(loaded.entry.head(), range.filter))
-                .await?;
+            page.offer(self.shared.load(kind, &head, revision).await?.entry.head(), range.filter);
             page.remaining = following;
         }
         Ok(page)

@@ -1,5 +1,5 @@
 //! The bytes in etcd. An object is split into a small head and its large content, so that a write of
-//! status or labels costs the same whatever the object holds. `docs/storage.md` describes the format.
+//! status or labels costs the same whatever the object holds. `docs/contributing/storage.md` describes the format.
 
 use std::{cell::RefCell, io, sync::Arc};
 

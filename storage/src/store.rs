@@ -20,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 use crate::{
-    ClientTls, Error, Guard, Limits, Result, Stamp, Watch,
+    ClientTls, Error, Guard, Limits, Pulse, Result, Stamp, Watch,
     cache::{Cache, Health},
     content_cache::ContentCache,
     etcd::Etcd,
@@ -102,8 +102,8 @@ pub(crate) struct Shared {
     pub recheck: Notify,
     pub must_reload: AtomicBool,
     pub space: Space,
-    /// When the feed last showed that it is running.
-    last_beat: Mutex<Instant>,
+    /// The feed's.
+    pub pulse: Pulse,
     /// The feed is busy with a change, which may be a large one.
     pub applying: AtomicBool,
     /// Content that this process is committing, so that the feed need not read it back.
@@ -111,11 +111,6 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    /// Notes that the feed is running.
-    pub fn beat(&self) {
-        *self.last_beat.lock() = Instant::now();
-    }
-
     /// Counts bytes that are sent to etcd.
     pub fn count_written(&self, bytes: usize) {
         self.etcd.metrics.written_bytes.inc_by(bytes as u64);
@@ -213,7 +208,7 @@ impl Store {
             last_change: watch::Sender::new(None),
             recheck: Notify::new(),
             space: Space::new(config.compaction_interval.is_some()),
-            last_beat: Mutex::new(Instant::now()),
+            pulse: Pulse::default(),
             applying: AtomicBool::new(false),
             committing: Mutex::default(),
         });
@@ -236,7 +231,7 @@ impl Store {
 
     /// How long the feed of the cache has stood still. One that waits for etcd to return is not still.
     pub fn feed_silence(&self) -> Duration {
-        self.shared.last_beat.lock().elapsed()
+        self.shared.pulse.silence()
     }
 
     /// Waits until the cache holds every write that has finished, on any replica.
@@ -254,7 +249,8 @@ impl Store {
         self.shared.recheck.notify_one();
     }
 
-    /// Follows the changes of a kind after `revision`.
+    /// Follows the changes of a kind after `revision`. If the cache no longer has them all, the watch says so with
+    /// [`Error::Expired`], and the caller must list again.
     pub async fn watch(&self, kind: &'static KindInfo, revision: i64) -> Result<Watch> {
         let is_ahead = self.shared.read_at(0, |cache| Ok(revision > cache.revision)).await?;
         // A revision that even a current cache has not reached is from before a restore.

@@ -26,7 +26,8 @@ impl Watch {
         self.revision
     }
 
-    /// Waits for the changes of the next revision that has any. Cancel safe.
+    /// Waits for the changes of the next revision that has any. None is skipped or repeated: after a gap it fails with
+    /// [`Error::Expired`]. Cancel safe.
     pub async fn next_changes(&mut self) -> Result<Vec<Change>> {
         loop {
             self.changed.mark_unchanged();
