@@ -107,6 +107,7 @@ impl Writer<'_, '_> {
             Timestamp::now(),
         );
         let write = self.checked(write)?;
+        self.refuse_mistaken_collection(current).await?;
         self.admit_deletion(current, &json!(options.given)).await?;
         Ok(write)
     }

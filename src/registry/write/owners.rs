@@ -4,10 +4,16 @@
 //! left with an owner that is gone, and be deleted. So no set gains an owner that is being deleted, and an
 //! orphaning deletion ends only once no set names the deployment.
 
+use std::sync::Arc;
+
 use objectset_openapi::v1::{ClusterObjectDeployment, ClusterObjectSet, Kind};
-use objectset_storage::{Detail, Freshness, Head, HeadRange, Write, json::Json};
+use objectset_storage::{Detail, Freshness, Head, HeadRange, Object, Write, json::Json};
 
 use super::{ApiError, Writer};
+
+/// The garbage collector's name with and without `--use-service-account-credentials`.
+const COLLECTORS: [&str; 2] =
+    ["system:serviceaccount:kube-system:generic-garbage-collector", "system:kube-controller-manager"];
 
 pub(super) fn owners(object: &Json) -> &[Json] {
     object["metadata"]["ownerReferences"].items()
@@ -23,17 +29,34 @@ impl Writer<'_, '_> {
         let kind = ClusterObjectDeployment::INFO;
         let is_new = |owner: &&Json| owner["kind"].text() == kind.kind && !is_owned_by(stored, &owner["uid"]);
         let Some(owner) = owners(write.object()).iter().find(is_new) else { return Ok(write) };
-        let found = self.checked(
-            self.registry
-                .store
-                .get_with(Detail::WithoutPhases, kind, owner["name"].text(), Freshness::Latest)
-                .await,
-        )?;
-        let live = found.filter(|deployment| {
+        let live = self.live_deployment(owner).await?;
+        Ok(write.provided(live.ok_or_else(|| self.subject.conflict("its owner is being deleted"))?))
+    }
+
+    /// The deployment that an owner reference names, unless it is gone or being deleted.
+    async fn live_deployment(&self, owner: &Json) -> Result<Option<Arc<Object>>, ApiError> {
+        let (store, kind) = (&self.registry.store, ClusterObjectDeployment::INFO);
+        let found =
+            store.get_with(Detail::WithoutPhases, kind, owner["name"].text(), Freshness::Latest).await;
+        Ok(self.checked(found)?.filter(|deployment| {
             let metadata = &deployment.json()["metadata"];
             metadata["uid"] == owner["uid"] && metadata["deletionTimestamp"].is_null()
-        });
-        Ok(write.provided(live.ok_or_else(|| self.subject.conflict("its owner is being deleted"))?))
+        }))
+    }
+
+    /// Refuses to let the garbage collector delete a set whose deployment is there. A collector that has asked for that
+    /// while our APIService was missing takes it for gone until it restarts, and would delete each new revision too.
+    pub(super) async fn refuse_mistaken_collection(&self, set: &Object) -> Result<(), ApiError> {
+        let is_deployment = |owner: &&Json| owner["kind"].text() == ClusterObjectDeployment::INFO.kind;
+        let is_collector = COLLECTORS.contains(&self.request.user.username.as_deref().unwrap_or_default());
+        match owners(set.json()).iter().find(is_deployment).filter(|_| is_collector) {
+            Some(owner) if self.live_deployment(owner).await?.is_some() => {
+                let why = "its deployment exists, although the garbage collector takes it for gone; restart kube-controller-manager";
+                tracing::warn!(set = set.name(), "refusing a deletion: {why}");
+                Err(self.subject.conflict(why))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Refuses to end the orphaning of a deployment that still owns a set. The collector tries again.
