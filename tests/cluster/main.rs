@@ -13,6 +13,7 @@ mod containers;
 mod data;
 mod deletion;
 mod dev;
+mod docs;
 mod failures;
 mod isolation;
 mod operations;
