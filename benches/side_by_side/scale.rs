@@ -55,7 +55,8 @@ pub async fn run() {
 pub async fn huge_sets() {
     const SETS: usize = 36;
     let (dir, current) = (Scratch::default(), options().binary);
-    let released = option_env!("RELEASED_DIR").map(|folder| Path::new(folder).join("objectset-apiserver"));
+    let released =
+        std::env::var_os("RELEASED_DIR").map(|folder| Path::new(&folder).join("objectset-apiserver"));
     let (link, writer) =
         (dir.join("server"), if released.is_some() { "the last release" } else { "this build" });
     symlink(released.as_ref().unwrap_or(&current), &link).unwrap();

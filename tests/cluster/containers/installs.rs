@@ -100,10 +100,12 @@ async fn the_last_release_is_upgraded_under_load_and_nothing_is_lost() {
         format!("git -C '{}' archive 65ca91e deploy | tar -x -C '{}'", project_path(""), node.dir.display());
     Command::new("sh", &["-c", &unpack]).ok().await;
     let manifests = node.kubectl(&format!("kustomize {}/deploy", node.dir.display())).ok().await;
-    node.stand_in_for_etcd(&manifests).await;
+
     let ours = manifests.split_whitespace().find(|word| word.contains("/objectset-apiserver:")).unwrap();
     let (image, program) =
         ("localhost/released/objectset-apiserver:1", released_program("objectset-apiserver"));
+    // It also runs in etcd's pods, and unlike a published one it is not static.
+    node.stand_in_for_etcd(&manifests, &[program.to_str().unwrap()]).await;
     node.script(&["image", image, program.to_str().unwrap()]).await;
     let manifests = manifests.replace(ours, image);
     node.kubectl("apply -f -").stdin(manifests).ok().await;

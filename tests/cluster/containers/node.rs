@@ -21,7 +21,8 @@ impl Node {
         let node = Self { http: Http::from_kubeconfig(&dir.join("admin.conf")).await, dir };
         if !node.dir.join("kubectl-cod").exists() {
             node.script(&["import", &node.release(&format!("objectset-apiserver-{VERSION}.oci.tar"))]).await;
-            node.stand_in_for_etcd(&std::fs::read_to_string(node.release("install.yaml")).unwrap()).await;
+            node.stand_in_for_etcd(&std::fs::read_to_string(node.release("install.yaml")).unwrap(), &[])
+                .await;
             node.script(&["image", BUSYBOX, &on_path("busybox")]).await;
             let unpack = format!(
                 "sha256sum --check --quiet SHA256SUMS && tar -xzf kubectl-cod-{VERSION}-linux-*.tar.gz -C .."
@@ -40,11 +41,12 @@ impl Node {
     }
 
     /// Gives the etcd of the other tests the name that these manifests ask for, since nothing can be pulled.
-    pub async fn stand_in_for_etcd(&self, manifests: &str) {
+    /// The image also gets the libraries of these `guests`.
+    pub async fn stand_in_for_etcd(&self, manifests: &str, guests: &[&str]) {
         let name = manifests.split_whitespace().find(|word| word.contains("/etcd:")).unwrap();
         let [etcd, etcdctl] =
             [Program::Etcd, Program::Etcdctl].map(|it| it.locate().unwrap().display().to_string());
-        self.script(&["image", name, &etcd, &etcdctl]).await;
+        self.script(&[&["image", name, &etcd, &etcdctl], guests].concat()).await;
     }
 
     fn command(&self, program: Program, line: &str) -> Command {
