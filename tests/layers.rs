@@ -25,6 +25,8 @@ struct Crate(BTreeMap<Name, Uses>);
 struct Uses {
     module: Name,
     children: BTreeSet<String>,
+    /// The names of its own items.
+    defined: BTreeSet<String>,
     /// What its `use` items bring in, by the name that each has there.
     imported: Vec<(String, Name)>,
     /// The other paths that it spells out.
@@ -75,6 +77,19 @@ impl Visit<'_> for Uses {
     }
 }
 
+fn name_of(item: &Item) -> Option<String> {
+    Some(match item {
+        Item::Const(item) => item.ident.to_string(),
+        Item::Enum(item) => item.ident.to_string(),
+        Item::Fn(item) => item.sig.ident.to_string(),
+        Item::Static(item) => item.ident.to_string(),
+        Item::Struct(item) => item.ident.to_string(),
+        Item::Trait(item) => item.ident.to_string(),
+        Item::Type(item) => item.ident.to_string(),
+        _ => return None,
+    })
+}
+
 impl Crate {
     fn read(name: &str) -> Self {
         let mut this = Self(BTreeMap::new());
@@ -91,8 +106,9 @@ impl Crate {
             Item::Mod(child) if child.ident != "tests" => Some(child.ident.to_string()),
             _ => None,
         };
-        let mut uses =
-            Uses { module, children: file.items.iter().filter_map(child).collect(), ..Default::default() };
+        let (children, defined) =
+            (file.items.iter().filter_map(child).collect(), file.items.iter().filter_map(name_of).collect());
+        let mut uses = Uses { module, children, defined, ..Default::default() };
         uses.visit_file(&file);
         for child in &uses.children {
             self.read_module(&stem.join(child), [&uses.module[..], std::slice::from_ref(child)].concat());
@@ -104,9 +120,17 @@ impl Crate {
     fn home(&self, item: &[String]) -> &Name {
         let (module, uses) =
             (0..=item.len()).rev().find_map(|length| self.0.get_key_value(&item[..length])).unwrap();
-        let exported =
-            uses.imported.iter().find(|(name, _)| name != "self" && Some(name) == item.get(module.len()));
-        exported.map_or(module, |(_, origin)| self.home(origin))
+        let Some(wanted) = item.get(module.len()).filter(|wanted| *wanted != "self") else { return module };
+        let origin = uses.imported.iter().find_map(|(name, path)| match name.as_str() {
+            "*" => self
+                .0
+                .get(path)?
+                .defined
+                .contains(wanted)
+                .then(|| [&path[..], std::slice::from_ref(wanted)].concat()),
+            _ => (name == wanted).then(|| path.clone()),
+        });
+        origin.map_or(module, |origin| self.home(&origin))
     }
 
     /// The other files that a file uses.

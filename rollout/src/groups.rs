@@ -9,18 +9,13 @@ use jiff::Timestamp;
 use objectset_openapi::v1::{ClusterObjectDeployment, ClusterObjectSet};
 
 use crate::{
-    act::{lookups::look_up, reconcile::reconcile, replies::finished},
-    base::identity::{GroupName, ObjectId, ObjectType},
-    desired::{
-        damage::DamagedRecord,
-        index::{DeclaredBy, Index, PendingReviews},
-        records::is_dormant,
-        references::SecretId,
-    },
-    observed::live::{Live, Observation},
-    request::{action::Action, object::ObjectAction, reply::Outcome},
-    schedule::{budget::RetryBudget, scheduler::Schedule},
-    state::group::{Group, Settings},
+    act::{finished, look_up, reconcile::reconcile},
+    base::{GroupName, ObjectId, ObjectType},
+    desired::{DamagedRecord, DeclaredBy, Index, PendingReviews, SecretId, is_dormant},
+    observed::{Live, Observation},
+    request::{Action, ObjectAction, Outcome},
+    schedule::{RetryBudget, Schedule},
+    state::{Group, Settings},
 };
 
 /// The records that a reconciliation rests on.

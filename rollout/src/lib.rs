@@ -62,61 +62,26 @@ mod status;
 mod tests;
 mod write;
 
-pub use act::{
-    dry_run::{Forecast, Question},
-    leftovers::{Fate, Leftovers},
-};
-pub use assess::gate::Deletion;
+pub use act::{Fate, Forecast, Leftovers, Question};
+pub use assess::Deletion;
 pub use base::{
-    account::Account,
-    failure::Failure,
-    identity::{Container, GroupName, Identity, ObjectId, ObjectType, Resource, Version},
-    text::bounded,
+    Account, Container, Failure, GroupName, Identity, ObjectId, ObjectType, Resource, Version, bounded,
 };
-pub use desired::{
-    anchor::{ANCHOR, is_anchor},
-    damage::DamagedRecord,
-    packed::unpack_manifest,
-    references::SecretId,
-    rollback::rolled_back_by,
-};
-pub use forecast::{
-    change::{Change, Verb},
-    checks,
-    preview::Preview,
-};
+pub use desired::{ANCHOR, DamagedRecord, SecretId, is_anchor, rolled_back_by, unpack_manifest};
+pub use forecast::{Change, Preview, Verb, checks};
 pub use groups::{Groups, Precondition};
 pub use observed::{
-    bookmark::Bookmark,
-    causes::{Evidence, Findings},
-    contents::Contents,
-    live::{Found, Live, Observation},
-    probe::{Effort, ProbeJob},
-    secrets::SecretContent,
-    volumes::Volumes,
+    Bookmark, Contents, Effort, Evidence, Findings, Found, Live, Observation, ProbeJob, SecretContent,
+    Volumes,
 };
 pub use request::{
-    action::Action,
-    object::{Deleted, Disposal, ObjectAction, Request},
-    record::{Origin, RecordAction, RecordWrite},
-    reply::{Outcome, Reply},
+    Action, Deleted, Disposal, ObjectAction, Origin, Outcome, RecordAction, RecordWrite, Reply, Request,
 };
-pub use rights::{
-    needs::{Need, Waiver},
-    review::MissingRights,
-    right::Right,
-};
-pub use schedule::{limits, scheduler::Schedule};
-pub use state::{
-    group::{Settings, Snapshot},
-    volume_search::Scope,
-};
-pub use status::{event::Transition, remedy::without_remedy};
+pub use rights::{MissingRights, Need, Right, Waiver};
+pub use schedule::{Schedule, limits};
+pub use state::{Scope, Settings, Snapshot};
+pub use status::{Transition, without_remedy};
 pub use write::{
-    apply::{Apply, ApplyOptions},
-    migration::Migration,
-    patch::{OwnerChange, Patch, owned_by},
-    refusal::{Refusal, complaint},
-    reply::ApplyReply,
-    schema_change::SchemaChange,
+    Apply, ApplyOptions, ApplyReply, Migration, OwnerChange, Patch, Refusal, SchemaChange, complaint,
+    owned_by,
 };

@@ -5,11 +5,11 @@ use objectset_openapi::v1::ClusterObjectSet;
 use serde_json::{Value, json};
 
 use crate::{
-    desired::records::Records,
-    observed::cache::Cache,
-    request::record::RecordWrite,
-    schedule::scheduler::Schedule,
-    state::record_writes::{RecordWrites, WritePurpose},
+    desired::Records,
+    observed::Cache,
+    request::RecordWrite,
+    schedule::Schedule,
+    state::{RecordWrites, WritePurpose},
 };
 
 /// The parts of a group that all of its revisions share, and the schedule that takes their requests.

@@ -9,21 +9,16 @@ use objectset_openapi::{
 };
 use serde_json::json;
 
-use crate::act::new_revision::{revision_of_template, rollback_revision};
 use crate::{
-    act::context::Acting,
-    assess::template::{NextRevision, Progress, TemplateStage},
+    act::{Acting, revision_of_template, rollback_revision},
+    assess::{NextRevision, Progress, TemplateStage},
     desired::{
+        has_pinned, is_active, is_rollback, is_torn_down,
         meta::{self, controller_uid, is_deleting},
-        records::{is_active, is_rollback, is_torn_down},
-        rollback::has_pinned,
     },
-    request::record::{Origin, RecordWrite},
-    state::{
-        deployment::{Deployment, has_content, hash_label},
-        record_writes::WritePurpose,
-    },
-    status::deployment::{deployment_status, deployment_transition},
+    request::{Origin, RecordWrite},
+    state::{Deployment, WritePurpose, has_content, hash_label},
+    status::{deployment_status, deployment_transition},
 };
 
 /// Adopts the sets that have no controller.

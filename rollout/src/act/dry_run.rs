@@ -15,60 +15,23 @@ use objectset_openapi::{
     v1::{ClusterObjectDeployment, ClusterObjectSet, FailurePolicy, LifecycleState},
 };
 
-use crate::act::new_revision::revision_of_template;
 use crate::{
-    act::{
-        lookups::{look_up, review_rights},
-        replies::finished,
-    },
+    act::{finished, look_up, review_rights, revision_of_template},
     assess::{
-        assessment::{Assessed, assess},
-        occasion::UnsettledOccasion,
-        stage::{Stage, Wait},
-        step::{Release, Step, Unknown},
-        steps::{ObjectStep, Steps},
-        teardown::target::{Target, Teardown},
+        Assessed, ObjectStep, Release, Stage, Step, Steps, Target, Teardown, Unknown, UnsettledOccasion,
+        Wait, assess,
     },
-    base::{
-        account::Account,
-        failure::Failure,
-        identity::{ObjectId, Resource},
-    },
+    base::{Account, Failure, ObjectId, Resource},
     desired::{
-        dependencies::Unmet,
-        hook::RECOVERY,
-        index::{Declarations, Index},
-        inventory::Entry,
-        keep::Keep,
-        manifest::Manifest,
-        meta,
-        records::{Records, is_active},
+        Declarations, Index, Keep, Manifest, RECOVERY, Records, Unmet, inventory::Entry, is_active, meta,
     },
-    forecast::{
-        change::{Change, Verb},
-        preview::Preview,
-        trial::{Trial, Trials},
-    },
-    request::{
-        action::Action,
-        object::{ObjectAction, Request},
-        reply::{Outcome, Reply},
-    },
-    rights::{
-        review::{AccessCheck, Review},
-        rules::least_rules,
-    },
-    schedule::scheduler::Schedule,
-    state::{
-        declarations::index_other_groups,
-        group::{Group, Settings, Snapshot},
-        revision::Revision,
-    },
-    status::report::Report,
-    write::{
-        apply::{Apply, ApplyOptions},
-        reply::ApplyReply,
-    },
+    forecast::{Change, Preview, Trial, Trials, Verb},
+    request::{Action, ObjectAction, Outcome, Reply, Request},
+    rights::{AccessCheck, Review, least_rules},
+    schedule::Schedule,
+    state::{Group, Revision, Settings, Snapshot, index_other_groups},
+    status::Report,
+    write::{Apply, ApplyOptions, ApplyReply},
 };
 
 /// The UID that stands for a record that does not exist yet.

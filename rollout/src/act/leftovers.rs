@@ -5,25 +5,12 @@ use std::{collections::HashSet, sync::Arc};
 use jiff::Timestamp;
 
 use crate::{
-    assess::{
-        gate::{Facts, MissingFact, Verdict, gate},
-        teardown::claims::BESIDE_KEPT_CLAIM,
-    },
-    base::{account::Account, identity::Resource},
-    desired::{
-        index::{Index, Undecided},
-        keep::Keep,
-    },
-    observed::{
-        contents::{Contents, Leaving},
-        live::Live,
-        volumes::{VolumeSurvey, Volumes},
-    },
-    request::object::{ObjectAction, Request},
-    state::{
-        declarations::index_other_groups,
-        group::{Settings, Snapshot},
-    },
+    assess::{BESIDE_KEPT_CLAIM, Facts, MissingFact, Verdict, gate::gate},
+    base::{Account, Resource},
+    desired::{Index, Keep, Undecided},
+    observed::{Contents, Leaving, Live, VolumeSurvey, Volumes},
+    request::{ObjectAction, Request},
+    state::{Settings, Snapshot, index_other_groups},
 };
 
 /// The released objects of one group, whose data the user gives up.

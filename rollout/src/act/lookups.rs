@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use crate::{
-    base::identity::ObjectType,
-    observed::cache::KnownKind,
-    request::{action::Action, reply::Reply},
-    rights::review::Review,
-    schedule::{scheduler::Schedule, timing::Due},
-    state::group::Group,
+    base::ObjectType,
+    observed::KnownKind,
+    request::{Action, Reply},
+    rights::Review,
+    schedule::{Due, Schedule},
+    state::Group,
 };
 
 /// Reads the next Secret that is new or has changed, and looks for the kinds that are new.

@@ -11,3 +11,8 @@ pub mod reconcile;
 pub mod replies;
 pub mod set;
 pub mod tasks;
+
+pub use self::{
+    context::*, deployment::*, dry_run::*, leftovers::*, lookups::*, new_revision::*, owners::*, replies::*,
+    set::*, tasks::*,
+};

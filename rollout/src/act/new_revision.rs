@@ -7,9 +7,9 @@ use objectset_openapi::{
 use serde_json::json;
 
 use crate::{
-    desired::{hook::Occasion, meta, records::Records},
-    state::deployment::Deployment,
-    status::deployment::failed_template,
+    desired::{Occasion, Records, meta},
+    state::Deployment,
+    status::failed_template,
 };
 
 /// With no deadline, a rollback that is stuck could never say so.

@@ -4,17 +4,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use objectset_openapi::v1::ClusterObjectSet;
 
 use crate::{
-    assess::{
-        step::{HandOver, Release},
-        teardown::claims::is_workload,
-    },
+    assess::{HandOver, Release, is_workload},
     desired::{
-        anchor::{anchored, is_revision},
+        Records, anchored, is_revision,
         meta::{self, controller_among},
-        records::Records,
     },
-    observed::{live::Live, ownership::under_control_of},
-    write::patch::{OwnerChange, Patch, Trace},
+    observed::{Live, under_control_of},
+    write::{OwnerChange, Patch, Trace},
 };
 
 /// One revision, and an object whose owners it changes.

@@ -2,25 +2,18 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::act::deployment::prune_sets;
 use crate::{
     act::{
-        context::Acting,
-        deployment::{adopt_sets, create_set, update_deployment_status},
-        lookups::{look_up, review_rights},
-        set::update_set,
-        tasks::carry_out,
+        Acting, adopt_sets, carry_out, create_set, look_up, prune_sets, review_rights,
+        update_deployment_status, update_set,
     },
-    assess::{
-        assessment::{Assessed, Assessment, assess},
-        packed_secrets::SecretTask,
-    },
-    base::identity::ObjectId,
-    desired::{index::Index, records::Records, references::SecretId},
-    observed::{probe::ProbeJob, secrets::Secrets},
-    request::{action::Action, reply::Reply},
-    schedule::{limits::BULK_OBJECTS, scheduler::Schedule, timing::Due},
-    state::group::Group,
+    assess::{Assessed, Assessment, SecretTask, assess},
+    base::ObjectId,
+    desired::{Index, Records, SecretId},
+    observed::{ProbeJob, Secrets},
+    request::{Action, Reply},
+    schedule::{Due, Schedule, limits::BULK_OBJECTS},
+    state::Group,
 };
 
 /// Adds the requests that are due to the `schedule`. None is asked for again before it has finished.

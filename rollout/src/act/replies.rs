@@ -3,16 +3,12 @@
 use jiff::Timestamp;
 
 use crate::{
-    base::failure::Failure,
-    desired::records::is_active,
-    observed::{cache::Applied, live::Observation, probe::ProbeJob},
-    request::{
-        action::Action,
-        object::{Deleted, ObjectAction, Request},
-        reply::Outcome,
-    },
-    state::{group::Group, requests::RequestKind, revision::Revision},
-    write::{patch::Patch, reply::ApplyReply},
+    base::Failure,
+    desired::is_active,
+    observed::{Applied, Observation, ProbeJob},
+    request::{Action, Deleted, ObjectAction, Outcome, Request},
+    state::{Group, RequestKind, Revision},
+    write::{ApplyReply, Patch},
 };
 
 /// Takes the end of an action.

@@ -9,31 +9,19 @@ use objectset_openapi::{
 use serde_json::json;
 
 use crate::{
-    act::context::Acting,
-    assess::{
-        deadline::{deadline_minutes, overdue_at},
-        stage::Stage,
-    },
-    base::{failure::Failure, reason::Reason},
+    act::Acting,
+    assess::{Stage, deadline_minutes, overdue_at},
+    base::{Failure, Reason},
     desired::{
-        dependencies::started_at,
         inventory::Entry,
+        is_active, is_torn_down,
         meta::{has_finalizer, is_deleting},
-        records::{is_active, is_torn_down, ready, reports},
+        ready, reports, started_at,
     },
-    request::record::RecordWrite,
-    schedule::{
-        scheduler::Schedule,
-        timing::{PROGRESS_INTERVAL, VERDICT_PATIENCE},
-    },
-    state::{
-        record_writes::WritePurpose,
-        revision::{Revision, recorded},
-    },
-    status::{
-        report::Report,
-        set::{set_status, set_transition},
-    },
+    request::RecordWrite,
+    schedule::{PROGRESS_INTERVAL, Schedule, VERDICT_PATIENCE},
+    state::{Revision, WritePurpose, recorded},
+    status::{Report, set_status, set_transition},
 };
 
 /// Writes whatever is due to the set. Returns what has gone wrong, if the revision has failed.

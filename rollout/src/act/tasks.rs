@@ -6,26 +6,16 @@ use objectset_openapi::keys;
 use serde_json::json;
 
 use crate::{
-    act::{context::Acting, lookups::discover, owners::Owner},
-    assess::work::{RevisionTask, Task, Work},
-    base::{
-        account::Account,
-        identity::{Identity, ObjectId, ObjectType, Resource},
-    },
-    desired::{hook::RECOVERY, inherited_hooks::inheriting, records::is_active},
-    observed::{
-        cache::Cache,
-        live::{Live, Observation},
-    },
-    request::{
-        action::Action,
-        object::{ObjectAction, Request},
-        reply::Reply,
-    },
-    schedule::timing::Due,
-    state::{record_writes::WritePurpose, revision::Revision},
-    status::conditions::stored_time,
-    write::{apply::Apply, patch::Patch},
+    act::{Acting, Owner, discover},
+    assess::{RevisionTask, Task, Work},
+    base::{Account, Identity, ObjectId, ObjectType, Resource},
+    desired::{RECOVERY, inheriting, is_active},
+    observed::{Cache, Live, Observation},
+    request::{Action, ObjectAction, Reply, Request},
+    schedule::Due,
+    state::{Revision, WritePurpose},
+    status::stored_time,
+    write::{Apply, Patch},
 };
 
 /// Does the `work`. Returns the objects whose probes must run elsewhere.

@@ -8,28 +8,15 @@ use std::{
 
 use jiff::Timestamp;
 
-use crate::assess::teardown::steps::teardowns;
 use crate::{
     assess::{
-        packed_secrets::{SecretTask, secret_tasks},
-        situation::{Situation, TemplateState},
-        stage::{Stage, Wait},
-        step::Step,
-        teardown::{
-            order::Order,
-            pre_delete::{PreDeleteHooks, is_noted, was_in_service},
-        },
-        template::TemplateStage,
-        work::{RevisionTask, Task, Work},
+        Order, PreDeleteHooks, RevisionTask, SecretTask, Situation, Stage, Step, Task, TemplateStage,
+        TemplateState, Wait, Work, is_noted, secret_tasks, teardowns, was_in_service,
     },
-    base::identity::ObjectId,
-    desired::{
-        index::Index,
-        records::{Records, is_active},
-        references::SecretId,
-    },
-    observed::cache::Cache,
-    state::{group::Group, revision::Revision},
+    base::ObjectId,
+    desired::{Index, Records, SecretId, is_active},
+    observed::Cache,
+    state::{Group, Revision},
 };
 
 /// Where a group stands, and what is to be done now.

@@ -4,13 +4,9 @@ use jiff::{SignedDuration, Timestamp};
 use objectset_openapi::v1::ClusterObjectSet;
 
 use crate::{
-    base::reason::Reason,
-    desired::{
-        dependencies::started_at,
-        meta::controller_uid,
-        records::{Records, reports},
-    },
-    state::revision::Revision,
+    base::Reason,
+    desired::{Records, meta::controller_uid, reports, started_at},
+    state::Revision,
 };
 
 /// How long a new leader works on a revision before it calls that overdue. It may be ready already.

@@ -7,21 +7,13 @@ use objectset_openapi::v1::ClusterObjectSet;
 
 use crate::{
     assess::{
-        gate::{Facts, MissingFact, NO_VOLUMES, Verdict, gate},
-        progress::{Problem, State},
-        situation::Situation,
-        work::{RevisionTask, Task, Work},
+        Facts, MissingFact, NO_VOLUMES, Problem, RevisionTask, Situation, State, Task, Verdict, Work,
+        gate::gate,
     },
-    base::{
-        identity::{Identity, ObjectType},
-        reason::Reason,
-    },
-    desired::{meta, records::reports},
-    observed::{cache::CachedObject, live::Live},
-    state::{
-        inspections::{Inspection, Inspections},
-        revision::Revision,
-    },
+    base::{Identity, ObjectType, Reason},
+    desired::{meta, reports},
+    observed::{CachedObject, Live},
+    state::{Inspection, Inspections, Revision},
 };
 
 /// The unhealthy objects of one revision whose pods are looked at.

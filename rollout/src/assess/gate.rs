@@ -2,11 +2,8 @@
 //! missing, the gate waits.
 
 use crate::{
-    desired::{
-        index::{DeclaredBy, NextOwner, Undecided},
-        keep::Keep,
-    },
-    observed::{contents::Usage, volumes::OwnedVolumes},
+    desired::{DeclaredBy, Keep, NextOwner, Undecided},
+    observed::{OwnedVolumes, Usage},
 };
 
 /// All that the gate knows of one object that its controller no longer wants.
@@ -205,8 +202,8 @@ fn spare_container(facts: &Facts) -> Option<Verdict> {
 mod tests {
     use super::*;
     use crate::{
-        base::identity::{Identity, ObjectType},
-        desired::index::Index,
+        base::{Identity, ObjectType},
+        desired::Index,
     };
 
     const CLAIM: &str = "PersistentVolumeClaim";

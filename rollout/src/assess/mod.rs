@@ -20,3 +20,23 @@ pub mod steps;
 pub mod teardown;
 pub mod template;
 pub mod work;
+
+pub use self::{
+    assessment::*,
+    deadline::*,
+    diagnosis::*,
+    gate::*,
+    next_step::{absent::*, *},
+    occasion::*,
+    packed_secrets::*,
+    progress::*,
+    rollout::*,
+    situation::*,
+    soak::*,
+    stage::*,
+    step::*,
+    steps::*,
+    teardown::{claims::*, order::*, pre_delete::*, steps::*, target::*, turns::*},
+    template::*,
+    work::*,
+};

@@ -2,14 +2,10 @@
 //! are running. The install's hooks would then set up anew what is in use.
 
 use crate::{
-    assess::{
-        progress::Problem,
-        situation::Situation,
-        work::{RevisionTask, Task, Work},
-    },
-    desired::{anchor::is_revision, hook::Occasion, keep::Keep, manifest::Manifest, records::Records},
-    observed::{cache::Cache, live::Live},
-    state::revision::Revision,
+    assess::{Problem, RevisionTask, Situation, Task, Work},
+    desired::{Keep, Manifest, Occasion, Records, is_revision},
+    observed::{Cache, Live},
+    state::Revision,
 };
 
 /// Why the occasion of a revision's hooks is not settled.

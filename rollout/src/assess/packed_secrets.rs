@@ -3,13 +3,10 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use crate::{
-    assess::{
-        gate::{Deletion, Facts, MissingFact, NO_VOLUMES, Verdict, gate},
-        situation::Situation,
-    },
-    base::identity::{Identity, ObjectType, Version},
-    desired::{index::PendingReviews, references::SecretId},
-    observed::secrets::{SecretContent, Secrets},
+    assess::{Deletion, Facts, MissingFact, NO_VOLUMES, Situation, Verdict, gate::gate},
+    base::{Identity, ObjectType, Version},
+    desired::{PendingReviews, SecretId},
+    observed::{SecretContent, Secrets},
 };
 
 /// What to do about a packed Secret in this state.

@@ -5,12 +5,8 @@ use std::sync::Arc;
 use objectset_openapi::progress::RELEASED;
 
 use crate::{
-    base::{
-        failure::Failure,
-        identity::{ObjectId, Resource},
-        reason::Reason,
-    },
-    observed::causes::RootCause,
+    base::{Failure, ObjectId, Reason, Resource},
+    observed::RootCause,
 };
 
 /// A problem of one object.

@@ -4,17 +4,13 @@ use std::collections::{BTreeSet, HashSet};
 
 use crate::{
     assess::{
-        diagnosis::Diagnosis,
-        progress::{PhaseProgress, Problem, State},
-        situation::Situation,
-        step::{Cause, Obstacle, Settled, Step, Unknown},
-        steps::{ObjectStep, Steps},
-        work::{RevisionTask, Task, Work},
+        Cause, Diagnosis, ObjectStep, Obstacle, PhaseProgress, Problem, RevisionTask, Settled, Situation,
+        State, Step, Steps, Task, Unknown, Work,
     },
-    base::{failure::Failure, identity::Container},
-    desired::{manifest::Manifest, records::Records},
-    observed::{cache::Cache, live::Live, ownership::Ownership},
-    state::revision::Revision,
+    base::{Container, Failure},
+    desired::{Manifest, Records},
+    observed::{Cache, Live, Ownership},
+    state::Revision,
 };
 
 /// Misses of discovery, about six seconds' worth, that are normal after a definition was applied.

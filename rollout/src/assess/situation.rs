@@ -6,10 +6,10 @@ use jiff::Timestamp;
 use objectset_openapi::v1::CollisionProtection;
 
 use crate::{
-    base::identity::ObjectId,
-    desired::{hook::Occasion, index::Index, manifest::Manifest, records::Records},
-    observed::cache::Cache,
-    state::revision::Revision,
+    base::ObjectId,
+    desired::{Index, Manifest, Occasion, Records},
+    observed::Cache,
+    state::Revision,
 };
 
 /// All that a step may depend on, besides the revision.

@@ -3,15 +3,11 @@
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    assess::{
-        rollout::Rollout,
-        situation::Situation,
-        work::{RevisionTask, Task, Work},
-    },
-    base::identity::ObjectId,
-    desired::manifest::Manifest,
-    observed::causes::Crash,
-    state::{inspections::Inspection, revision::Revision},
+    assess::{RevisionTask, Rollout, Situation, Task, Work},
+    base::ObjectId,
+    desired::Manifest,
+    observed::Crash,
+    state::{Inspection, Revision},
 };
 
 /// The least time between two looks at a workload's pods, apart from the last one.

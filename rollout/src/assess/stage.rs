@@ -4,24 +4,14 @@ use std::{rc::Rc, sync::Arc};
 
 use objectset_openapi::v1::ClusterObjectSet;
 
-use crate::assess::teardown::steps::check_access;
 use crate::{
     assess::{
-        diagnosis::delete_stuck_pods,
-        occasion::UnsettledOccasion,
-        rollout::Rollout,
-        situation::Situation,
-        soak::Soak,
-        steps::Steps,
-        teardown::{order::Order, pre_delete::is_pre_delete_hook, target::Teardown, turns::take_turns},
-        work::{RevisionTask, Work},
+        Order, RevisionTask, Rollout, Situation, Soak, Steps, Teardown, UnsettledOccasion, Work,
+        check_access, delete_stuck_pods, is_pre_delete_hook, take_turns,
     },
-    desired::{
-        dependencies::{Unmet, has_started},
-        records::{is_rollback, is_torn_down},
-    },
-    rights::{needs::Need, review::AccessCheck},
-    state::revision::Revision,
+    desired::{Unmet, has_started, is_rollback, is_torn_down},
+    rights::{AccessCheck, Need},
+    state::Revision,
 };
 
 /// A revision's stage. An active one passes through the first five, in this order.

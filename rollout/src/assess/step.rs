@@ -1,13 +1,10 @@
 //! An object's next step.
 
 use crate::{
-    assess::{gate::Deletion, progress::Problem},
-    base::reason::Reason,
-    desired::{
-        index::{DeclaredBy, NextOwner, Undecided},
-        keep::Keep,
-    },
-    write::patch::Sibling,
+    assess::{Deletion, Problem},
+    base::Reason,
+    desired::{DeclaredBy, Keep, NextOwner, Undecided},
+    write::Sibling,
 };
 
 /// What to do next about one object.

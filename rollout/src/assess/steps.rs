@@ -3,15 +3,11 @@
 use std::{collections::HashSet, sync::Arc};
 
 use crate::{
-    assess::{
-        next_step::{Wanted, next_step},
-        situation::{Declared, Situation},
-        step::{Cause, Obstacle, Step, Unknown},
-    },
-    base::identity::ObjectId,
-    desired::{hook::Occasion, keep::Keep, manifest::Manifest, records::is_rollback},
-    state::revision::Revision,
-    write::apply::ApplyOptions,
+    assess::{Cause, Declared, Obstacle, Situation, Step, Unknown, Wanted, next_step::next_step},
+    base::ObjectId,
+    desired::{Keep, Manifest, Occasion, is_rollback},
+    state::Revision,
+    write::ApplyOptions,
 };
 
 /// The next step of each object of an active revision, in the shape of its phases.

@@ -7,17 +7,13 @@ use objectset_openapi::{
 };
 
 use crate::{
-    assess::situation::TemplateState,
-    base::failure::Failure,
+    assess::TemplateState,
+    base::Failure,
     desired::{
+        Records, has_failed, is_rollback,
         meta::{controller_uid, is_deleting},
-        records::{Records, is_rollback},
-        rollback::has_failed,
     },
-    state::{
-        deployment::Deployment,
-        record_writes::{RecordWrites, WritePurpose},
-    },
+    state::{Deployment, RecordWrites, WritePurpose},
 };
 
 /// Where a deployment's template stands.

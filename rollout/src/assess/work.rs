@@ -5,14 +5,11 @@ use std::{collections::BTreeSet, sync::Arc};
 use jiff::Timestamp;
 
 use crate::{
-    assess::{
-        gate::Deletion,
-        step::{HandOver, Obstacle, Release},
-    },
-    base::identity::{ObjectId, ObjectType},
-    desired::{index::PendingReviews, inventory::Entry},
-    observed::cache::Cache,
-    write::apply::ApplyOptions,
+    assess::{Deletion, HandOver, Obstacle, Release},
+    base::{ObjectId, ObjectType},
+    desired::{PendingReviews, inventory::Entry},
+    observed::Cache,
+    write::ApplyOptions,
 };
 
 /// What to do about one object, whose turn has come.

@@ -6,3 +6,5 @@ pub mod identity;
 pub mod json;
 pub mod reason;
 pub mod text;
+
+pub use self::{account::*, failure::*, identity::*, json::*, reason::*, text::*};

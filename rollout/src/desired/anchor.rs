@@ -7,7 +7,7 @@
 use k8s_openapi::{Resource as _, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use objectset_openapi::v1::ClusterObjectSet;
 
-use crate::base::identity::Identity;
+use crate::base::Identity;
 
 /// The name of the Namespace that is the anchor.
 pub const ANCHOR: &str = "kube-system";

@@ -12,15 +12,10 @@ use objectset_openapi::{
 use ring::digest::{Context, SHA256};
 
 use crate::{
-    base::{
-        identity::{Identity, ObjectId},
-        reason::Reason,
-    },
+    base::{Identity, ObjectId, Reason},
     desired::{
-        inherited_hooks,
+        Lookup, Manifest, Resolver, SecretId, inherited_hooks,
         inventory::{self, Entry},
-        manifest::Manifest,
-        references::{Lookup, Resolver, SecretId},
     },
 };
 

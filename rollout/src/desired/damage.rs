@@ -5,10 +5,7 @@ use objectset_openapi::{
     v1::{ClusterObjectDeployment, ClusterObjectSet, Condition},
 };
 
-use crate::desired::{
-    meta::is_deleting,
-    records::{Records, is_active},
-};
+use crate::desired::{Records, is_active, meta::is_deleting};
 
 /// A deployment or a set that the store cannot read. Its group stands still.
 pub struct DamagedRecord {

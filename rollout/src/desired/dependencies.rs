@@ -9,8 +9,8 @@ use objectset_openapi::{
 };
 
 use crate::{
-    base::{account::Account, identity::GroupName},
-    desired::records::{Records, is_rollback, is_torn_down, ready},
+    base::{Account, GroupName},
+    desired::{Records, is_rollback, is_torn_down, ready},
 };
 
 /// Whether the set no longer waits for dependencies. A rollback never does, since it restores what has run.

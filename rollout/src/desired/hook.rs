@@ -2,7 +2,7 @@
 
 use objectset_openapi::{keys, v1::ClusterObjectSet};
 
-use crate::desired::records::{Records, is_rollback};
+use crate::desired::{Records, is_rollback};
 
 const DELETE_POLICY: &str = "helm.sh/hook-delete-policy";
 /// The note of an install that has found its group's objects running.

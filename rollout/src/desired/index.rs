@@ -10,8 +10,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use objectset_openapi::v1::GroupKind;
 
 use crate::{
-    base::identity::{Container, GroupName, Identity, ObjectId, ObjectType},
-    desired::{dependencies::Dependencies, inventory::Entry, keep::Keep, references::SecretId},
+    base::{Container, GroupName, Identity, ObjectId, ObjectType},
+    desired::{Dependencies, Keep, SecretId, inventory::Entry},
 };
 
 /// How long the reviews for a question count from its first asking. Each round of them is over well before.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    base::identity::{Identity, ObjectType},
-    desired::{inventory::Entry, keep::Keep, manifest::check_address},
+    base::{Identity, ObjectType},
+    desired::{Keep, inventory::Entry, manifest::check_address},
 };
 
 /// A set whose note of inherited hooks is this long takes no more.

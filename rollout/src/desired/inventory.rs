@@ -12,12 +12,8 @@ use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    base::identity::{Identity, ObjectId, ObjectType},
-    desired::{
-        keep::Keep,
-        manifest::{Manifest, check_address},
-        packed::{limit_values, unzip},
-    },
+    base::{Identity, ObjectId, ObjectType},
+    desired::{Keep, Manifest, limit_values, manifest::check_address, unzip},
 };
 
 /// A longer note is gzipped, and written in base64.

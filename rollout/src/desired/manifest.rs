@@ -12,8 +12,8 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use crate::{
-    base::identity::{Container, Identity, ObjectId, ObjectType},
-    desired::{hook::Hook, keep::Keep, packed::limit_values, text::Text},
+    base::{Container, Identity, ObjectId, ObjectType},
+    desired::{Hook, Keep, Text, limit_values},
 };
 
 /// The members of a JSON object, unparsed.

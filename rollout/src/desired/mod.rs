@@ -17,3 +17,8 @@ pub mod references;
 pub mod rollback;
 pub mod template;
 pub mod text;
+
+pub use self::{
+    anchor::*, content::*, damage::*, dependencies::*, hook::*, index::*, inherited_hooks::*, keep::*,
+    manifest::*, packed::*, records::*, references::*, rollback::*, template::*, text::*,
+};

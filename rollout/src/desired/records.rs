@@ -12,9 +12,9 @@ use objectset_openapi::{
 };
 
 use crate::{
-    base::reason::Reason,
+    base::Reason,
     desired::{
-        keep::Keep,
+        Keep,
         meta::{self, controller_uid, is_deleting},
     },
 };

@@ -5,8 +5,8 @@ use std::{fmt, hash::Hash};
 use objectset_openapi::v1::SecretReference;
 
 use crate::{
-    base::{identity::Identity, reason::Reason},
-    desired::manifest::Manifest,
+    base::{Identity, Reason},
+    desired::Manifest,
 };
 
 /// A Secret that a reference names.

@@ -11,8 +11,8 @@ use objectset_openapi::{
 };
 
 use crate::{
-    base::reason::Reason,
-    desired::records::{Records, reports},
+    base::Reason,
+    desired::{Records, reports},
 };
 
 /// The failure that the set rolls back, if it is a rollback.

@@ -4,13 +4,13 @@ use objectset_openapi::keys;
 use serde_json::Value;
 
 use crate::{
-    assess::step::{Obstacle, Release, Step, Unknown},
-    base::{identity::ObjectId, reason::Reason},
-    desired::{manifest::Manifest, records::is_rollback},
-    forecast::trial::{TrialResult, Trials},
-    observed::live::Live,
-    state::{group::Group, revision::Revision},
-    write::refusal::Impact,
+    assess::{Obstacle, Release, Step, Unknown},
+    base::{ObjectId, Reason},
+    desired::{Manifest, is_rollback},
+    forecast::{TrialResult, Trials},
+    observed::Live,
+    state::{Group, Revision},
+    write::Impact,
 };
 
 /// The annotations that say nothing of an object's content. kubectl's copy would quote a Secret too.

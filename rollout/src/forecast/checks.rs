@@ -8,9 +8,9 @@ use std::{
 use objectset_openapi::{keys, v1::ClusterObjectSet};
 
 use crate::{
-    base::identity::{Identity, ObjectId, ObjectType},
-    desired::{anchor::is_revision, inherited_hooks::inherited, inventory, keep::Keep},
-    observed::live::Live,
+    base::{Identity, ObjectId, ObjectType},
+    desired::{Keep, inherited, inventory, is_revision},
+    observed::Live,
 };
 
 /// The warning for an installed holder that an upgrade drops, if giving its data up lets the rollout delete it.

@@ -4,3 +4,5 @@ pub mod change;
 pub mod checks;
 pub mod preview;
 pub mod trial;
+
+pub use self::{change::*, preview::*, trial::*};

@@ -1,6 +1,6 @@
 //! What a template would do to the cluster.
 
-use crate::forecast::change::Change;
+use crate::forecast::Change;
 
 /// What would happen.
 #[derive(Default)]

@@ -6,10 +6,10 @@ use objectset_openapi::RawJson;
 use serde_json::Value;
 
 use crate::{
-    base::{failure::Failure, identity::ObjectId, json::items},
-    desired::{content::Content, manifest::Manifest},
-    observed::cache::Cache,
-    write::{reply::ApplyReply, schema_change::faults},
+    base::{Failure, ObjectId, items},
+    desired::{Content, Manifest},
+    observed::Cache,
+    write::{ApplyReply, faults},
 };
 
 /// Where an object is tried whose own Namespace is yet to be made.

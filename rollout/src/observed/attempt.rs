@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::base::failure::Failure;
+use crate::base::Failure;
 
 /// Failures in a row, about six seconds' worth, that are taken for a brief outage.
 pub const BRIEF_FAILURES: u32 = 7;

@@ -8,14 +8,8 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    base::{
-        failure::Failure,
-        identity::{Identity, ObjectId, ObjectType, Resource},
-    },
-    observed::{
-        attempt::{Attempt, BRIEF_FAILURES, doubled},
-        live::Live,
-    },
+    base::{Failure, Identity, ObjectId, ObjectType, Resource},
+    observed::{Attempt, BRIEF_FAILURES, Live, doubled},
 };
 
 /// The kinds and objects that one group has heard of.

@@ -11,11 +11,8 @@ use objectset_openapi::v1::CrashedContainer;
 use serde_json::Value;
 
 use crate::{
-    base::{
-        identity::{ObjectId, ObjectType},
-        json::items,
-    },
-    observed::live::{Live, Observation, true_condition},
+    base::{ObjectId, ObjectType, items},
+    observed::{Live, Observation, true_condition},
 };
 
 /// The claims of one pod that are looked at.

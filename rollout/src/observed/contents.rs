@@ -6,9 +6,9 @@ use k8s_openapi::{Resource as _, apimachinery::pkg::apis::meta::v1::OwnerReferen
 use objectset_openapi::v1::ClusterObjectSet;
 
 use crate::{
-    base::identity::{Identity, ObjectId},
-    desired::{keep::Keep, meta::controller_among},
-    observed::live::Live,
+    base::{Identity, ObjectId},
+    desired::{Keep, meta::controller_among},
+    observed::Live,
 };
 
 /// How far a chain of owners is followed. An object at the end of a longer one counts as staying.
@@ -206,7 +206,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{base::identity::ObjectType, observed::live::Observation};
+    use crate::{base::ObjectType, observed::Observation};
 
     /// An object is `Kind name`, and its name is its UID.
     fn live(object: &str, owners: &[&str]) -> Live {

@@ -13,18 +13,9 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use crate::{
-    base::{
-        failure::Failure,
-        identity::{Identity, ObjectId, ObjectType, Version},
-        json::items,
-    },
-    desired::{
-        anchor::{is_anchor, is_revision, is_the_anchor},
-        keep::Keep,
-        manifest::{Strings, TTL},
-        meta::controller_among,
-    },
-    observed::bookmark::Bookmark,
+    base::{Failure, Identity, ObjectId, ObjectType, Version, items},
+    desired::{Keep, Strings, TTL, is_anchor, is_revision, is_the_anchor, meta::controller_among},
+    observed::Bookmark,
 };
 
 /// The field manager of Kubernetes' controller that fills in the rules of aggregated ClusterRoles.

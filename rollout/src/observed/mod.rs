@@ -11,3 +11,8 @@ pub mod probe;
 pub mod secrets;
 pub mod sources;
 pub mod volumes;
+
+pub use self::{
+    attempt::*, bookmark::*, cache::*, causes::*, contents::*, live::*, ownership::*, probe::*, secrets::*,
+    sources::*, volumes::*,
+};

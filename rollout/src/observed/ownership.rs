@@ -3,7 +3,7 @@
 use k8s_openapi::{Resource as _, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use objectset_openapi::v1::{ClusterObjectSet, CollisionProtection};
 
-use crate::{desired::records::Records, observed::live::Live};
+use crate::{desired::Records, observed::Live};
 
 /// Whose an object is, as one revision sees it.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -18,9 +18,9 @@ use objectset_openapi::{
 use serde_json::{Value, json};
 
 use crate::{
-    base::{identity::Identity, text::bounded},
-    desired::manifest::Members,
-    observed::live::Observation,
+    base::{Identity, bounded},
+    desired::Members,
+    observed::Observation,
 };
 
 /// A rule that exceeds the cost limit this often fails from then on, without being run.
@@ -287,7 +287,7 @@ impl Subject<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::base::identity::ObjectType;
+    use crate::base::ObjectType;
 
     fn probes(selector: Value, assertion: Value) -> Probes {
         Probes::new(&[

@@ -7,14 +7,9 @@ use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::Owne
 use objectset_openapi::{keys, limits, v1::Phase};
 
 use crate::{
-    base::{account::Account, failure::Failure, identity::Version, reason::Reason},
-    desired::{
-        keep::Keep,
-        manifest::Manifest,
-        packed,
-        references::{Lookup, ReadTrouble, SecretId},
-    },
-    observed::attempt::{Attempt, BRIEF_FAILURES},
+    base::{Account, Failure, Reason, Version},
+    desired::{Keep, Lookup, Manifest, ReadTrouble, SecretId, packed},
+    observed::{Attempt, BRIEF_FAILURES},
 };
 
 /// For all the referenced manifests of a group, unzipped.

@@ -3,9 +3,9 @@
 use objectset_openapi::v1::SecretReference;
 
 use crate::{
-    base::identity::Identity,
-    desired::references::{Lookup, ReadTrouble, Resolver, SecretId},
-    observed::{cache::Cache, secrets::Secrets},
+    base::Identity,
+    desired::{Lookup, ReadTrouble, Resolver, SecretId},
+    observed::{Cache, Secrets},
 };
 
 /// The Secrets and the kinds that a group knows.

@@ -9,9 +9,9 @@ use std::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use crate::{
-    base::identity::{Identity, ObjectId, ObjectType},
-    desired::{anchor::is_revision, keep::Keep},
-    observed::live::Live,
+    base::{Identity, ObjectId, ObjectType},
+    desired::{Keep, is_revision},
+    observed::Live,
 };
 
 /// The volumes that a sentence names.
@@ -206,7 +206,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::observed::live::Observation;
+    use crate::observed::Observation;
 
     /// An object is `Kind name`, and its name is its UID.
     fn live(object: &str, owner: &str) -> Live {

@@ -5,21 +5,14 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use crate::{
-    assess::gate::Deletion,
-    base::{
-        account::Account,
-        identity::{GroupName, ObjectType, Resource, Version},
-    },
-    desired::{index::DeclaredBy, references::SecretId},
-    observed::{live::Found, probe::ProbeJob, secrets::SecretContent, volumes::Volumes},
-    request::{
-        object::{Disposal, ObjectAction, Request},
-        record::RecordAction,
-        reply::Reply,
-    },
-    rights::{needs::Need, review::MissingRights},
-    state::{record_writes::WritePurpose, volume_search::Scope},
-    write::{patch::Patch, reply::ApplyReply},
+    assess::Deletion,
+    base::{Account, GroupName, ObjectType, Resource, Version},
+    desired::{DeclaredBy, SecretId},
+    observed::{Found, ProbeJob, SecretContent, Volumes},
+    request::{Disposal, ObjectAction, RecordAction, Reply, Request},
+    rights::{MissingRights, Need},
+    state::{Scope, WritePurpose},
+    write::{ApplyReply, Patch},
 };
 
 /// One piece of work for the controller, with the place for its reply. Carry it out, set the reply, and pass it to

@@ -4,3 +4,5 @@ pub mod action;
 pub mod object;
 pub mod record;
 pub mod reply;
+
+pub use self::{action::*, object::*, record::*, reply::*};

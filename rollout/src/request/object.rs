@@ -5,23 +5,12 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::ObjectReference;
 
 use crate::{
-    assess::gate::Deletion,
-    base::{
-        account::Account,
-        identity::{ObjectId, Resource, Version},
-    },
-    observed::{
-        causes::Findings,
-        contents::Contents,
-        live::{Live, Observation},
-    },
-    request::reply::Reply,
-    status::event::Transition,
-    write::{
-        apply::Apply,
-        patch::{OwnerChange, Patch, Trace},
-        reply::ApplyReply,
-    },
+    assess::Deletion,
+    base::{Account, ObjectId, Resource, Version},
+    observed::{Contents, Findings, Live, Observation},
+    request::Reply,
+    status::Transition,
+    write::{Apply, ApplyReply, OwnerChange, Patch, Trace},
 };
 
 /// A revision's request about one object.

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 use objectset_openapi::v1::{ClusterObjectDeployment, ClusterObjectSet};
 use serde_json::Value;
 
-use crate::{state::record_writes::WritePurpose, status::event::Transition};
+use crate::{state::WritePurpose, status::Transition};
 
 /// A write to one of our own kinds, conditional on the version that the group has seen.
 #[derive(Debug)]

@@ -1,6 +1,6 @@
 //! How the answer to a request comes back.
 
-use crate::base::failure::Failure;
+use crate::base::Failure;
 
 /// Whether an action has been carried out. What it has found is in its [`Reply`].
 pub type Outcome = Result<(), Failure>;

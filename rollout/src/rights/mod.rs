@@ -6,3 +6,5 @@ pub mod right;
 pub mod rules;
 #[cfg(test)]
 mod tests;
+
+pub use self::{needs::*, review::*, right::*, rules::*};

@@ -8,19 +8,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    base::{
-        identity::{Identity, ObjectId, ObjectType, Resource},
-        json::items,
-    },
-    desired::{
-        content::Content,
-        inventory::Entry,
-        manifest::Manifest,
-        records::{is_rollback, is_torn_down},
-        references::SecretId,
-    },
-    observed::sources::Sources,
-    rights::right::Right,
+    base::{Identity, ObjectId, ObjectType, Resource, items},
+    desired::{Content, Manifest, SecretId, inventory::Entry, is_rollback, is_torn_down},
+    observed::Sources,
+    rights::Right,
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";

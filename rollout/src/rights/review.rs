@@ -12,18 +12,10 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    base::{
-        account::Account,
-        failure::Failure,
-        identity::{Identity, ObjectId},
-    },
-    desired::{index::Authority, records::is_torn_down},
-    observed::{attempt::Attempt, sources::Sources},
-    rights::{
-        needs::{Declarant, Need},
-        right::Right,
-        rules,
-    },
+    base::{Account, Failure, Identity, ObjectId},
+    desired::{Authority, is_torn_down},
+    observed::{Attempt, Sources},
+    rights::{Declarant, Need, Right, rules},
 };
 
 /// How long an answer is relied on.

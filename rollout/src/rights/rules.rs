@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use k8s_openapi::api::rbac::v1::PolicyRule;
 
 use crate::rights::{
-    needs::{Need, NeedPurpose, to_drop_stored_versions},
-    right::Right,
+    Need, Right,
+    needs::{NeedPurpose, to_drop_stored_versions},
 };
 
 /// Names that a message gives for one rule.

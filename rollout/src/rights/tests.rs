@@ -5,12 +5,8 @@ use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use serde_json::{Value, json};
 
 use crate::{
-    base::identity::{Identity, ObjectType},
-    rights::{
-        needs::{Need, NeedPurpose},
-        right::Right,
-        rules::{self, least_rules},
-    },
+    base::{Identity, ObjectType},
+    rights::{Need, Right, least_rules, needs::NeedPurpose, rules},
 };
 
 fn rule(rule: Value) -> PolicyRule {

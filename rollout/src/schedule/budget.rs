@@ -8,13 +8,9 @@ use std::collections::{BTreeSet, HashMap};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    base::identity::GroupName,
-    request::{
-        action::Action,
-        object::{ObjectAction, Request},
-        reply::Outcome,
-    },
-    schedule::scheduler::Schedule,
+    base::GroupName,
+    request::{Action, ObjectAction, Outcome, Request},
+    schedule::Schedule,
 };
 
 /// Four requests a second.
@@ -138,13 +134,10 @@ fn is_progress(action: &Action) -> bool {
 mod tests {
     use super::*;
     use crate::{
-        base::{
-            failure::Failure,
-            identity::{ObjectType, Resource},
-        },
-        observed::attempt::Attempt,
-        request::reply::Reply,
-        schedule::timing::Due,
+        base::{Failure, ObjectType, Resource},
+        observed::Attempt,
+        request::Reply,
+        schedule::Due,
     };
 
     /// Groups with one piece of work each, and the seconds at which each has tried it.

@@ -5,3 +5,5 @@ pub mod budget;
 pub mod limits;
 pub mod scheduler;
 pub mod timing;
+
+pub use self::{budget::*, scheduler::*, timing::*};

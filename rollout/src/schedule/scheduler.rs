@@ -4,23 +4,15 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::{
-    base::identity::ObjectId,
-    desired::index::PendingReviews,
-    observed::attempt::Attempt,
-    request::{
-        action::Action,
-        object::ObjectAction,
-        record::{RecordAction, RecordWrite},
-    },
+    base::ObjectId,
+    desired::PendingReviews,
+    observed::Attempt,
+    request::{Action, ObjectAction, RecordAction, RecordWrite},
     schedule::{
+        Due,
         limits::{INSPECTIONS, window},
-        timing::Due,
     },
-    state::{
-        inspections::Inspections,
-        record_writes::{RecordWrites, WritePurpose},
-        requests::RequestLog,
-    },
+    state::{Inspections, RecordWrites, RequestLog, WritePurpose},
 };
 
 const OTHER_GROUPS_POLL: SignedDuration = SignedDuration::from_millis(250);

@@ -3,12 +3,9 @@
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    observed::{
-        attempt::{Attempt, BRIEF_FAILURES, doubled},
-        cache::CachedObject,
-    },
-    rights::review::Review,
-    state::inspections::Inspection,
+    observed::{Attempt, BRIEF_FAILURES, CachedObject, doubled},
+    rights::Review,
+    state::Inspection,
 };
 
 const FIRST_RETRY: SignedDuration = SignedDuration::from_millis(100);

@@ -7,11 +7,8 @@ use jiff::Timestamp;
 use ring::digest::{Context, SHA256};
 
 use crate::{
-    observed::{
-        cache::{Applied, Cache},
-        live::Live,
-    },
-    state::revision::{DigestCheck, Revision},
+    observed::{Applied, Cache, Live},
+    state::{DigestCheck, Revision},
 };
 
 impl Revision {

@@ -8,25 +8,15 @@ use std::{
 use jiff::Timestamp;
 
 use crate::{
-    base::{
-        account::Account,
-        identity::{GroupName, Identity},
-        reason::Reason,
-    },
+    base::{Account, GroupName, Identity, Reason},
     desired::{
-        content::{Content, Stored},
-        dependencies::DependencyStatus,
-        index::{Authority, Declarations, Declarer, Index, NextOwner},
-        keep::Keep,
+        Authority, Content, Declarations, Declarer, DependencyStatus, Index, Keep, NextOwner, Records,
+        Stored, is_active, is_torn_down,
         meta::{self, is_deleting},
-        records::{Records, is_active, is_torn_down},
     },
-    observed::{live::Live, secrets::Demands, sources::Sources},
-    rights::{needs::Declarant, review::Review},
-    state::{
-        deployment::Deployment,
-        group::{Group, Settings, Snapshot},
-    },
+    observed::{Demands, Live, Sources},
+    rights::{Declarant, Review},
+    state::{Deployment, Group, Settings, Snapshot},
 };
 
 impl Group {

@@ -9,12 +9,11 @@ use objectset_openapi::{
 
 use crate::{
     desired::{
-        content::Content,
+        Content, Records, is_active,
         meta::{self, controller_uid, is_deleting},
-        records::{Records, is_active},
-        template::template_hash,
+        template_hash,
     },
-    rights::review::Review,
+    rights::Review,
 };
 
 /// A deployment, and the hash of its template.

@@ -6,16 +6,10 @@ use jiff::Timestamp;
 use objectset_openapi::v1::{ClusterObjectDeployment, ClusterObjectSet};
 
 use crate::{
-    base::identity::{ObjectId, ObjectType},
-    desired::{
-        damage::DamagedRecord, dependencies::has_started, meta, records::is_active, references::SecretId,
-    },
-    observed::{cache::ProbeVerdict, live::Observation, probe::Effort},
-    state::{
-        deployment::Deployment,
-        group::Group,
-        revision::{DeadlineClock, Revision},
-    },
+    base::{ObjectId, ObjectType},
+    desired::{DamagedRecord, SecretId, has_started, is_active, meta},
+    observed::{Effort, Observation, ProbeVerdict},
+    state::{DeadlineClock, Deployment, Group, Revision},
 };
 
 /// Events of records.

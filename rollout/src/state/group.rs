@@ -6,11 +6,11 @@ use jiff::Timestamp;
 use objectset_openapi::v1::{ClusterObjectDeployment, ClusterObjectSet};
 
 use crate::{
-    base::identity::{GroupName, ObjectType},
-    desired::{damage::DamagedRecord, meta, records::Records},
-    observed::{attempt::Attempt, cache::Cache, secrets::Secrets},
-    rights::review::Review,
-    state::{deployment::Deployment, record_writes::RecordWrites, revision::Revision},
+    base::{GroupName, ObjectType},
+    desired::{DamagedRecord, Records, meta},
+    observed::{Attempt, Cache, Secrets},
+    rights::Review,
+    state::{Deployment, RecordWrites, Revision},
 };
 
 /// What all groups have in common.

@@ -7,15 +7,8 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 
 use crate::{
-    base::{
-        failure::Failure,
-        identity::{Identity, ObjectId, Version},
-    },
-    observed::{
-        attempt::Attempt,
-        causes::{Findings, RootCause},
-        live::Live,
-    },
+    base::{Failure, Identity, ObjectId, Version},
+    observed::{Attempt, Findings, Live, RootCause},
 };
 
 /// The inspections of one revision, by workload.

@@ -13,3 +13,8 @@ pub mod revision;
 pub mod searches;
 pub mod teardown;
 pub mod volume_search;
+
+pub use self::{
+    declarations::*, deployment::*, group::*, inspections::*, record_writes::*, requests::*, revision::*,
+    teardown::*, volume_search::*,
+};

@@ -5,7 +5,7 @@ use std::{collections::HashMap, hash::Hash};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::{base::failure::Failure, observed::attempt::Attempt};
+use crate::{base::Failure, observed::Attempt};
 
 /// The writes that are in flight or backing off, by the name of their record.
 #[derive(Default)]

@@ -5,12 +5,9 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 
 use crate::{
-    base::{
-        failure::Failure,
-        identity::{Identity, ObjectId},
-    },
-    observed::{attempt::Attempt, live::Live},
-    write::refusal::Refusal,
+    base::{Failure, Identity, ObjectId},
+    observed::{Attempt, Live},
+    write::Refusal,
 };
 
 /// Conflicts are normal until there are this many in a row, which takes about a second.

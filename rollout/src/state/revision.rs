@@ -13,22 +13,16 @@ use objectset_openapi::{
 };
 
 use crate::{
-    base::{
-        account::Account,
-        failure::Failure,
-        identity::{Identity, ObjectType},
-    },
+    base::{Account, Failure, Identity, ObjectType},
     desired::{
-        content::{Content, Stored},
+        Content, Stored, has_references,
         inventory::{self, Entry},
+        is_active, is_dormant, is_orphaning, is_torn_down,
         meta::{self, has_finalizer, is_deleting},
-        records::{has_references, is_active, is_dormant, is_orphaning, is_torn_down},
     },
-    observed::{cache::Cache, live::Live, probe::Probes, sources::Sources, volumes::OwnedVolumes},
-    rights::review::Review,
-    state::{
-        inspections::Inspections, requests::RequestLog, teardown::TeardownMemory, volume_search::VolumeSearch,
-    },
+    observed::{Cache, Live, OwnedVolumes, Probes, Sources},
+    rights::Review,
+    state::{Inspections, RequestLog, TeardownMemory, VolumeSearch},
 };
 
 /// Bytes of a set's annotations that its inventory leaves to the kinds and the completed Jobs.
@@ -318,7 +312,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::state::requests::RequestKind;
+    use crate::state::RequestKind;
 
     fn set(state: &str, reason: &str) -> ClusterObjectSet {
         let ready = json!({"type": "Ready", "status": "False", "reason": reason, "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});

@@ -6,17 +6,10 @@ use jiff::Timestamp;
 use objectset_openapi::v1::ClusterObjectSet;
 
 use crate::{
-    base::{failure::Failure, identity::ObjectId},
-    desired::{
-        inventory::Entry,
-        records::{is_active, is_torn_down},
-    },
-    observed::{
-        contents::{Contents, Leaving},
-        live::{Found, Live},
-        volumes::Volumes,
-    },
-    state::{group::Group, revision::Revision, volume_search::Scope},
+    base::{Failure, ObjectId},
+    desired::{inventory::Entry, is_active, is_torn_down},
+    observed::{Contents, Found, Leaving, Live, Volumes},
+    state::{Group, Revision, Scope},
 };
 
 /// Failed searches, about six seconds' worth, after which one that finds only some kinds will do.

@@ -9,9 +9,9 @@ use objectset_openapi::{
 };
 
 use crate::{
-    base::identity::{Identity, ObjectId},
+    base::{Identity, ObjectId},
     desired::inventory::Entry,
-    observed::{attempt::Attempt, contents::Usage, live::Live},
+    observed::{Attempt, Live, Usage},
 };
 
 /// How long a look into a container counts as having been taken at that moment.

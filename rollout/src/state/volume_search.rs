@@ -5,11 +5,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    base::{
-        failure::Failure,
-        identity::{Identity, ObjectId},
-    },
-    observed::{attempt::Attempt, live::Live, volumes::VolumeSurvey},
+    base::{Failure, Identity, ObjectId},
+    observed::{Attempt, Live, VolumeSurvey},
 };
 
 /// How long a survey counts as having been taken at that moment.

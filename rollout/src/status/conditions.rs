@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use objectset_openapi::{limits, v1::Condition};
 
-use crate::base::text::bounded;
+use crate::base::bounded;
 
 /// The time as it will be stored, which is in whole seconds.
 pub fn stored_time(now: Timestamp) -> Time {

@@ -11,14 +11,10 @@ use objectset_openapi::{
 };
 
 use crate::{
-    assess::{progress::Problem, template::Progress},
-    base::{reason::Reason, text::bounded},
-    desired::{
-        meta,
-        records::{Records, ready, reports},
-        rollback::{has_failed, rolled_back_by},
-    },
-    status::{conditions::Conditions, event::Transition},
+    assess::{Problem, Progress},
+    base::{Reason, bounded},
+    desired::{Records, has_failed, meta, ready, reports, rolled_back_by},
+    status::{Conditions, Transition},
 };
 
 /// What the conditions `Progressing` and `Ready` say.

@@ -7,3 +7,5 @@ pub mod phases;
 pub mod remedy;
 pub mod report;
 pub mod set;
+
+pub use self::{conditions::*, deployment::*, event::*, phases::*, remedy::*, report::*, set::*};

@@ -2,20 +2,16 @@
 
 use jiff::Timestamp;
 use objectset_openapi::{
+    limits,
     progress::RELEASED,
     v1::{ClusterObjectSet, Diagnostic, ObjectDetail, PhaseState, PhaseStatus},
 };
 
-use crate::status::remedy::remedy;
 use crate::{
-    assess::progress::{Finding, PhaseProgress, Problem},
-    base::{
-        reason::Reason,
-        text::{bounded, listed},
-    },
-    status::conditions::stored_time,
+    assess::{Finding, PhaseProgress, Problem},
+    base::{Reason, bounded, listed},
+    status::{remedy::remedy, stored_time},
 };
-use objectset_openapi::limits;
 
 /// Objects that a message names. With [`ENTRY_CHARS`] and a remedy, it fits a phase's message.
 const NAMED_OBJECTS: usize = 2;

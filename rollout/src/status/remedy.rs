@@ -1,6 +1,6 @@
 //! What a message advises, by its reason.
 
-use crate::base::reason::Reason;
+use crate::base::Reason;
 
 /// The advice for a revision that reports this reason.
 pub fn remedy(reason: Reason) -> &'static str {

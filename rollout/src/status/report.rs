@@ -7,25 +7,17 @@ use objectset_openapi::{
     v1::{ClusterObjectSet, GROUP_MAX_LENGTH, PhaseState},
 };
 
-use crate::status::remedy::remedy;
 use crate::{
     assess::{
-        occasion::UnsettledOccasion,
-        progress::{Finding, PhaseProgress},
-        rollout::Rollout,
-        soak::{Setback, Soak},
-        stage::{Stage, Wait},
-        teardown::{pre_delete::skip_command, target::Teardown},
+        Finding, PhaseProgress, Rollout, Setback, Soak, Stage, Teardown, UnsettledOccasion, Wait,
+        skip_command,
     },
-    base::{
-        reason::Reason,
-        text::{bounded, listed},
-    },
-    desired::{content::Fault, records::is_active},
-    observed::causes::Crash,
-    rights::review::AccessCheck,
-    state::revision::Revision,
-    status::phases::{ENTRY_CHARS, Summary, sentences},
+    base::{Reason, bounded, listed},
+    desired::{Fault, is_active},
+    observed::Crash,
+    rights::AccessCheck,
+    state::Revision,
+    status::{ENTRY_CHARS, Summary, remedy::remedy, sentences},
 };
 
 const NAMED_RELEASES: usize = 5;

@@ -1,24 +1,18 @@
 //! The status of a set, and its Events.
 
 use jiff::Timestamp;
-use objectset_openapi::v1::{ClusterObjectSet, Condition, CrashedContainer, SetStatus};
-
-use crate::status::phases::phase_statuses;
-use crate::{
-    assess::progress::PhaseProgress,
-    base::reason::Reason,
-    desired::{
-        meta,
-        records::{Records, is_active, ready, reports},
-    },
-    state::revision::Revision,
-    status::{
-        conditions::{Conditions, stored_time},
-        event::Transition,
-        report::Report,
-    },
+use objectset_openapi::{
+    limits,
+    v1::{ClusterObjectSet, Condition, CrashedContainer, SetStatus},
 };
-use objectset_openapi::limits;
+
+use crate::{
+    assess::PhaseProgress,
+    base::Reason,
+    desired::{Records, is_active, meta, ready, reports},
+    state::Revision,
+    status::{Conditions, Report, Transition, phase_statuses, stored_time},
+};
 
 /// The status that a report comes to.
 pub fn set_status(revision: &Revision, report: &Report, records: &Records, now: Timestamp) -> SetStatus {

@@ -16,7 +16,7 @@ use super::{
     failures::Milestones,
     objects::{DEFINITION, Declared, HOOK, Name, Object, id},
 };
-use crate::{base::identity::Version, desired::meta, observed::live::Observation, request::object::Deleted};
+use crate::{base::Version, desired::meta, observed::Observation, request::Deleted};
 
 pub const API_VERSION: &str = "test/v1";
 pub const ORPHAN: &str = "orphan";

@@ -10,18 +10,14 @@ use super::{
     objects::{DEFINITION, OBJECTS, name_of},
 };
 use crate::{
-    assess::gate::{Facts, NO_VOLUMES, Verdict, gate},
-    base::{failure::Failure, identity::GroupName},
-    desired::{anchor::ANCHOR, index::Index, keep::Keep, references::SecretId},
+    assess::{Facts, NO_VOLUMES, Verdict, gate::gate},
+    base::{Failure, GroupName},
+    desired::{ANCHOR, Index, Keep, SecretId},
     groups::{Groups, Precondition},
-    observed::live::Found,
-    request::{
-        action::Action,
-        object::{ObjectAction, Request},
-        reply::{Outcome, Reply},
-    },
-    state::group::Settings,
-    write::patch::Trace,
+    observed::Found,
+    request::{Action, ObjectAction, Outcome, Reply, Request},
+    state::Settings,
+    write::Trace,
 };
 
 pub const GROUPS: [&str; 3] = ["a", "b", "c"];

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     desired::meta::{self, is_deleting},
-    write::patch::{OwnerChange, Trace},
+    write::{OwnerChange, Trace},
 };
 
 impl Cluster {

@@ -12,7 +12,7 @@ use super::{
         id,
     },
 };
-use crate::desired::{meta::is_deleting, records::is_active};
+use crate::desired::{is_active, meta::is_deleting};
 
 impl History {
     /// Deletes the records of every group but the `spared` one.

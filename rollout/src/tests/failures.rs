@@ -11,8 +11,7 @@ use objectset_openapi::{
 use super::{cluster::Cluster, objects::Declared, promises::is_active};
 use crate::desired::{
     meta::{self, is_deleting},
-    rollback::rolled_back_by,
-    template::template_hash,
+    rolled_back_by, template_hash,
 };
 
 /// What has been true at some time in the life of a set.

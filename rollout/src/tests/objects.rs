@@ -6,11 +6,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use objectset_openapi::{keys, v1::CollisionProtection};
 use serde_json::{Value, json};
 
-use crate::desired::meta::controller_among;
 use crate::{
-    base::identity::{Identity, ObjectId, ObjectType, Version},
-    desired::anchor::ANCHOR,
-    observed::live::Observation,
+    base::{Identity, ObjectId, ObjectType, Version},
+    desired::{ANCHOR, meta::controller_among},
+    observed::Observation,
 };
 
 /// Which object: a position in [`OBJECTS`].

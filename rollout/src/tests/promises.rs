@@ -14,14 +14,13 @@ use super::{
     failures::is_retry,
     objects::{COPIES, Declared, HOOK, Name, Object, POD, holds, id, name_of},
 };
-use crate::write::patch::Patch;
 use crate::{
     desired::{
         meta::{self, has_finalizer, is_deleting},
-        rollback::rolled_back_by,
+        rolled_back_by,
     },
-    request::object::{ObjectAction, Request},
-    write::apply::Apply,
+    request::{ObjectAction, Request},
+    write::{Apply, Patch},
 };
 
 pub fn is_active(set: &ClusterObjectSet) -> bool {

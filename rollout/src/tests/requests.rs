@@ -18,28 +18,11 @@ use super::{
     },
 };
 use crate::{
-    base::{
-        failure::Failure,
-        identity::{ObjectType, Resource},
-    },
+    base::{Failure, ObjectType, Resource},
     desired::meta,
-    observed::{
-        contents::Contents,
-        live::{Found, Live},
-        secrets::SecretContent,
-        volumes::Volumes,
-    },
-    request::{
-        action::Action,
-        object::{Deleted, ObjectAction, Request},
-        record::{RecordAction, RecordWrite},
-        reply::Outcome,
-    },
-    write::{
-        apply::Apply,
-        patch::{Patch, Trace},
-        reply::ApplyReply,
-    },
+    observed::{Contents, Found, Live, SecretContent, Volumes},
+    request::{Action, Deleted, ObjectAction, Outcome, RecordAction, RecordWrite, Request},
+    write::{Apply, ApplyReply, Patch, Trace},
 };
 
 fn merge(target: &mut Value, patch: &Value) {

@@ -7,18 +7,9 @@ use objectset_openapi::{RawJson, escape_rare, keys, v1::ClusterObjectSet};
 use serde_json::{Value, json, value::to_raw_value};
 
 use crate::{
-    base::{
-        identity::{Identity, ObjectId, Version},
-        text::bounded,
-    },
-    desired::{
-        anchor::anchored,
-        keep::Keep,
-        manifest::{Manifest, Members, TTL, member, secret_data},
-        meta,
-        records::Records,
-    },
-    observed::{live::Live, ownership::under_control_of},
+    base::{Identity, ObjectId, Version, bounded},
+    desired::{Keep, Manifest, Members, Records, TTL, anchored, member, meta, secret_data},
+    observed::{Live, under_control_of},
     write::ignored,
 };
 

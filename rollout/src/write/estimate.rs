@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::write::{
-    apply::Apply,
+    Apply,
     fields::{self, counterpart},
 };
 

@@ -3,7 +3,7 @@
 use objectset_openapi::keys;
 use serde_json::Value;
 
-use crate::base::json::items;
+use crate::base::items;
 
 /// Where another version of a list has the item that is at `position` in this one. Names count first.
 pub fn counterpart(item: &Value, position: usize, other: &Value) -> Option<usize> {

@@ -4,7 +4,7 @@ use objectset_openapi::keys;
 use serde_json::Value;
 
 use crate::{
-    base::{identity::Identity, json::items},
+    base::{Identity, items},
     write::fields::{self, counterpart},
 };
 

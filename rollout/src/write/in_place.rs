@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use crate::{
-    base::json::items,
+    base::items,
     write::{
-        apply::Apply,
+        Apply,
         fields::{self, counterpart, merge},
     },
 };

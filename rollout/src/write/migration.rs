@@ -8,9 +8,9 @@ use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
 use crate::{
-    base::{identity::Resource, json::items},
-    observed::bookmark::Bookmark,
-    write::schema_change::SchemaChange,
+    base::{Resource, items},
+    observed::Bookmark,
+    write::SchemaChange,
 };
 
 /// The migration that a definition needs before it can be as declared.

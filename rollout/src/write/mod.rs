@@ -14,3 +14,5 @@ pub mod schema_change;
 pub mod takeover;
 #[cfg(test)]
 mod tests;
+
+pub use self::{apply::*, migration::*, patch::*, refusal::*, reply::*, schema_change::*};

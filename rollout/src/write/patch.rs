@@ -5,11 +5,8 @@ use objectset_openapi::keys;
 use serde_json::{Value, json};
 
 use crate::{
-    base::{
-        identity::{GroupName, Version},
-        text::bounded,
-    },
-    desired::{index::DeclaredBy, keep::Keep},
+    base::{GroupName, Version, bounded},
+    desired::{DeclaredBy, Keep},
 };
 
 /// The most characters in the annotation that says why an object was released.

@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use crate::{
-    base::{identity::Version, text::bounded},
-    write::{apply::Apply, fields},
+    base::{Version, bounded},
+    write::{Apply, fields},
 };
 
 /// The room for the fields at fault, which leaves a message room for the remedy.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{observed::live::Observation, write::refusal::Refusal};
+use crate::{observed::Observation, write::Refusal};
 
 /// The reply to an [`Apply`](crate::Apply).
 #[derive(Debug)]

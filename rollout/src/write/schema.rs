@@ -5,7 +5,7 @@
 use objectset_cel::{Program, Variables};
 use serde_json::Value;
 
-use crate::base::json::items;
+use crate::base::items;
 
 const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
 const RULES: &str = "x-kubernetes-validations";

@@ -5,7 +5,7 @@ mod tests;
 
 use serde_json::Value;
 
-use crate::{base::json::items, write::schema};
+use crate::{base::items, write::schema};
 
 /// A schema that stored objects meet now, and the one that they are to meet.
 pub struct SchemaChange<'a> {

@@ -3,11 +3,13 @@
 use objectset_openapi::keys;
 use serde_json::{Value, json};
 
-use crate::base::json::items;
-use crate::write::apply::{ACCOUNT_FIELDS, pod_spec};
-use crate::write::{
-    apply::Apply,
-    fields::{self, is_leaf},
+use crate::{
+    base::items,
+    write::{
+        ACCOUNT_FIELDS, Apply,
+        fields::{self, is_leaf},
+        pod_spec,
+    },
 };
 
 /// The field managers of kubectl, Helm, Flux and Argo CD. Those of hand edits, such as `kubectl-edit` and

@@ -2,14 +2,9 @@ use objectset_openapi::{RawJson, keys};
 use serde_json::{Value, json};
 
 use crate::{
-    base::json::items,
-    desired::manifest::Manifest,
-    write::{
-        apply::{Apply, ApplyOptions},
-        fields,
-        migration::Migration,
-        refusal::{Impact, complaint},
-    },
+    base::items,
+    desired::Manifest,
+    write::{Apply, ApplyOptions, Impact, Migration, complaint, fields},
 };
 
 const OURS: &str = keys::FIELD_MANAGER;

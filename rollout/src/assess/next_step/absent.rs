@@ -4,18 +4,13 @@ use objectset_openapi::keys;
 
 use crate::{
     assess::{
-        gate::{Facts, MissingFact, Verdict, gate},
-        progress::Problem,
-        situation::{Situation, TemplateState},
-        step::{HandOver, Obstacle, Release, Settled, Step, Unknown},
+        Facts, HandOver, MissingFact, Obstacle, Problem, Release, Settled, Situation, Step, TemplateState,
+        Unknown, Verdict, gate::gate,
     },
-    desired::{
-        anchor::is_revision, index::NextOwner, inherited_hooks::INHERITED_BYTES, inventory::Entry,
-        keep::Keep, records::Records, rollback::restored_before,
-    },
-    observed::live::Live,
-    state::revision::Revision,
-    write::patch::Sibling,
+    desired::{INHERITED_BYTES, Keep, NextOwner, Records, inventory::Entry, is_revision, restored_before},
+    observed::Live,
+    state::Revision,
+    write::Sibling,
 };
 
 const ORPHANED: &str = "its revision was deleted with the policy Orphan";

@@ -2,18 +2,12 @@
 
 use crate::{
     assess::{
-        gate::{MissingFact, Verdict},
+        Cause, Declared, MissingFact, Obstacle, Problem, Settled, Situation, Step, Unknown, Verdict,
         next_step::replace::{Motive, ask_gate},
-        progress::Problem,
-        situation::{Declared, Situation},
-        step::{Cause, Obstacle, Settled, Step, Unknown},
     },
-    desired::{
-        hook::{Hook, Occasion, is_recovery},
-        manifest::Manifest,
-    },
-    observed::{live::Live, ownership::Ownership},
-    state::revision::Revision,
+    desired::{Hook, Manifest, Occasion, is_recovery},
+    observed::{Live, Ownership},
+    state::Revision,
 };
 
 /// The step for a hook that is not to be applied now, if it is not.

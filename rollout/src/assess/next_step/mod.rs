@@ -8,12 +8,9 @@ mod present;
 mod replace;
 
 use crate::{
-    assess::{
-        situation::{Declared, Situation},
-        step::Step,
-    },
-    desired::{inventory::Entry, keep::Keep},
-    state::revision::Revision,
+    assess::{Declared, Situation, Step},
+    desired::{Keep, inventory::Entry},
+    state::Revision,
 };
 
 /// What a revision wants of an object.

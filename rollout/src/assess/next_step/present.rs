@@ -4,24 +4,13 @@ use objectset_openapi::v1::{CollisionProtection, ReplacePolicy};
 
 use crate::{
     assess::{
+        Cause, Declared, Obstacle, Problem, Settled, Situation, Step, TemplateState, Unknown,
         next_step::{hook, replace},
-        progress::Problem,
-        situation::{Declared, Situation, TemplateState},
-        step::{Cause, Obstacle, Settled, Step, Unknown},
     },
-    base::reason::Reason,
-    desired::{
-        hook::Occasion,
-        manifest::Manifest,
-        meta::{self},
-        records::is_active,
-    },
-    observed::{
-        cache::CachedObject,
-        live::Live,
-        ownership::{Entitlement, Ownership},
-    },
-    state::revision::{DigestCheck, Revision},
+    base::Reason,
+    desired::{Manifest, Occasion, is_active, meta},
+    observed::{CachedObject, Entitlement, Live, Ownership},
+    state::{DigestCheck, Revision},
 };
 
 pub(super) fn step(declared: Declared, revision: &Revision, situation: &Situation) -> Step {

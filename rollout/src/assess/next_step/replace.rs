@@ -4,20 +4,13 @@ use objectset_openapi::v1::ReplacePolicy;
 
 use crate::{
     assess::{
-        gate::{Facts, MissingFact, NO_VOLUMES, Verdict, gate},
-        progress::Problem,
-        situation::Situation,
-        step::{Obstacle, Step, Unknown},
+        Facts, MissingFact, NO_VOLUMES, Obstacle, Problem, Situation, Step, Unknown, Verdict, gate::gate,
     },
-    base::reason::Reason,
-    desired::{
-        manifest::Manifest,
-        records::is_rollback,
-        rollback::{is_given_up, retried_by},
-    },
-    observed::live::Live,
-    state::revision::Revision,
-    write::refusal::{Impact, Refusal},
+    base::Reason,
+    desired::{Manifest, is_given_up, is_rollback, retried_by},
+    observed::Live,
+    state::Revision,
+    write::{Impact, Refusal},
 };
 
 /// The step for an object that cannot be updated. `is_repair` says that the manifest is not new.

@@ -9,15 +9,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use crate::{
     assess::{
-        next_step::absent::{step_for_released, step_through_gate},
-        progress::Problem,
-        situation::Situation,
-        step::{Obstacle, Release, Settled, Step, Unknown},
-        teardown::target::{Target, Teardown},
+        Obstacle, Problem, Release, Settled, Situation, Step, Target, Teardown, Unknown, step_for_released,
+        step_through_gate,
     },
-    desired::{inventory::Entry, keep::Keep},
-    observed::live::Live,
-    state::revision::Revision,
+    desired::{Keep, inventory::Entry},
+    observed::Live,
+    state::Revision,
 };
 
 /// Why a Secret stays.

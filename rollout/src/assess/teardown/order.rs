@@ -7,12 +7,8 @@
 use std::collections::HashSet;
 
 use crate::{
-    assess::{
-        progress::{Problem, State},
-        step::{Obstacle, Settled, Step, Unknown},
-        teardown::target::{Target, Teardown},
-    },
-    base::identity::ObjectId,
+    assess::{Obstacle, Problem, Settled, State, Step, Target, Teardown, Unknown},
+    base::ObjectId,
 };
 
 /// The place of an object in its revision's teardown. The highest goes first.

@@ -6,14 +6,9 @@ use objectset_openapi::{
 };
 
 use crate::{
-    assess::{situation::Situation, steps::Steps},
-    desired::{
-        dependencies::has_started,
-        hook::Occasion,
-        manifest::Manifest,
-        records::{is_active, is_torn_down},
-    },
-    state::revision::Revision,
+    assess::{Situation, Steps},
+    desired::{Manifest, Occasion, has_started, is_active, is_torn_down},
+    state::Revision,
 };
 
 /// What an uninstall does about its hooks next.

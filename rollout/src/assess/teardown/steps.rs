@@ -2,31 +2,19 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::assess::teardown::pre_delete::why_hooks_are_unknown;
-use jiff::Timestamp;
-use objectset_openapi::keys;
-
 use crate::{
     assess::{
-        next_step::{Wanted, next_step},
-        situation::Situation,
-        step::{Obstacle, Settled, Step, Unknown},
-        teardown::{
-            claims::{self, keep_secrets_of_claims},
-            target::{Target, Teardown},
-        },
+        Obstacle, Settled, Situation, Step, Target, Teardown, Unknown, Wanted, keep_secrets_of_claims,
+        next_step::next_step, teardown::claims, why_hooks_are_unknown,
     },
-    base::identity::Identity,
-    desired::{
-        inventory::Entry,
-        keep::Keep,
-        meta::is_deleting,
-        records::{Records, is_active, is_torn_down},
-    },
-    observed::{cache::Cache, live::Live},
-    rights::review::AccessCheck,
-    state::revision::Revision,
+    base::Identity,
+    desired::{Keep, Records, inventory::Entry, is_active, is_torn_down, meta::is_deleting},
+    observed::{Cache, Live},
+    rights::AccessCheck,
+    state::Revision,
 };
+use jiff::Timestamp;
+use objectset_openapi::keys;
 
 /// One for each revision that is not active, oldest first.
 pub fn teardowns(situation: &Situation) -> Vec<Teardown> {

@@ -1,8 +1,8 @@
 //! One revision's teardown, and the objects in it.
 
 use crate::{
-    assess::{progress::PhaseProgress, step::Step},
-    desired::{inventory::Entry, keep::Keep},
+    assess::{PhaseProgress, Step},
+    desired::{Keep, inventory::Entry},
 };
 
 /// One revision's teardown: the next step of each of its objects.

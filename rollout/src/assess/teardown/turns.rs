@@ -2,19 +2,12 @@
 
 use crate::{
     assess::{
-        progress::{PhaseProgress, State},
-        situation::Situation,
-        step::{Settled, Step, Unknown},
-        teardown::{
-            order::Order,
-            steps::must_look_for_released,
-            target::{Target, Teardown},
-        },
-        work::{RevisionTask, Task, Work},
+        Order, PhaseProgress, RevisionTask, Settled, Situation, State, Step, Target, Task, Teardown, Unknown,
+        Work, must_look_for_released,
     },
     desired::inventory::Entry,
-    observed::live::Live,
-    state::revision::Revision,
+    observed::Live,
+    state::Revision,
 };
 
 /// Adds the steps whose turn has come to `work`, and returns where the phases stand.

@@ -1,8 +1,8 @@
 use serde_json::{Value, json};
 
 use crate::{
-    base::identity::{Identity, ObjectType},
-    observed::causes::Evidence,
+    base::{Identity, ObjectType},
+    observed::Evidence,
 };
 
 fn evidence(kind: &str, mut workload: Value, pods: &[Value]) -> Evidence {

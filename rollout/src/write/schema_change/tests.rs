@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::write::schema_change::SchemaChange;
+use crate::write::SchemaChange;
 
 fn version(name: &str, field: &Value) -> Value {
     let schema = json!({"type": "object", "properties": {"a": field}});
