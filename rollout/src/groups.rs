@@ -10,10 +10,10 @@ use objectset_openapi::v1::{ClusterObjectDeployment, ClusterObjectSet};
 
 use crate::{
     act::{finished, look_up, reconcile::reconcile},
-    base::{GroupName, ObjectId, ObjectType},
+    base::{GroupName, ObjectId, ObjectType, Outcome},
     desired::{DamagedRecord, DeclaredBy, Index, PendingReviews, SecretId, is_dormant},
     observed::{Live, Observation},
-    request::{Action, ObjectAction, Outcome},
+    request::{Action, ObjectAction},
     schedule::{RetryBudget, Schedule},
     state::{Group, Settings},
 };
@@ -31,11 +31,8 @@ pub struct Precondition {
 impl Precondition {
     /// What one action of the schedule rests on: those records, and what other groups declare of its object.
     pub fn of(&self, action: &Action) -> Self {
-        Self {
-            declared_by: action.declared_by().cloned(),
-            is_hand_over: hand_over(action).is_some(),
-            ..self.clone()
-        }
+        let is_hand_over = hand_over(action).is_some();
+        Self { declared_by: action.declared_by().cloned(), is_hand_over, ..self.clone() }
     }
 }
 
@@ -96,9 +93,9 @@ impl Groups {
     /// Ends a snapshot, at the start or after a gap. Its records have been passed on, and had these UIDs.
     pub fn end_snapshot(&mut self, uids: &HashSet<&str>, damaged: Vec<DamagedRecord>) {
         self.tell_all(|group| group.see_gap_in_records(uids));
-        damaged
-            .into_iter()
-            .for_each(|record| self.tell_new(record.group().into(), |group| group.see_damage(record)));
+        for record in damaged {
+            self.tell_new(record.group().into(), |group| group.see_damage(record));
+        }
     }
 
     /// From now on reconciliations act, and no longer only read.
@@ -139,7 +136,7 @@ impl Groups {
             self.tell(previous, |group| group.lose_object(&live.id, live.version.order()));
         }
         for name in concerned {
-            self.tell(&name, |group| group.see_object(observation.clone(), now));
+            self.tell(&name, |group| group.track(observation.clone(), false, now));
         }
     }
 
@@ -152,18 +149,18 @@ impl Groups {
 
     /// The watch of a kind had a gap, after which only these objects were there.
     pub fn see_gap(&mut self, type_: &ObjectType, listed: &HashSet<ObjectId>) {
-        self.tell_all(|group| group.see_gap(type_, listed));
+        self.tell_all(|group| group.cache.invalidate(type_, listed));
     }
 
     /// A kind is no longer served.
     pub fn lose_kind(&mut self, type_: &ObjectType) {
-        self.tell_all(|group| group.lose_kind(type_));
+        self.tell_all(|group| group.cache.lose_kind(type_));
     }
 
     /// A Secret has changed, at this order or else during a gap in its watch.
     pub fn see_secret_change(&mut self, id: &SecretId, order: Option<u64>) {
         for name in self.index.secrets().get(id).cloned().unwrap_or_default() {
-            self.tell(&name, |group| group.see_secret_change(id, order));
+            self.tell(&name, |group| group.secrets.notice(id, order));
         }
     }
 
@@ -224,10 +221,8 @@ impl Groups {
         for (id, _) in schedule.actions.iter().filter_map(hand_over) {
             *self.handing_over.entry(id.clone()).or_default() += 1;
         }
-        Some((
-            schedule,
-            Precondition { group: name.clone(), fingerprint, declared_by: None, is_hand_over: false },
-        ))
+        let group = name.clone();
+        Some((schedule, Precondition { group, fingerprint, declared_by: None, is_hand_over: false }))
     }
 
     /// Has groups review their rights ahead of their turn, since another group waits for that.
@@ -237,7 +232,9 @@ impl Groups {
             self.retries.let_pass(name.clone());
             self.woken.insert(name.clone());
         }
-        reviews.lacking_kind.iter().for_each(|name| self.tell(name, Group::invalidate_unserved_kinds));
+        for name in &reviews.lacking_kind {
+            self.tell(name, |group| group.cache.invalidate_unserved());
+        }
     }
 
     /// Whether what an action rests on still holds, given every record that has been seen by now.

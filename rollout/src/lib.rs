@@ -65,7 +65,8 @@ mod write;
 pub use act::{Fate, Forecast, Leftovers, Question};
 pub use assess::Deletion;
 pub use base::{
-    Account, Container, Failure, GroupName, Identity, ObjectId, ObjectType, Resource, Version, bounded,
+    Account, Container, Failure, GroupName, Identity, ObjectId, ObjectType, Outcome, Resource, Version,
+    bounded,
 };
 pub use desired::{ANCHOR, DamagedRecord, SecretId, is_anchor, rolled_back_by, unpack_manifest};
 pub use forecast::{Change, Preview, Verb, checks};
@@ -75,7 +76,7 @@ pub use observed::{
     Volumes,
 };
 pub use request::{
-    Action, Deleted, Disposal, ObjectAction, Origin, Outcome, RecordAction, RecordWrite, Reply, Request,
+    Action, Deleted, Disposal, ObjectAction, Origin, RecordAction, RecordWrite, Reply, Request,
 };
 pub use rights::{MissingRights, Need, Right, Waiver};
 pub use schedule::{Schedule, limits};

@@ -34,11 +34,8 @@ pub fn adopt_sets(deployment: &Deployment, template: &TemplateStage, acting: &mu
             false if is_rollback(set) || is_torn_down(set) => hash_label(set),
             false => hash_label(set).filter(|label| **label != deployment.hash),
         };
-        acting.patch(
-            set,
-            WritePurpose::Adopt,
-            json!({"metadata": {"ownerReferences": owners, "labels": {keys::TEMPLATE_HASH: hash}}}),
-        );
+        let metadata = json!({"ownerReferences": owners, "labels": {keys::TEMPLATE_HASH: hash}});
+        acting.patch(set, WritePurpose::Adopt, json!({"metadata": metadata}));
     }
 }
 
@@ -57,10 +54,8 @@ pub fn create_set(
         ),
         Some((failed, good)) => {
             let Some(cause) = failures.get(&failed.spec.revision) else { return };
-            (
-                rollback_revision(deployment, next.number, failed, cause, good, records),
-                Origin::Revision(meta::as_owner(good, &records.api_version)),
-            )
+            let set = rollback_revision(deployment, next.number, failed, cause, good, records);
+            (set, Origin::Revision(meta::as_owner(good, &records.api_version)))
         }
     };
     let address = ObjectMeta { name: set.metadata.name.clone(), ..Default::default() };

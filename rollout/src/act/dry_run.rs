@@ -21,12 +21,12 @@ use crate::{
         Assessed, ObjectStep, Release, Stage, Step, Steps, Target, Teardown, Unknown, UnsettledOccasion,
         Wait, assess,
     },
-    base::{Account, Failure, ObjectId, Resource},
+    base::{Account, Failure, ObjectId, Outcome, Resource},
     desired::{
         Declarations, Index, Keep, Manifest, RECOVERY, Records, Unmet, inventory::Entry, is_active, meta,
     },
     forecast::{Change, Preview, Trial, Trials, Verb},
-    request::{Action, ObjectAction, Outcome, Reply, Request},
+    request::{Action, ObjectAction, Reply, Request},
     rights::{AccessCheck, Review, least_rules},
     schedule::Schedule,
     state::{Group, Revision, Settings, Snapshot, index_other_groups},
@@ -157,9 +157,8 @@ impl Forecast {
             let question = match stage {
                 Stage::LacksRights(AccessCheck::Pending | AccessCheck::Renewing) => Some(self.review()),
                 Stage::LacksRights(_) => {
-                    self.preview
-                        .obstacles
-                        .extend(Report::of(&stage, self.revision()).map(|report| report.message()));
+                    let message = Report::of(&stage, self.revision()).map(|report| report.message());
+                    self.preview.obstacles.extend(message);
                     Some(self.finish())
                 }
                 Stage::Invalid => {
@@ -193,12 +192,8 @@ impl Forecast {
         let is_refusal = action.has_met_immutable_object();
         match (action, outcome) {
             (Action::FindVolumes { revision, scope, reply }, outcome) if outcome.is_ok() || is_forbidden => {
-                self.group.see_volumes(
-                    &revision,
-                    scope,
-                    &reply.resolve(outcome).unwrap_or_default(),
-                    self.now,
-                );
+                let volumes = reply.resolve(outcome).unwrap_or_default();
+                self.group.see_volumes(&revision, scope, &volumes, self.now);
                 self.is_blind_to_volumes |= is_forbidden;
             }
             (Action::Object(ObjectAction { id, request: Request::Apply(apply, reply), .. }), outcome)
@@ -265,12 +260,8 @@ impl Forecast {
     }
 
     fn judge(&self) -> Trials<'_> {
-        Trials::of(
-            &self.revision().content,
-            &self.group.cache,
-            &self.trials,
-            self.coming_namespace.as_deref(),
-        )
+        let content = &self.revision().content;
+        Trials::of(content, &self.group.cache, &self.trials, self.coming_namespace.as_deref())
     }
 
     /// Whether anything would be deleted.
@@ -291,10 +282,8 @@ impl Forecast {
 
     fn review(&mut self) -> Question {
         let mut schedule = Schedule::new(self.now, None);
-        if let Some(Revision { set, rights, .. }) =
-            self.group.revisions.get_mut(&self.number).map(Box::as_mut)
-        {
-            review_rights(meta::uid(&set.metadata), rights, &mut schedule);
+        if let Some(revision) = self.group.revisions.get_mut(&self.number) {
+            review_rights(meta::uid(&revision.set.metadata), &mut revision.rights, &mut schedule);
         }
         if schedule.actions.is_empty() { self.finish() } else { Question::Answers(schedule.actions) }
     }
@@ -374,18 +363,13 @@ impl Forecast {
     ) -> Option<Action> {
         let (revision, cache, stand_in) = (self.revision(), &self.group.cache, judge.stand_in(manifest));
         let options = ApplyOptions { previews: true, ..next.options.as_deref()?.clone() };
-        let apply = Apply::new(
-            stand_in.as_ref().unwrap_or(manifest),
-            &revision.set,
-            records,
-            cache.live(&manifest.id),
-            options,
-        );
+        let tried = stand_in.as_ref().unwrap_or(manifest);
+        let apply = Apply::new(tried, &revision.set, records, cache.live(&manifest.id), options);
         let request = Request::Apply(Apply { dry_run: true, ..apply }.into(), Reply::pending());
         Some(self.request(revision, &manifest.id, cache.exact_resource(&manifest.type_)?, request))
     }
 
-    fn see_trial(&mut self, id: ObjectId, apply: &Apply, outcome: Result<ApplyReply, Failure>) {
+    fn see_trial(&mut self, id: ObjectId, apply: &Apply, outcome: Outcome<ApplyReply>) {
         let (is_stand_in, conflicts) =
             (apply.manifest.id != id, self.conflicts.entry(id.clone()).or_default());
         if matches!(outcome, Err(Failure::Conflict)) && !is_stand_in && *conflicts < TRIES {
@@ -424,12 +408,8 @@ impl Forecast {
             for Target { entry: Entry { id, type_, .. }, step, .. } in targets {
                 match (&step, self.group.cache.resource(&type_)) {
                     (&Step::Observe(Unknown::Contents { with_owners }), Some(resource)) => {
-                        surveys.push(self.request(
-                            &self.group.revisions[&number],
-                            &id,
-                            resource,
-                            Request::survey(with_owners),
-                        ))
+                        let revision = &self.group.revisions[&number];
+                        surveys.push(self.request(revision, &id, resource, Request::survey(with_owners)))
                     }
                     (Step::Release(Release::Spared { mark_kept, .. }), _) => released.push((
                         id.clone(),
@@ -448,13 +428,9 @@ impl Forecast {
         if let Some(actions) = [searches, surveys].into_iter().find(|actions| !actions.is_empty()) {
             return Question::Answers(actions);
         }
-        for change in
-            changes.iter_mut().filter(|change| self.is_blind_to_volumes && change.verb == Verb::Delete)
-        {
-            change
-                .note
-                .get_or_insert_default()
-                .push_str("; not checked: whether it owns a claim, and so stays");
+        let deletions = changes.iter_mut().filter(|change| change.verb == Verb::Delete);
+        for Change { note, .. } in deletions.filter(|_| self.is_blind_to_volumes) {
+            note.get_or_insert_default().push_str("; not checked: whether it owns a claim, and so stays");
         }
         self.preview.changes.extend(changes.into_iter().rev());
         self.finish()

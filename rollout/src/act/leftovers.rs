@@ -66,24 +66,18 @@ impl<'a> Leftovers<'a> {
             let (id, resource) = (live.id.clone(), resource.clone());
             Box::new(ObjectAction::new(Arc::default(), id, resource, request, Account::Server))
         };
+        let survey = |with_owners| Fate::Survey(request(Request::survey(with_owners)));
         let is_beside_kept_claim = || {
             let staying = self.objects.iter().filter(|each| !each.id.is_secret() && self.stays(each));
             let mut claims = staying.flat_map(|each| self.volumes.claims_staying_with(each));
             claims.any(|claim| claim.namespace == live.id.namespace)
         };
+        let is_spared_secret = || live.id.is_secret() && live.keep != Keep::Never && is_beside_kept_claim();
         match self.verdict(live, contents) {
-            Verdict::Delete(_)
-                if live.id.is_secret() && live.keep != Keep::Never && is_beside_kept_claim() =>
-            {
-                Fate::Stays(BESIDE_KEPT_CLAIM.into())
-            }
+            Verdict::Delete(_) if is_spared_secret() => Fate::Stays(BESIDE_KEPT_CLAIM.into()),
             Verdict::Delete(deletion) => Fate::Delete(request(Request::delete(live, deletion))),
-            Verdict::Wait(MissingFact::Contents { with_owners }) => {
-                Fate::Survey(request(Request::survey(with_owners)))
-            }
-            Verdict::Wait(MissingFact::Outcome(_)) if is_patient => {
-                Fate::Survey(request(Request::survey(false)))
-            }
+            Verdict::Wait(MissingFact::Contents { with_owners }) => survey(with_owners),
+            Verdict::Wait(MissingFact::Outcome(_)) if is_patient => survey(false),
             Verdict::Wait(MissingFact::Outcome(what)) => Fate::Stays(format!("it holds {what}")),
             Verdict::HandOver(next_owner) => Fate::Stays(format!("{} declares it", next_owner.group)),
             Verdict::Release(why) | Verdict::Wait(MissingFact::Declarations(Undecided { why, .. })) => {
@@ -119,15 +113,13 @@ impl<'a> Leftovers<'a> {
         };
         let (usage, volumes) =
             (contents.map(|it| it.usage(&leaving)), self.volumes.owned_by(live, |_| false));
+        let declared_by = self.index.declared_by(self.group, live.id.clone(), live.defines.clone());
         gate(&Facts {
             uninstall: true,
             is_filled: live.is_filled,
             volumes: Some(&volumes),
             usage: usage.as_ref(),
-            ..Facts::of_dropped(
-                keep,
-                self.index.declared_by(self.group, live.id.clone(), live.defines.clone()),
-            )
+            ..Facts::of_dropped(keep, declared_by)
         })
     }
 }

@@ -41,11 +41,7 @@ pub fn discover(type_: &Arc<ObjectType>, kind: &mut KnownKind, schedule: &mut Sc
 pub fn review_rights(uid: &str, review: &mut Review, schedule: &mut Schedule) {
     if let Some((needs, due)) = review.question().zip(Due::for_review(review, schedule.now)) {
         let (uid, account) = (uid.into(), review.account().clone());
-        schedule.send(&mut review.attempt, due, || Action::ReviewRights {
-            uid,
-            account,
-            needs,
-            reply: Reply::pending(),
-        });
+        let action = || Action::ReviewRights { uid, account, needs, reply: Reply::pending() };
+        schedule.send(&mut review.attempt, due, action);
     }
 }

@@ -50,14 +50,8 @@ pub fn rollback_revision(
     let keep = keys::annotation(&failed.metadata, keys::KEEP).filter(|keep| *keep != "false");
     annotations.extend(keep.map(|keep| (keys::KEEP.into(), keep.into())));
     let note = json!(failed_template(&deployment.hash, failed, cause, good)).to_string();
-    new_set(
-        deployment,
-        number,
-        TemplateMetadata { labels, annotations },
-        spec,
-        [(keys::ROLLBACK, note)],
-        records,
-    )
+    let metadata = TemplateMetadata { labels, annotations };
+    new_set(deployment, number, metadata, spec, [(keys::ROLLBACK, note)], records)
 }
 
 /// `state` are the annotations that speak of this one revision.

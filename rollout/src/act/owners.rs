@@ -28,16 +28,12 @@ impl Owner<'_> {
     pub fn take_control(&self) -> Patch {
         let controller =
             meta::as_written_by(self.set, meta::as_controller(self.set, &self.records.api_version));
-        Patch::TakeControl(
-            self.live.version.clone(),
-            self.anchored(under_control_of(&self.live.owners, controller)),
-        )
+        let owners = self.anchored(under_control_of(&self.live.owners, controller));
+        Patch::TakeControl(self.live.version.clone(), owners)
     }
 
-    pub fn hand_over(
-        &self,
-        HandOver { next_owner, declared_by, mark_kept, unchanged_in }: HandOver,
-    ) -> Patch {
+    pub fn hand_over(&self, terms: HandOver) -> Patch {
+        let HandOver { next_owner, declared_by, mark_kept, unchanged_in } = terms;
         let (mut owners, is_other) = (self.other_owners(), next_owner.group != self.records.group);
         let reason =
             (is_other || next_owner.revision.is_none()).then(|| format!("{} declares it", next_owner.group));

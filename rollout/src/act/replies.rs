@@ -3,10 +3,10 @@
 use jiff::Timestamp;
 
 use crate::{
-    base::Failure,
+    base::{Failure, Outcome},
     desired::is_active,
     observed::{Applied, Observation, ProbeJob},
-    request::{Action, Deleted, ObjectAction, Outcome, Request},
+    request::{Action, Deleted, ObjectAction, Request},
     state::{Group, RequestKind, Revision},
     write::{ApplyReply, Patch},
 };
@@ -63,12 +63,8 @@ fn probed(group: &mut Group, job: &ProbeJob, verdicts: Vec<Option<Vec<String>>>)
     }
 }
 
-fn tell_revision(
-    group: &mut Group,
-    action @ ObjectAction { id, request, .. }: &ObjectAction,
-    outcome: &Outcome,
-    now: Timestamp,
-) {
+fn tell_revision(group: &mut Group, action: &ObjectAction, outcome: &Outcome, now: Timestamp) {
+    let ObjectAction { id, request, .. } = action;
     if let Request::Survey { with_owners, reply } = request
         && let Some(Some(contents)) = reply.get()
     {
@@ -77,11 +73,8 @@ fn tell_revision(
     if request.owner_change().is_some() {
         group.revisions.values_mut().for_each(|revision| revision.teardown.invalidate_surveys());
     }
-    let Some(Revision { rights, requests, anchoring, teardown, .. }) =
-        group.revision_mut(action.revision_uid())
-    else {
-        return;
-    };
+    let Some(revision) = group.revision_mut(action.revision_uid()) else { return };
+    let Revision { rights, requests, anchoring, teardown, .. } = revision;
     let log = if matches!(request, Request::Patch(Patch::Anchor(..), _)) { anchoring } else { requests };
     let kind = match request {
         Request::Read(_) | Request::Survey { .. } | Request::Inspect(_) => RequestKind::Read,

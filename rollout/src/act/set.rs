@@ -30,13 +30,8 @@ pub fn update_set(revision: &mut Revision, stage: &Stage, acting: &mut Acting) -
     let (deleting, held) = (is_deleting(&set.metadata), has_finalizer(&set.metadata, keys::TEARDOWN));
     let done = report.reason() == Reason::Archived;
     if (deleting && held && done) || (!deleting && !held && !done) {
-        let others = set
-            .metadata
-            .finalizers
-            .iter()
-            .flatten()
-            .map(String::as_str)
-            .filter(|each| *each != keys::TEARDOWN);
+        let present = set.metadata.finalizers.iter().flatten().map(String::as_str);
+        let others = present.filter(|each| *each != keys::TEARDOWN);
         let finalizers: Vec<_> = others.chain((!held).then_some(keys::TEARDOWN)).collect();
         acting.patch(&set, WritePurpose::Finalizer, json!({"metadata": {"finalizers": finalizers}}));
     }
@@ -49,22 +44,17 @@ pub fn update_set(revision: &mut Revision, stage: &Stage, acting: &mut Acting) -
     if is_active(&set) {
         remember(revision, acting);
         if records.is_replaced(&set) && pause.is_none() {
-            acting.patch(
-                &set,
-                WritePurpose::Archive,
-                json!({"spec": {"lifecycleState": LifecycleState::Archived}}),
-            );
+            let patch = json!({"spec": {"lifecycleState": LifecycleState::Archived}});
+            acting.patch(&set, WritePurpose::Archive, patch);
         }
     }
     let fault = |purpose| acting.writes.fault(set.name(), purpose).and_then(Failure::message);
-    report.notes.extend(
-        fault(WritePurpose::Finalizer)
-            .map(|why| format!("Cannot change the finalizer {}: {why}.", keys::TEARDOWN)),
-    );
-    report.notes.extend(
-        fault(WritePurpose::RememberInventory)
-            .map(|why| format!("Cannot set the annotation {}: {why}.", keys::INVENTORY)),
-    );
+    if let Some(why) = fault(WritePurpose::Finalizer) {
+        report.notes.push(format!("Cannot change the finalizer {}: {why}.", keys::TEARDOWN));
+    }
+    if let Some(why) = fault(WritePurpose::RememberInventory) {
+        report.notes.push(format!("Cannot set the annotation {}: {why}.", keys::INVENTORY));
+    }
     report.notes.extend(pause);
     report.overdue_after = deadline_minutes(&set, records)
         .filter(|minutes| is_overdue(revision, *minutes, report.reason(), acting));
@@ -90,11 +80,8 @@ pub fn update_set(revision: &mut Revision, stage: &Stage, acting: &mut Acting) -
 fn is_overdue(revision: &Revision, minutes: i32, reason: Reason, acting: &mut Acting) -> bool {
     let set = &*revision.set;
     let counts = is_active(set) && set.status.completed_at.is_none();
-    if let Some(resumed) = revision
-        .deadline
-        .resumed_at
-        .filter(|resumed| counts && started_at(set).is_some_and(|started| *resumed > started))
-    {
+    let resumed = revision.deadline.resumed_at.filter(|_| counts);
+    if let Some(resumed) = resumed.filter(|at| started_at(set).is_some_and(|started| *at > started)) {
         acting.annotate(set, WritePurpose::RememberStart, json!({keys::STARTED: resumed.to_string()}));
     }
     overdue_at(revision, minutes, reason).is_some_and(|due| acting.schedule.reached(due))

@@ -44,11 +44,8 @@ pub fn carry_out(work: Work, revision: &mut Revision, acting: &mut Acting) -> Ve
     }
     if wants_volumes {
         let (uid, (scope, attempt)) = (revision.uid().into(), revision.volumes.next());
-        acting.schedule.send(attempt, Due::NOW, || Action::FindVolumes {
-            revision: uid,
-            scope: scope.clone(),
-            reply: Reply::pending(),
-        });
+        let search = || Action::FindVolumes { revision: uid, scope: scope.clone(), reply: Reply::pending() };
+        acting.schedule.send(attempt, Due::NOW, search);
     }
     unprobed
 }
@@ -67,11 +64,8 @@ fn for_revision(task: RevisionTask, revision: &mut Revision, acting: &mut Acting
         }
         RevisionTask::InheritHooks(hooks) => {
             let noted = keys::annotation(&set.metadata, keys::INHERITED_HOOKS).unwrap_or_default();
-            acting.annotate(
-                set,
-                WritePurpose::RememberHooks,
-                json!({keys::INHERITED_HOOKS: inheriting(noted, hooks.iter())}),
-            );
+            let note = inheriting(noted, hooks.iter());
+            acting.annotate(set, WritePurpose::RememberHooks, json!({keys::INHERITED_HOOKS: note}));
         }
         RevisionTask::Replacing(digests) => revision.replacing = digests,
         RevisionTask::Soak { ready_since, disturbed_at } => {
@@ -136,10 +130,8 @@ fn for_object(
             _ => Request::read(),
         };
         let account = if is_observation { Account::Server } else { rights.account().clone() };
-        ObjectAction {
-            changes,
-            ..ObjectAction::new(subject.clone(), id.clone(), resource.clone(), request, account)
-        }
+        let action = ObjectAction::new(subject.clone(), id.clone(), resource.clone(), request, account);
+        ObjectAction { changes, ..action }
     });
     Some(())
 }

@@ -143,11 +143,8 @@ fn tear_down(revisions: &mut Revisions, situation: &Situation) {
 /// Adds the [anchor](crate::desired::anchor) to each object that the revision controls and that lacks it. Every apply
 /// includes it, so these need no other write. That changes nothing else, so it waits for no phase and no pause.
 fn anchor_objects(revision: &Revision, cache: &Cache, work: &mut Work) {
-    let known = cache
-        .objects
-        .values()
-        .filter(|cached| !cached.needs_reading())
-        .filter_map(|cached| cached.live.as_ref());
+    let current = cache.objects.values().filter(|cached| !cached.needs_reading());
+    let known = current.filter_map(|cached| cached.live.as_ref());
     for live in known.filter(|live| live.needs_anchor() && live.is_controlled_by(revision.uid())) {
         work.add(&live.id, &live.type_, Task::Anchor);
     }

@@ -14,20 +14,15 @@ const NEW_LEADERS_GRACE: SignedDuration = SignedDuration::from_secs(30);
 
 /// How long the rollout of a set may take: as its deployment says, or else the set itself.
 pub fn deadline_minutes(set: &ClusterObjectSet, records: &Records) -> Option<i32> {
-    let deployment = records
-        .deployment
-        .as_ref()
-        .filter(|each| controller_uid(&set.metadata) == each.metadata.uid.as_deref());
+    let controller = controller_uid(&set.metadata);
+    let deployment = records.deployment.as_ref().filter(|each| each.metadata.uid.as_deref() == controller);
     deployment.and_then(|each| each.spec.progress_deadline_minutes).or(set.spec.progress_deadline_minutes)
 }
 
 /// When a revision that goes on reporting `reason` becomes overdue, if it does. A soak may run past the deadline for as
 /// long as nothing disturbs it.
-pub fn overdue_at(
-    Revision { set, deadline: clock, .. }: &Revision,
-    minutes: i32,
-    reason: Reason,
-) -> Option<Timestamp> {
+pub fn overdue_at(revision: &Revision, minutes: i32, reason: Reason) -> Option<Timestamp> {
+    let Revision { set, deadline: clock, .. } = revision;
     let start = started_at(set).filter(|_| set.status.completed_at.is_none())?;
     let start = start.max(clock.resumed_at.unwrap_or(start));
     let deadline = start.checked_add(SignedDuration::from_mins(minutes.into())).unwrap_or(Timestamp::MAX);

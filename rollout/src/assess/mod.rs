@@ -26,7 +26,7 @@ pub use self::{
     deadline::*,
     diagnosis::*,
     gate::*,
-    next_step::{absent::*, *},
+    next_step::absent::*,
     occasion::*,
     packed_secrets::*,
     progress::*,

@@ -24,11 +24,8 @@ impl UnsettledOccasion {
         if !is_install || content.manifests().all(|manifest| manifest.hook.is_none()) {
             return None;
         }
-        if content
-            .manifests()
-            .filter_map(|manifest| cache.live(&manifest.id))
-            .any(|live| is_left_running(live, records))
-        {
+        let mut lives = content.manifests().filter_map(|manifest| cache.live(&manifest.id));
+        if lives.any(|live| is_left_running(live, records)) {
             work.revision.push(RevisionTask::NoteRecovery);
             return Some(Self::IsRecovery);
         }
@@ -36,11 +33,8 @@ impl UnsettledOccasion {
     }
 
     /// Has every object read, if a hook comes before some of them. Otherwise the rollout meets them in time.
-    fn read_ahead(
-        Revision { content, requests, .. }: &Revision,
-        cache: &Cache,
-        work: &mut Work,
-    ) -> Option<Self> {
+    fn read_ahead(revision: &Revision, cache: &Cache, work: &mut Work) -> Option<Self> {
+        let Revision { content, requests, .. } = revision;
         let phases = || content.phases.iter().map(|phase| phase.iter().flatten());
         let first_hook = phases().position(|mut phase| phase.any(|each| each.hook.is_some()))?;
         phases().skip(first_hook).flatten().find(|each| each.hook.is_none())?;

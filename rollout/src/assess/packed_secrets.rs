@@ -20,15 +20,11 @@ pub enum SecretTask {
 }
 
 /// The task of each packed Secret that has other owners than it should.
-pub fn secret_tasks(
-    secrets: &Secrets,
-    Situation { records, index, .. }: &Situation,
-) -> Vec<(SecretId, SecretTask)> {
+pub fn secret_tasks(secrets: &Secrets, situation: &Situation) -> Vec<(SecretId, SecretTask)> {
+    let Situation { records, index, .. } = situation;
     let task = |(id, secret, owners): (&SecretId, &SecretContent, Vec<_>)| {
-        let (version, object) = (
-            secret.version.clone(),
-            Identity::new(&ObjectType::new("v1", "Secret"), id.namespace.clone(), id.name.clone()),
-        );
+        let version = secret.version.clone();
+        let object = Identity::new(&ObjectType::new("v1", "Secret"), id.namespace.clone(), id.name.clone());
         let facts = || Facts::of_dropped(secret.keep, index.packed_declared_by(&records.group, id, object));
         let task = match owners.is_empty().then(|| gate(&Facts { volumes: NO_VOLUMES, ..facts() })) {
             Some(Verdict::Delete(deletion)) => SecretTask::Delete(version, deletion),

@@ -111,17 +111,14 @@ impl PhaseProgress {
     pub fn add(&mut self, id: &ObjectId, resource: Option<&Arc<Resource>>, state: State) {
         self.unfinished +=
             usize::from(!matches!(state, State::Done | State::Superseded | State::Released(_)));
+        let mut report =
+            |problem| self.findings.push(Finding { id: id.clone(), resource: resource.cloned(), problem });
         match state {
             State::Done | State::Waiting => {}
             State::Working => self.working = true,
             State::Superseded => self.superseded = true,
-            State::Released(why) => {
-                let problem = Problem::new(Reason::AllObjectsReady, RELEASED, why);
-                self.findings.push(Finding { id: id.clone(), resource: resource.cloned(), problem })
-            }
-            State::Problem(problem) => {
-                self.findings.push(Finding { id: id.clone(), resource: resource.cloned(), problem })
-            }
+            State::Released(why) => report(Problem::new(Reason::AllObjectsReady, RELEASED, why)),
+            State::Problem(problem) => report(problem),
         }
     }
 

@@ -96,13 +96,9 @@ impl Stage {
         situation: &Situation,
         work: &mut Work,
     ) -> Self {
+        let owns_nothing = teardown.targets.is_empty() && teardown.missing_fact.is_none();
         match check_access(&teardown, revision, situation.now) {
-            _ if is_torn_down(&revision.set)
-                && teardown.targets.is_empty()
-                && teardown.missing_fact.is_none() =>
-            {
-                Self::Done
-            }
+            _ if is_torn_down(&revision.set) && owns_nothing => Self::Done,
             AccessCheck::Granted => {
                 teardown.phases = take_turns(&teardown, order, revision, situation, work);
                 Self::TearingDown(teardown)

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use crate::{
-    assess::{Cause, Declared, Obstacle, Situation, Step, Unknown, Wanted, next_step::next_step},
+    assess::{Cause, Declared, Obstacle, Situation, Step, Unknown, next_step::present},
     base::ObjectId,
     desired::{Keep, Manifest, Occasion, is_rollback},
     state::Revision,
@@ -64,26 +64,22 @@ impl Steps {
                 let protection = object.collision_protection.or(phase.collision_protection);
                 let protection = protection.unwrap_or(set.spec.collision_protection);
                 let declared = Declared { manifest, protection, may_write, occasion };
-                let step = next_step(&Wanted::Present(declared), revision, situation);
+                let step = present::step(declared, revision, situation);
                 let live = situation.cache.live(&manifest.id);
                 let migrates = live.is_some_and(|live| live.migrated.is_some()) && step.cause().is_some();
+                let options_for = |cause| Arc::new(options(manifest, &step, cause, revision, situation));
                 ObjectStep {
                     started: revision.has_applied(&manifest.id, situation.cache) || migrates,
                     replacing: revision.is_replacing(&manifest.id)
                         && !live.is_some_and(|live| revision.has_marked(live)),
-                    options: step
-                        .cause()
-                        .map(|cause| Arc::new(options(manifest, &step, cause, revision, situation))),
+                    options: step.cause().map(options_for),
                     step,
                 }
             });
             objects.collect()
         });
-        Some(Self {
-            phases: phases.collect(),
-            may_write,
-            completed: set.status.completed_at.is_some() && !uninstalls,
-        })
+        let completed = set.status.completed_at.is_some() && !uninstalls;
+        Some(Self { phases: phases.collect(), may_write, completed })
     }
 }
 

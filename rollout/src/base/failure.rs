@@ -1,5 +1,9 @@
 //! How a request can fail.
 
+/// Whether an action has been carried out. What it has found is in its [`Reply`](crate::Reply), which
+/// [resolves](crate::Reply::resolve) to a `T`.
+pub type Outcome<T = ()> = Result<T, Failure>;
+
 /// Why an action has failed. No message quotes a value of a Secret.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Failure {

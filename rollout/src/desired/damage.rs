@@ -41,12 +41,8 @@ impl DamagedRecord {
         let (group, number) = name.rsplit_once('-').unwrap_or((name, ""));
         let evidence =
             if head.is_some_and(|head| !is_active(head)) { Evidence::Known } else { Evidence::Nothing };
-        Self {
-            name: name.into(),
-            revision: Some(number.parse().unwrap_or(i64::MAX)),
-            group: group.into(),
-            evidence,
-        }
+        let revision = Some(number.parse().unwrap_or(i64::MAX));
+        Self { name: name.into(), revision, group: group.into(), evidence }
     }
 
     /// Says that the record's last intact version is among the ordinary ones.

@@ -156,11 +156,9 @@ impl Index {
                 [&old, &new].map(|each| each.declarers.get(position).map(|it| &it.inventory));
             if before.map(Arc::as_ptr) != after.map(Arc::as_ptr) {
                 let place = (group.clone(), position);
-                before
-                    .into_iter()
-                    .flat_map(|all| all.iter())
-                    .for_each(|entry| self.remove(&entry.id, &place));
-                after.into_iter().flat_map(|all| all.iter()).for_each(|entry| self.insert(&entry.id, &place));
+                let [before, after] = [before, after].map(|all| all.into_iter().flat_map(|all| all.iter()));
+                before.for_each(|entry| self.remove(&entry.id, &place));
+                after.for_each(|entry| self.insert(&entry.id, &place));
             }
         }
         for id in &old.secrets {
@@ -285,17 +283,11 @@ impl Index {
             inquiry.reviews.groups.first().map(|group| format!("the rights of {group} are being reviewed"));
         let reviews = review.is_some().then(|| inquiry.reviews.into());
         let others = self.keeps.iter().filter(|(group, _)| **group != subject.group);
+        let keeps = others.filter_map(|(_, keeps)| keeps.get(&subject.id).copied());
+        let rivals = places.iter().map(|(group, _)| group).filter(|group| **group != subject.group);
         DeclaredBy {
-            keep_annotation: others
-                .filter_map(|(_, keeps)| keeps.get(&subject.id).copied())
-                .max()
-                .unwrap_or_default(),
-            rival: places
-                .iter()
-                .map(|(group, _)| group)
-                .filter(|group| **group != subject.group)
-                .min()
-                .cloned(),
+            keep_annotation: keeps.max().unwrap_or_default(),
+            rival: rivals.min().cloned(),
             next_owner,
             proviso: declarer.map_or("", |each| each.authority.proviso()),
             inside,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     base::{Identity, ObjectType},
-    desired::{Keep, inventory::Entry, manifest::check_address},
+    desired::{inventory::Entry, manifest::check_address},
 };
 
 /// A set whose note of inherited hooks is this long takes no more.
@@ -17,13 +17,7 @@ type Inherited = Vec<[String; 4]>;
 pub fn inherited(note: &str) -> Vec<Entry> {
     let entry = |[api_version, kind, namespace, name]: [String; 4]| {
         let type_ = Arc::new(ObjectType::new(&api_version, &kind));
-        Entry {
-            id: Identity::new(&type_, namespace, name),
-            type_,
-            phase: 0,
-            keep: Keep::Unset,
-            aggregated: false,
-        }
+        Entry::new(Identity::new(&type_, namespace, name), type_, 0)
     };
     let hooks: Inherited = serde_json::from_str(note).unwrap_or_default();
     hooks.into_iter().map(entry).filter(|entry| check_address(&entry.id, &entry.type_).is_ok()).collect()

@@ -31,6 +31,11 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// An object of which nothing more is known.
+    pub fn new(id: ObjectId, type_: Arc<ObjectType>, phase: usize) -> Self {
+        Self { id, type_, phase, keep: Keep::Unset, aggregated: false }
+    }
+
     pub fn of(manifest: &Manifest, phase: usize) -> Self {
         let Manifest { id, type_, keep, aggregated, .. } = manifest;
         Self { id: id.clone(), type_: type_.clone(), phase, keep: *keep, aggregated: *aggregated }
@@ -40,7 +45,7 @@ impl Entry {
     /// a Namespace.
     pub fn undeclared(id: ObjectId, type_: Arc<ObjectType>, phases: usize) -> Self {
         let phase = if id.is_namespace() { 0 } else { phases.saturating_sub(1) };
-        Self { id, type_, phase, keep: Keep::Unset, aggregated: false }
+        Self::new(id, type_, phase)
     }
 }
 
@@ -112,12 +117,9 @@ pub fn decode(annotation: &str, pinned: &[ObservedPhase]) -> Option<Vec<Entry>> 
     }
     let entries = |Run { phase, api_version, kind, namespace, keep, aggregated, names }| {
         let type_ = Arc::new(ObjectType::new(&api_version, &kind));
-        names.into_iter().map(move |name| Entry {
-            id: Identity::new(&type_, namespace.clone(), name),
-            type_: type_.clone(),
-            phase,
-            keep,
-            aggregated,
+        names.into_iter().map(move |name| {
+            let id = Identity::new(&type_, namespace.clone(), name);
+            Entry { id, type_: type_.clone(), phase, keep, aggregated }
         })
     };
     let entries: Vec<_> = note.objects.into_iter().flat_map(entries).collect();

@@ -21,6 +21,9 @@ use crate::{
 
 /// The garbage collector's finalizer for the policy Orphan.
 const ORPHAN: &str = "orphan";
+/// The annotations that steer a teardown.
+const STEERING: [&str; 6] =
+    [keys::PAUSED, keys::KEEP, keys::DEPLOYMENT_KEEP, keys::DISCARD, keys::ORPHANING, keys::RETRY];
 
 /// Whether the set maintains its objects: it is neither archived nor being deleted.
 pub fn is_active(set: &ClusterObjectSet) -> bool {
@@ -99,11 +102,8 @@ impl Records {
         let mut records =
             deployment.chain(self.sets.iter().map(|set| (ClusterObjectSet::KIND, &set.metadata)));
         let (kind, meta) = records.find(|(_, meta)| keys::is_paused(meta))?;
-        Some(format!(
-            "The group is paused by the annotation {} on {kind} {}.",
-            keys::PAUSED,
-            meta.name.as_ref()?
-        ))
+        let name = meta.name.as_ref()?;
+        Some(format!("The group is paused by the annotation {} on {kind} {name}.", keys::PAUSED))
     }
 
     /// The newest active sibling after `set`, but none that belongs to another owner.
@@ -193,16 +193,8 @@ impl Records {
         let deployment = self.deployment.iter().map(|each| &each.metadata);
         for each in deployment.chain(self.sets.iter().map(|set| &set.metadata)) {
             (&each.uid, each.generation, controller_uid(each), is_deleting(each)).hash(&mut hasher);
-            let steering = [
-                keys::PAUSED,
-                keys::KEEP,
-                keys::DEPLOYMENT_KEEP,
-                keys::DISCARD,
-                keys::ORPHANING,
-                keys::RETRY,
-            ];
-            (steering.map(|key| keys::annotation(each, key)), meta::has_finalizer(each, ORPHAN))
-                .hash(&mut hasher);
+            let steering = STEERING.map(|key| keys::annotation(each, key));
+            (steering, meta::has_finalizer(each, ORPHAN)).hash(&mut hasher);
         }
         hasher.finish()
     }

@@ -25,7 +25,8 @@ const BOOKKEEPING: [&str; 7] = [
 ];
 
 /// What would be done with an object, or why nothing could.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Verb {
     /// It does not exist yet.
     Create,
@@ -48,16 +49,7 @@ pub enum Verb {
 impl Verb {
     /// The verb as users read it.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Create => "create",
-            Self::Update => "update",
-            Self::Replace => "replace",
-            Self::Adopt => "adopt",
-            Self::Delete => "delete",
-            Self::Release => "release",
-            Self::Collide => "collide",
-            Self::Rejected => "rejected",
-        }
+        self.into()
     }
 
     /// Whether the rollout would stop here.
@@ -111,19 +103,13 @@ impl Change {
                 let keeps_pods =
                     refusal.impact == Impact::KeepsDependents && !contents.as_ref().is_some_and(rolls);
                 let restarts = id.is_workload() && manifest.hook.is_none() && !keeps_pods;
-                return Some(Self {
-                    contents,
-                    restarts,
-                    ..Self::new(id, Verb::Replace, refusal.reason.clone())
-                });
+                let change = Self::new(id, Verb::Replace, refusal.reason.clone());
+                return Some(Self { contents, restarts, ..change });
             }
             Step::Wait(Obstacle::Probes(_)) => {
                 let failure = live?.failure.as_ref()?;
-                return Some(Self::new(
-                    id,
-                    Verb::Rejected,
-                    format!("it has failed ({failure}); kubectl cod retry runs it anew"),
-                ));
+                let note = format!("it has failed ({failure}); kubectl cod retry runs it anew");
+                return Some(Self::new(id, Verb::Rejected, note));
             }
             Step::Wait(obstacle) => {
                 let problem = obstacle.problem()?;
@@ -148,14 +134,9 @@ impl Change {
         let note = note.or(manifest.hook.map(|_| "it is a hook".into()));
         let catches_up = live.is_some_and(|live| live.is_not_rolled_back) && !is_rollback(&revision.set);
         let note = note.or(catches_up.then(|| "it loses the newer form that a rollback has left".into()));
-        (verb != Verb::Update || !is_same || catches_up).then(|| Self {
-            id,
-            verb,
-            note,
-            contents: contents.filter(|_| !is_same),
-            restarts,
-            loses_data: false,
-        })
+        let contents = contents.filter(|_| !is_same);
+        let is_change = verb != Verb::Update || !is_same || catches_up;
+        is_change.then(|| Self { contents, restarts, ..Self::new(id, verb, note) })
     }
 
     /// The change of an object that an older revision lets go of, unless there is none.
@@ -163,11 +144,8 @@ impl Change {
         let id = live.id.clone();
         let (verb, note) = match step {
             Step::Delete(deletion) => {
-                let loses_data = live.may_be_data(deletion.is_given_up);
-                return Some(Self {
-                    loses_data,
-                    ..Self::new(id, Verb::Delete, deletion.reason().to_owned())
-                });
+                let change = Self::new(id, Verb::Delete, deletion.reason().to_owned());
+                return Some(Self { loses_data: live.may_be_data(deletion.is_given_up), ..change });
             }
             Step::Release(Release::Claim { reason, is_discarded: true, .. }) => {
                 let note = format!("{reason}, and its data was given up");

@@ -6,7 +6,7 @@ use objectset_openapi::RawJson;
 use serde_json::Value;
 
 use crate::{
-    base::{Failure, ObjectId, items},
+    base::{Failure, ObjectId, Outcome, items},
     desired::{Content, Manifest},
     observed::Cache,
     write::{ApplyReply, faults},
@@ -19,7 +19,7 @@ const LOCAL_POLICY: [&str; 2] = [" is forbidden: ", " denied "];
 
 /// The dry run of one object.
 pub struct Trial {
-    pub outcome: Result<ApplyReply, Failure>,
+    pub outcome: Outcome<ApplyReply>,
     /// It was made in another namespace.
     pub is_stand_in: bool,
 }
@@ -49,12 +49,8 @@ impl<'a> Trials<'a> {
         coming_namespace: Option<&'a str>,
     ) -> Self {
         let new = content.manifests().filter(|each| each.id.is_namespace() && cache.live(&each.id).is_none());
-        Self {
-            content,
-            cache,
-            trials,
-            namespaces: new.map(|each| &*each.id.name).chain(coming_namespace).collect(),
-        }
+        let namespaces = new.map(|each| &*each.id.name).chain(coming_namespace).collect();
+        Self { content, cache, trials, namespaces }
     }
 
     /// The manifest in a namespace that exists, if its own is yet to be made.
@@ -132,10 +128,9 @@ impl<'a> Trials<'a> {
             Some(version) => faults(object, &version["schema"]["openAPIV3Schema"]),
             None => vec![format!("its definition does not serve {}", manifest.type_.api_version())],
         };
-        Some(if faults.is_empty() {
-            TrialResult::Accepted(None)
-        } else {
-            TrialResult::Rejected(faults.join(", "))
+        Some(match faults.is_empty() {
+            true => TrialResult::Accepted(None),
+            false => TrialResult::Rejected(faults.join(", ")),
         })
     }
 }

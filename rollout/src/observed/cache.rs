@@ -8,7 +8,7 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    base::{Failure, Identity, ObjectId, ObjectType, Resource},
+    base::{Failure, Identity, ObjectId, ObjectType, Outcome, Resource},
     observed::{Attempt, BRIEF_FAILURES, Live, doubled},
 };
 
@@ -129,10 +129,8 @@ impl CachedObject {
 
     /// What the probes with this key say of the object in this version. See [`ProbeVerdict::failures`].
     pub fn verdict(&self, probes: u64, type_: &Arc<ObjectType>) -> Option<&Result<Vec<String>, Arc<str>>> {
-        self.verdicts
-            .iter()
-            .find(|each| each.probes == probes && each.type_ == *type_)
-            .map(|each| &each.failures)
+        let verdict = self.verdicts.iter().find(|each| each.probes == probes && each.type_ == *type_)?;
+        Some(&verdict.failures)
     }
 
     /// Takes what probes have said elsewhere, unless the object has changed since.
@@ -220,7 +218,7 @@ impl Cache {
     pub fn discovered(
         &mut self,
         type_: &ObjectType,
-        outcome: Result<Option<Arc<Resource>>, Failure>,
+        outcome: Outcome<Option<Arc<Resource>>>,
         now: Timestamp,
     ) {
         let Some(kind) = self.kinds.get_mut(type_) else { return };
@@ -232,10 +230,8 @@ impl Cache {
                 (kind.resource, kind.attempt) = (Some(resource), Attempt::default());
             }
             Ok(Some(resource)) => {
-                kind.attempt.fail(
-                    Failure::Rejected(format!("{unknown}, but in {}", resource.type_.api_version())),
-                    now,
-                );
+                let message = format!("{unknown}, but in {}", resource.type_.api_version());
+                kind.attempt.fail(Failure::Rejected(message), now);
                 kind.resource = Some(resource);
             }
             Ok(None) => kind.attempt.fail(Failure::Rejected(unknown), now),

@@ -49,11 +49,8 @@ impl fmt::Display for Crash {
 impl RootCause {
     /// The cause for a container that is restarted after it has ended like this.
     pub fn crash_loop(crash: Crash) -> Self {
-        Self {
-            code: "CrashLoopBackOff",
-            message: format!("CrashLoopBackOff: {crash}"),
-            crash: Some(crash.into()),
-        }
+        let code = "CrashLoopBackOff";
+        Self { code, message: format!("{code}: {crash}"), crash: Some(crash.into()) }
     }
 }
 

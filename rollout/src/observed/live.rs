@@ -232,18 +232,16 @@ impl Observation {
             reason: reason.into(),
             discarded_by: annotation(keys::DISCARDED_BY).map(String::from),
         });
+        let claim_policy =
+            || ClaimPolicy::of(&spec, &status, metadata.generation, is_ours_by_patch("whenDeleted"));
+        let deadline = spec["progressDeadlineSeconds"].as_i64().filter(|_| is_overdue);
         let live = Live {
             is_anchored: anchors > 0,
             is_written_by_us,
             adopted_by: annotation(keys::ADOPTED).and_then(|text| text.parse().ok()),
             release: release.map(Box::new),
             is_filled: holds_keys && has_others_keys(&ours, &others),
-            claim_policy: id
-                .is_stateful_set()
-                .then(|| {
-                    ClaimPolicy::of(&spec, &status, metadata.generation, is_ours_by_patch("whenDeleted"))
-                })
-                .flatten(),
+            claim_policy: id.is_stateful_set().then(claim_policy).flatten(),
             is_keep_declared: !keep.is_unset() && applied.clone().any(|each| each.manages(keys::KEEP)),
             is_lasting_hook: annotation(keys::HOOK) == Some("true") && !id.runs_once(),
             recreated: id.is_cluster_role() && only_aggregated && metadata.owner_references.is_empty(),
@@ -264,10 +262,7 @@ impl Observation {
             editor: editors.max_by(|a, b| a.time.cmp(&b.time)).map(|each| each.manager.clone()),
             complete: holds("Complete") || status["phase"] == "Succeeded",
             failure: failed.map(|failed| failed["reason"].as_str().unwrap_or("Error").into()),
-            overdue_after: spec["progressDeadlineSeconds"]
-                .as_i64()
-                .filter(|_| is_overdue)
-                .map(SignedDuration::from_secs),
+            overdue_after: deadline.map(SignedDuration::from_secs),
             expires: !spec[TTL].is_null(),
             is_hook: annotation(keys::HELM_HOOK).is_some(),
             helm_release: annotation("meta.helm.sh/release-name")
@@ -372,9 +367,8 @@ fn hash_fields(manager: &Manager) -> Option<u64> {
 
 /// The condition of this type in a status, if it is true.
 pub(crate) fn true_condition<'a>(status: &'a Value, type_: &str) -> Option<&'a Value> {
-    items(&status["conditions"])
-        .iter()
-        .find(|condition| condition["type"] == type_ && condition["status"] == "True")
+    let mut conditions = items(&status["conditions"]).iter();
+    conditions.find(|condition| condition["type"] == type_ && condition["status"] == "True")
 }
 
 /// The objects that a search of the cluster has found.

@@ -195,13 +195,11 @@ fn parse_for(probes: &[Probe], observation: &Observation) -> serde_json::Result<
     let relevant = probes.iter().filter(|probe| may_select(probe, &observation.live.id));
     let reads = |root: &str| {
         let under = |path: &str| path.split('.').next() == Some(root);
-        relevant.clone().flat_map(|probe| &probe.assertions).any(|assertion| {
-            assertion.cel.is_some()
-                || assertion.field_value.as_ref().is_some_and(|each| under(&each.field_path))
-                || assertion
-                    .fields_equal
-                    .as_ref()
-                    .is_some_and(|each| under(&each.field_a) || under(&each.field_b))
+        let mut assertions = relevant.clone().flat_map(|probe| &probe.assertions);
+        assertions.any(|Assertion { cel, field_value, fields_equal, .. }| {
+            cel.is_some()
+                || field_value.as_ref().is_some_and(|each| under(&each.field_path))
+                || fields_equal.as_ref().is_some_and(|each| under(&each.field_a) || under(&each.field_b))
         })
     };
     // The items of a list come without these two.

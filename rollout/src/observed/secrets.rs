@@ -7,7 +7,7 @@ use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::Owne
 use objectset_openapi::{keys, limits, v1::Phase};
 
 use crate::{
-    base::{Account, Failure, Reason, Version},
+    base::{Account, Failure, Outcome, Reason, Version},
     desired::{Keep, Lookup, Manifest, ReadTrouble, SecretId, packed},
     observed::{Attempt, BRIEF_FAILURES},
 };
@@ -50,10 +50,8 @@ impl SecretContent {
     }
 
     fn is_over_budget(&self) -> bool {
-        self.manifests
-            .values()
-            .flatten()
-            .any(|found| found.as_ref().is_err_and(|fault| *fault == over_budget()))
+        let mut manifests = self.manifests.values().flatten();
+        manifests.any(|found| found.as_ref().is_err_and(|fault| *fault == over_budget()))
     }
 }
 
@@ -101,9 +99,8 @@ impl Demands {
         owner: Option<&OwnerReference>,
         account: &Account,
     ) {
-        for reference in
-            phases.iter().flat_map(|phase| &phase.objects).filter_map(|each| each.reference.as_ref())
-        {
+        let entries = phases.iter().flat_map(|phase| &phase.objects);
+        for reference in entries.filter_map(|each| each.reference.as_ref()) {
             let id = SecretId::of(reference, default_namespace);
             if !id.has_valid_namespace() {
                 continue;
@@ -292,12 +289,7 @@ impl Secrets {
     }
 
     /// Takes the outcome of a read.
-    pub fn fetched(
-        &mut self,
-        id: &SecretId,
-        outcome: Result<Option<Box<SecretContent>>, Failure>,
-        now: Timestamp,
-    ) {
+    pub fn fetched(&mut self, id: &SecretId, outcome: Outcome<Option<Box<SecretContent>>>, now: Timestamp) {
         let Some(entry) = self.0.get_mut(id) else { return };
         let secret = match outcome {
             Ok(secret) => secret.map(|secret| *secret),
@@ -315,7 +307,7 @@ impl Secrets {
         &mut self,
         id: &SecretId,
         owners: Vec<OwnerReference>,
-        outcome: Result<Option<Version>, Failure>,
+        outcome: Outcome<Option<Version>>,
         now: Timestamp,
     ) {
         let Some(entry) = self.0.get_mut(id) else { return };

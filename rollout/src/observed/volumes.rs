@@ -167,10 +167,8 @@ impl VolumeSurvey {
         let names = Vec::from_iter(owned.iter().take(NAMED).map(|volume| volume.id.to_string())).join(", ");
         let more = owned.len().checked_sub(NAMED).filter(|more| *more > 0);
         // A definition takes its objects along, and they what they own.
-        let of_its_objects = live
-            .defines
-            .as_ref()
-            .and_then(|kind| self.kept_by_kind.get(&(kind.group.as_str().into(), kind.kind.clone())));
+        let defined = live.defines.as_ref().map(|kind| (kind.group.as_str().into(), kind.kind.clone()));
+        let of_its_objects = defined.and_then(|kind| self.kept_by_kind.get(&kind));
         let kept = owned.iter().find(|volume| volume.is_kept).map(|volume| &volume.id).or(of_its_objects);
         OwnedVolumes {
             all: (!owned.is_empty())

@@ -1,9 +1,6 @@
 //! How the answer to a request comes back.
 
-use crate::base::Failure;
-
-/// Whether an action has been carried out. What it has found is in its [`Reply`].
-pub type Outcome = Result<(), Failure>;
+use crate::base::{Failure, Outcome};
 
 /// The place in a request for its answer. Whoever sends the request [sets](Self::set) it, if that succeeds.
 #[derive(Debug)]

@@ -12,7 +12,7 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    base::{Account, Failure, Identity, ObjectId},
+    base::{Account, Identity, ObjectId, Outcome},
     desired::{Authority, is_torn_down},
     observed::{Attempt, Sources},
     rights::{Declarant, Need, Right, rules},
@@ -22,6 +22,7 @@ use crate::{
 const LIFETIME: SignedDuration = SignedDuration::from_secs(5);
 
 /// The rights of one revision or template. With the server's own account there is nothing to it.
+#[derive(Default)]
 pub struct Review {
     account: Account,
     /// `None` while kinds or Secrets are first being read.
@@ -65,15 +66,7 @@ pub enum AccessCheck {
 
 impl Review {
     pub fn new(account: Account) -> Self {
-        Self {
-            account,
-            needs: None,
-            fingerprint: 0,
-            answer: None,
-            refusals: 0,
-            is_in_the_way: false,
-            attempt: Attempt::default(),
-        }
+        Self { account, ..Self::default() }
     }
 
     pub fn account(&self) -> &Account {
@@ -112,9 +105,8 @@ impl Review {
 
     /// The last answer, if it is for the present needs.
     pub fn answer(&self) -> Option<&Answer> {
-        self.answer
-            .as_ref()
-            .filter(|it| self.needs.as_ref().is_some_and(|needs| Arc::ptr_eq(needs, &it.needs)))
+        let needs = self.needs.as_ref()?;
+        self.answer.as_ref().filter(|answer| Arc::ptr_eq(needs, &answer.needs))
     }
 
     /// The same, if it can still be relied on.
@@ -128,7 +120,7 @@ impl Review {
     }
 
     /// Takes the outcome of a review of these needs.
-    pub fn answered(&mut self, needs: Arc<[Need]>, outcome: Result<MissingRights, Failure>, now: Timestamp) {
+    pub fn answered(&mut self, needs: Arc<[Need]>, outcome: Outcome<MissingRights>, now: Timestamp) {
         let missing = match outcome {
             Ok(missing) => missing,
             Err(failure) => return self.attempt.fail(failure, now),
@@ -193,10 +185,8 @@ impl Review {
                 None => AccessCheck::Pending,
             };
         };
-        let matter = &matter;
-        let lacking = missing
-            .iter()
-            .flat_map(|(at, rights)| rights.iter().filter(move |right| matter(&needs[*at], right)));
+        let missed = missing.iter().flat_map(|(at, rights)| rights.iter().map(|right| (&needs[*at], right)));
+        let lacking = missed.filter(|(need, right)| matter(need, right)).map(|(_, right)| right);
         let rules = rules::describe(lacking);
         if rules.is_empty() { AccessCheck::Granted } else { AccessCheck::Denied(rules) }
     }

@@ -33,23 +33,22 @@ pub fn least_rules<'a>(
 
 /// A need's rights, and those that only some writes take.
 fn with_occasional(need: &Need, rolls_back: bool) -> Vec<Right> {
+    let object = &need.object;
     let mut rights = need.rights();
     if let (NeedPurpose::Manage(_), Some(first)) = (&need.purpose, rights.first().cloned()) {
         // Proving that an object can be replaced takes a plain create, which RBAC cannot limit by name. A few
         // changes take an update, since no apply can make them.
         rights.push(Right { verb: "create".into(), ..first.for_any_name() });
         rights.push(Right { verb: "update".into(), ..first });
-        rights.extend(
-            (rolls_back && need.object.is_definition()).then(|| to_drop_stored_versions(&need.object)),
-        );
-        if rolls_back && need.object.is_stateful_set() {
-            rights.extend(
-                ["list", "delete"].map(|verb| Right::new(verb, "", "pods", &need.object.namespace, "")),
-            );
+        if rolls_back && object.is_definition() {
+            rights.push(to_drop_stored_versions(object));
+        }
+        if rolls_back && object.is_stateful_set() {
+            rights.extend(["list", "delete"].map(|verb| Right::new(verb, "", "pods", &object.namespace, "")));
         }
         // A teardown releases or deletes its claims, whose names depend on how it was scaled.
-        if need.object.is_stateful_set() {
-            let on_claims = |verb| Right::new(verb, "", "persistentvolumeclaims", &need.object.namespace, "");
+        if object.is_stateful_set() {
+            let on_claims = |verb| Right::new(verb, "", "persistentvolumeclaims", &object.namespace, "");
             rights.extend(["get", "patch", "delete"].map(on_claims));
         }
     }
@@ -126,10 +125,9 @@ pub(super) fn describe<'a>(rights: impl Iterator<Item = &'a Right>) -> Vec<Strin
             format!("{words} in the namespace {namespace}")
         }
     };
-    rules
-        .into_iter()
-        .flat_map(|(namespace, rules)| {
-            Vec::from_iter(rules.into_iter().map(|rule| describe(&namespace, rule)))
-        })
-        .collect()
+    let mut described = Vec::new();
+    for (namespace, rules) in rules {
+        described.extend(rules.into_iter().map(|rule| describe(&namespace, rule)));
+    }
+    described
 }

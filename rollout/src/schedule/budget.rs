@@ -8,8 +8,8 @@ use std::collections::{BTreeSet, HashMap};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    base::GroupName,
-    request::{Action, ObjectAction, Outcome, Request},
+    base::{GroupName, Outcome},
+    request::{Action, ObjectAction, Request},
     schedule::Schedule,
 };
 

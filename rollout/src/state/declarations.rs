@@ -27,7 +27,6 @@ impl Group {
         self.resolve(&records);
         self.forget_unneeded(&records);
         self.reconsider_needs();
-        self.reconsider_needs_of_template();
         self.declarations(&records)
     }
 
@@ -49,15 +48,12 @@ impl Group {
             let owner = (!is_deleting(&set.metadata)).then(|| meta::as_owner(&**set, &records.api_version));
             demands.add(set.phases(), secret_namespace, owner.as_ref(), &Account::of_set(set));
         }
-        if let Some(deployment) =
-            records.deployment.as_deref().filter(|_| records.live_deployment().is_some())
+        if let Some(deployment) = &records.deployment
+            && records.live_deployment().is_some()
         {
-            demands.add(
-                deployment.phases(),
-                secret_namespace,
-                Some(&meta::as_owner(deployment, &records.api_version)),
-                &Account::of_template(deployment),
-            );
+            let owner = meta::as_owner(&**deployment, &records.api_version);
+            let account = Account::of_template(deployment);
+            demands.add(deployment.phases(), secret_namespace, Some(&owner), &account);
         }
         self.secrets.demand(demands, records.live_deployment());
 
@@ -97,7 +93,7 @@ impl Group {
         self.cache.need_kinds(kinds);
     }
 
-    /// Works out which rights the revisions with an account need.
+    /// Works out which rights the revisions and the template with an account need.
     fn reconsider_needs(&mut self) {
         let secret_namespace = self.settings.secret_namespace.as_str();
         let sources = Sources { secrets: &self.secrets, secret_namespace, cache: &self.cache };
@@ -115,12 +111,8 @@ impl Group {
         for (number, change) in Vec::from_iter(changes) {
             self.revisions.entry(number).and_modify(|revision| revision.rights.adopt(change));
         }
-    }
 
-    fn reconsider_needs_of_template(&mut self) {
         let Some(Deployment { content, rights: Some(rights), .. }) = &mut self.deployment else { return };
-        let secret_namespace = self.settings.secret_namespace.as_str();
-        let sources = Sources { secrets: &self.secrets, secret_namespace, cache: &self.cache };
         let objects = content.inventory.iter().collect();
         let subject = Declarant { set: None, content, objects, earlier_definitions: Vec::new() };
         if let Some(change) = rights.reconsider(&subject, &sources) {
@@ -139,21 +131,16 @@ impl Group {
         };
         let next_owner = |revision| NextOwner { group: self.name.clone(), revision };
         if let Some(deployment) = self.deployment.as_ref().filter(|_| self.template_stands_alone(records)) {
-            let inventory = deployment.content.inventory.clone();
             let account = Account::of_template(&deployment.object);
             let authority = deployment.rights.as_deref().map_or(Authority::Full, Review::authority);
             declarations.declarers.push(Declarer {
                 next_owner: next_owner(None),
-                inventory,
+                inventory: deployment.content.inventory.clone(),
                 uninstalling: false,
                 authority,
             });
-            declarations.note_gaps(
-                &format!("the template of {}", self.name),
-                &deployment.content,
-                false,
-                &account,
-            );
+            let name = format!("the template of {}", self.name);
+            declarations.note_gaps(&name, &deployment.content, false, &account);
         }
         for revision in self.revisions.values().filter(|revision| is_active(&revision.set)) {
             let (set, can_own) = (&*revision.set, revision.can_own_objects() && !self.is_damaged());

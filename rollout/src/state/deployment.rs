@@ -30,13 +30,9 @@ pub struct Deployment {
 impl Deployment {
     pub fn new(mut object: ClusterObjectDeployment) -> Self {
         let hash = template_hash(&object.spec.template);
-        Self {
-            hash,
-            content: Content::take_from(&mut object.spec.template.spec.phases),
-            rights: None,
-            // A clone has no spare capacity.
-            object: object.clone().into(),
-        }
+        let content = Content::take_from(&mut object.spec.template.spec.phases);
+        // A clone has no spare capacity.
+        Self { object: object.clone().into(), content, rights: None, hash }
     }
 
     /// Whether that is this deployment, at the same generation.
@@ -63,11 +59,8 @@ impl Deployment {
         records: &'a Records,
     ) -> impl DoubleEndedIterator<Item = &'a ClusterObjectSet> {
         let ours = Some(meta::uid(&self.object.metadata));
-        records
-            .sets
-            .iter()
-            .map(Arc::as_ref)
-            .filter(move |set| [None, ours].contains(&controller_uid(&set.metadata)))
+        let sets = records.sets.iter().map(Arc::as_ref);
+        sets.filter(move |set| [None, ours].contains(&controller_uid(&set.metadata)))
     }
 
     /// The newest active revision, if the user has asked for another try after it.
@@ -80,9 +73,8 @@ impl Deployment {
 
     /// The revision that a rollback would restore.
     pub fn fallback<'a>(&self, records: &'a Records) -> Option<&'a ClusterObjectSet> {
-        let last = self
-            .revisions(records)
-            .rfind(|set| set.status.completed_at.is_some() && !is_deleting(&set.metadata));
+        let mut sets = self.revisions(records);
+        let last = sets.rfind(|set| set.status.completed_at.is_some() && !is_deleting(&set.metadata));
         last.filter(|_| self.object.spec.failure_policy == Some(FailurePolicy::Rollback))
     }
 

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use objectset_openapi::v1::{ClusterObjectDeployment, ClusterObjectSet};
 
 use crate::{
-    base::{ObjectId, ObjectType},
-    desired::{DamagedRecord, SecretId, has_started, is_active, meta},
+    base::ObjectId,
+    desired::{DamagedRecord, has_started, is_active, meta},
     observed::{Effort, Observation, ProbeVerdict},
     state::{DeadlineClock, Deployment, Group, Revision},
 };
@@ -42,11 +42,8 @@ impl Group {
 
     pub fn see_set(&mut self, set: ClusterObjectSet, now: Timestamp) {
         self.needs_refresh = true;
-        let known = self
-            .revisions
-            .get_mut(&set.spec.revision)
-            .filter(|known| known.uid() == meta::uid(&set.metadata));
-        let Some(known) = known else {
+        let known = self.revisions.get_mut(&set.spec.revision);
+        let Some(known) = known.filter(|known| known.uid() == meta::uid(&set.metadata)) else {
             let revision = Revision::new(set, &self.settings.api_version, now);
             return drop(self.revisions.insert(revision.set.spec.revision, revision.into()));
         };
@@ -82,18 +79,9 @@ impl Group {
 
 /// Events of the cluster.
 impl Group {
-    pub fn see_object(&mut self, observation: Observation, now: Timestamp) {
-        self.track(observation, false, now);
-    }
-
     /// The object was deleted at this order, or is no longer labelled for the group.
     pub fn lose_object(&mut self, id: &ObjectId, order: u64) {
         self.cache.objects.get_mut(id).into_iter().for_each(|cached| cached.lose(order));
-    }
-
-    /// Another group asks about an object of a kind that this one did not find.
-    pub fn invalidate_unserved_kinds(&mut self) {
-        self.cache.invalidate_unserved();
     }
 
     /// Another group has written to the object, and the watch may not have told of it yet.
@@ -101,20 +89,6 @@ impl Group {
         let cached = self.cache.objects.entry(id.clone()).or_default();
         cached.changes += 1;
         cached.read_after = Some(cached.changes);
-    }
-
-    /// The watch of a kind had a gap, after which only these objects were there.
-    pub fn see_gap(&mut self, type_: &ObjectType, listed: &HashSet<ObjectId>) {
-        self.cache.invalidate(type_, listed);
-    }
-
-    pub fn lose_kind(&mut self, type_: &ObjectType) {
-        self.cache.lose_kind(type_);
-    }
-
-    /// `order` is `None` after a gap in the watch.
-    pub fn see_secret_change(&mut self, id: &SecretId, order: Option<u64>) {
-        self.secrets.notice(id, order);
     }
 
     /// Remembers a version of an object, with what the probes say of it. `current` says that nothing was
@@ -130,18 +104,12 @@ impl Group {
             revision.see(live);
             let relies_on_it =
                 controls || live.shared || (is_groups && revision.content.manifest(&live.id).is_some());
-            let is_judged = verdicts.iter().any(|verdict| verdict.probes == revision.probes.key);
-            if relies_on_it && !is_judged && is_active(&revision.set) && revision.probes.may_select(&live.id)
-            {
-                let failures = revision
-                    .probes
-                    .judge(&observation, Effort::Inline)
-                    .ok_or_else(|| observation.json.clone());
-                verdicts.push(ProbeVerdict {
-                    probes: revision.probes.key,
-                    type_: live.type_.clone(),
-                    failures,
-                });
+            let probes = &revision.probes;
+            let is_judged = verdicts.iter().any(|verdict| verdict.probes == probes.key);
+            if relies_on_it && !is_judged && is_active(&revision.set) && probes.may_select(&live.id) {
+                let failures =
+                    probes.judge(&observation, Effort::Inline).ok_or_else(|| observation.json.clone());
+                verdicts.push(ProbeVerdict { probes: probes.key, type_: live.type_.clone(), failures });
             }
         }
         // No reconciliation may ever see a version that fails its probes, if the next one follows closely.

@@ -92,12 +92,11 @@ impl Group {
 
     /// Each review of rights, with the UID of its deployment or revision.
     pub fn reviews(&mut self) -> impl Iterator<Item = (&str, &mut Review)> {
-        let template = self
-            .deployment
-            .iter_mut()
-            .filter_map(|each| Some((meta::uid(&each.object.metadata), each.rights.as_deref_mut()?)));
-        template
-            .chain(self.revisions.values_mut().map(|each| (meta::uid(&each.set.metadata), &mut each.rights)))
+        let deployment = self.deployment.as_mut();
+        let template =
+            deployment.and_then(|each| Some((meta::uid(&each.object.metadata), each.rights.as_deref_mut()?)));
+        let sets = self.revisions.values_mut().map(|each| (meta::uid(&each.set.metadata), &mut each.rights));
+        template.into_iter().chain(sets)
     }
 
     pub fn revision_mut(&mut self, uid: &str) -> Option<&mut Revision> {

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 
 use crate::{
-    base::{Failure, Identity, ObjectId, Version},
+    base::{Identity, ObjectId, Outcome, Version},
     observed::{Attempt, Findings, Live, RootCause},
 };
 
@@ -94,7 +94,7 @@ impl Inspections {
     pub fn finished(
         &mut self,
         workload: &Identity,
-        findings: Option<Result<Option<Box<Findings>>, Failure>>,
+        findings: Option<Outcome<Option<Box<Findings>>>>,
         now: Timestamp,
     ) {
         self.running = self.running.saturating_sub(1);

@@ -5,7 +5,10 @@ use std::{collections::HashMap, hash::Hash};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::{base::Failure, observed::Attempt};
+use crate::{
+    base::{Failure, Outcome},
+    observed::Attempt,
+};
 
 /// The writes that are in flight or backing off, by the name of their record.
 #[derive(Default)]
@@ -41,13 +44,7 @@ impl RecordWrites {
     }
 
     /// Takes the outcome of a write.
-    pub fn finished(
-        &mut self,
-        name: &str,
-        purpose: WritePurpose,
-        outcome: Result<(), Failure>,
-        now: Timestamp,
-    ) {
+    pub fn finished(&mut self, name: &str, purpose: WritePurpose, outcome: Outcome, now: Timestamp) {
         let Some(record) = self.0.get_mut(name) else { return };
         match outcome {
             Ok(()) => {

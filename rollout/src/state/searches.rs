@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use objectset_openapi::v1::ClusterObjectSet;
 
 use crate::{
-    base::{Failure, ObjectId},
+    base::{Failure, ObjectId, Outcome},
     desired::{inventory::Entry, is_active, is_torn_down},
     observed::{Contents, Found, Leaving, Live, Volumes},
     state::{Group, Revision, Scope},
@@ -17,7 +17,7 @@ const PRECAUTIONARY_SEARCHES: u32 = 6;
 
 impl Group {
     /// Takes the objects that name the revision with this UID as an owner.
-    pub fn dependents_found(&mut self, uid: &str, outcome: Result<Found, Failure>, now: Timestamp) {
+    pub fn dependents_found(&mut self, uid: &str, outcome: Outcome<Found>, now: Timestamp) {
         let Some(Revision { set, teardown, .. }) = self.revision_mut(uid) else { return };
         // A set that is torn down is searched only as a precaution, which a dead API must not prolong.
         let insists = !is_torn_down(set) || teardown.search.failures < PRECAUTIONARY_SEARCHES;
@@ -28,7 +28,7 @@ impl Group {
     }
 
     /// Takes the objects that the group has released, for the revision with this UID.
-    pub fn released_found(&mut self, uid: &str, outcome: Result<Found, Failure>, now: Timestamp) {
+    pub fn released_found(&mut self, uid: &str, outcome: Outcome<Found>, now: Timestamp) {
         let Some(Revision { set, teardown, volumes, .. }) = self.revision_mut(uid) else { return };
         match entries(outcome, teardown.search_for_released.failures < PRECAUTIONARY_SEARCHES, set) {
             Ok(entries) => {
@@ -41,13 +41,7 @@ impl Group {
     }
 
     /// Takes the claims and volumes that the revision with this UID has asked for.
-    pub fn volumes_found(
-        &mut self,
-        uid: &str,
-        scope: Scope,
-        outcome: Result<Box<Volumes>, Failure>,
-        now: Timestamp,
-    ) {
+    pub fn volumes_found(&mut self, uid: &str, scope: Scope, outcome: Outcome<Box<Volumes>>, now: Timestamp) {
         let Some(Revision { volumes: search, .. }) = self.revision_mut(uid) else { return };
         let failure = match outcome {
             Ok(volumes) => match &volumes.failure {
@@ -68,10 +62,7 @@ impl Group {
         };
         let (mut claims, mut owned) = (Vec::new(), HashMap::new());
         for owner in revision.objects().filter(|_| !is_active(&revision.set)) {
-            let entry = |live: &Live| Entry {
-                phase: owner.phase,
-                ..Entry::undeclared(live.id.clone(), live.type_.clone(), 0)
-            };
+            let entry = |live: &Live| Entry::new(live.id.clone(), live.type_.clone(), owner.phase);
             if scope.stateful_sets.contains_key(&owner.id) {
                 let named_so =
                     volumes.all().iter().filter(|live| live.id.claim_template_in(&owner.id).is_some());
@@ -113,21 +104,14 @@ impl Group {
             objects: leaving.flat_map(|each| each.objects()).map(|entry| &*entry.id).collect(),
         });
         if let Some(Revision { set, teardown, .. }) = self.revision_mut(uid) {
-            teardown.surveyed(
-                id,
-                if set.spec.service_account.is_some() { usage.without_names() } else { usage },
-                now,
-            );
+            let usage = if set.spec.service_account.is_some() { usage.without_names() } else { usage };
+            teardown.surveyed(id, usage, now);
         }
     }
 }
 
 /// What a search has found. For as long as the teardown `insists`, one that may have missed something has failed.
-fn entries(
-    outcome: Result<Found, Failure>,
-    insists: bool,
-    set: &ClusterObjectSet,
-) -> Result<Vec<Entry>, Failure> {
+fn entries(outcome: Outcome<Found>, insists: bool, set: &ClusterObjectSet) -> Result<Vec<Entry>, Failure> {
     let Found { objects, gap } = outcome?;
     let entry = |live: Live| Entry::undeclared(live.id, live.type_, set.phases().len());
     gap.filter(|_| insists).map_or_else(|| Ok(objects.into_iter().map(entry).collect()), Err)

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    base::{Failure, Identity, ObjectId},
+    base::{Failure, Identity, ObjectId, Outcome},
     observed::{Attempt, Live, VolumeSurvey},
 };
 
@@ -116,7 +116,7 @@ impl VolumeSearch {
     }
 
     /// Takes the outcome of a search.
-    pub fn finished(&mut self, scope: Scope, outcome: Result<VolumeSurvey, Failure>, now: Timestamp) {
+    pub fn finished(&mut self, scope: Scope, outcome: Outcome<VolumeSurvey>, now: Timestamp) {
         let search = self.0.get_or_insert_default();
         match outcome {
             Ok(survey) => (search.last, search.attempt) = (Some((scope, survey, now)), Attempt::default()),

@@ -123,12 +123,8 @@ fn of_revision(set: &ClusterObjectSet) -> Summary {
         Some(_) => (PROGRESSED, format!("Revision {} has rolled out.", set.name())),
         None => (obstacle.map_or(PROGRESSING, |(_, reason)| reason), describe(set)),
     };
-    Summary {
-        reason,
-        message,
-        ready_reason: if is_ready(set) { READY } else { NOT_READY },
-        ready_message: describe(set),
-    }
+    let ready_reason = if is_ready(set) { READY } else { NOT_READY };
+    Summary { reason, message, ready_reason, ready_message: describe(set) }
 }
 
 fn of_rollback(set: &ClusterObjectSet, failed: &FailedTemplate) -> Summary {
@@ -181,9 +177,6 @@ fn is_available(set: &ClusterObjectSet) -> bool {
 }
 
 fn describe(set: &ClusterObjectSet) -> String {
-    format!(
-        "Revision {}: {}",
-        set.name(),
-        ready(set).map_or("The rollout is starting.", |ready| &ready.message)
-    )
+    let message = ready(set).map_or("The rollout is starting.", |ready| &ready.message);
+    format!("Revision {}: {message}", set.name())
 }

@@ -33,8 +33,6 @@ pub fn without_remedy(message: &str) -> &str {
         Reason::ObjectCollision,
         Reason::ObjectFailed,
     ];
-    advised
-        .iter()
-        .find_map(|reason| message.split_once(remedy(*reason)))
-        .map_or(message, |(cause, _)| cause.trim_end())
+    let parts = advised.iter().find_map(|reason| message.split_once(remedy(*reason)));
+    parts.map_or(message, |(cause, _)| cause.trim_end())
 }

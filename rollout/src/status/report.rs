@@ -60,10 +60,8 @@ impl<'a> Report<'a> {
             Stage::TearingDown(Teardown { missing_fact: Some(fact), phases, .. }) => {
                 let report = Self::summarize(set, phases.iter(), PhaseProgress::teardown_summary);
                 let working = report.working || revision.teardown.search.fault.is_none();
-                Self {
-                    working,
-                    ..report.saying(Reason::Archiving, format!("Cannot tell yet what to remove: {fact}."))
-                }
+                let cause = format!("Cannot tell yet what to remove: {fact}.");
+                Self { working, ..report.saying(Reason::Archiving, cause) }
             }
             Stage::TearingDown(teardown) => Self::of_teardown(set, teardown.phases.iter()),
             Stage::Done => Self::of_teardown(set, iter::repeat(&*UNSEEN)),
@@ -80,25 +78,18 @@ impl<'a> Report<'a> {
         let overdue = self.overdue_after.map(|minutes| {
             format!("Not ready within {minutes} minute(s), and still trying. {}:", self.underlying.name())
         });
-        sentences(
-            overdue
-                .iter()
-                .chain([&self.cause])
-                .map(String::as_str)
-                .chain([self.remedy])
-                .chain(self.notes.iter().map(String::as_str)),
-        )
+        let parts = overdue.as_deref().into_iter().chain([&self.cause, self.remedy]);
+        sentences(parts.chain(self.notes.iter().map(String::as_str)))
     }
 
     /// What has gone wrong, for a rollback to keep. `None` unless the revision has failed.
     pub fn failure(&self) -> Option<String> {
+        let Self { underlying, cause, .. } = self;
         match self.overdue_after {
-            Some(minutes) => Some(format!(
-                "Not ready within {minutes} minute(s). {}: {}",
-                self.underlying.name(),
-                self.cause
-            )),
-            None => (self.underlying == Reason::ObjectFailed).then(|| self.cause.clone()),
+            Some(minutes) => {
+                Some(format!("Not ready within {minutes} minute(s). {}: {cause}", underlying.name()))
+            }
+            None => (*underlying == Reason::ObjectFailed).then(|| cause.clone()),
         }
     }
 
@@ -112,9 +103,8 @@ impl<'a> Report<'a> {
             }
             Some(Summary { reason, cause, remedy, .. }) if reason != Reason::AllObjectsReady => {
                 let newer = rollout.overtaken_by.iter().filter(|_| reason == Reason::ObjectsNotReady);
-                report
-                    .notes
-                    .extend(newer.map(|newer| format!("No further phase starts, since {newer} is newer.")));
+                let note = newer.map(|newer| format!("No further phase starts, since {newer} is newer."));
+                report.notes.extend(note);
                 Self { remedy, ..report.saying(reason, cause) }
             }
             _ => report.saying(Reason::AllObjectsReady, "Every object is applied and passes its probes."),
@@ -137,19 +127,15 @@ impl<'a> Report<'a> {
         let findings = report.phases.iter().flat_map(|(phase, _)| &phase.findings);
         let released: Vec<_> = findings.filter(|each| each.problem.code == RELEASED).collect();
         if !released.is_empty() {
-            let (count, objects) = (released.len(), released.into_iter().map(Finding::describe));
-            report.notes.push(format!(
-                "It has released {count} object(s): {}.",
-                listed(objects, NAMED_RELEASES, ENTRY_CHARS)
-            ));
+            let count = released.len();
+            let objects = listed(released.into_iter().map(Finding::describe), NAMED_RELEASES, ENTRY_CHARS);
+            report.notes.push(format!("It has released {count} object(s): {objects}."));
         }
         let unfinished = report.phases.iter().filter(|(phase, _)| phase.unfinished > 0);
         let is_held_up =
             |phase: &PhaseProgress| phase.findings.iter().any(|each| each.problem.code != RELEASED);
-        match unfinished
-            .max_by_key(|(phase, _)| (is_held_up(phase), phase.reached))
-            .map(|(_, it)| it.cause.clone())
-        {
+        let foremost = unfinished.max_by_key(|(phase, _)| (is_held_up(phase), phase.reached));
+        match foremost.map(|(_, summary)| summary.cause.clone()) {
             Some(cause) => report.saying(Reason::Archiving, cause),
             None => report.saying(Reason::Archived, "The revision controls no objects any more."),
         }
@@ -158,16 +144,11 @@ impl<'a> Report<'a> {
     /// For a revision whose manifests have a `fault`, or else are still being read.
     fn of_content(set: &ClusterObjectSet, fault: Option<&Fault>) -> Self {
         let Some(Fault { phase, reason, message }) = fault else {
-            return Self {
-                working: true,
-                ..Self::unseen(set, Reason::ObjectsNotReady, "Reading the referenced Secrets.")
-            };
+            let report = Self::unseen(set, Reason::ObjectsNotReady, "Reading the referenced Secrets.");
+            return Self { working: true, ..report };
         };
-        let cause = format!(
-            "Cannot apply phase {:?}: {}.",
-            set.spec.phases[*phase].name,
-            bounded(message, 2 * ENTRY_CHARS)
-        );
+        let message = bounded(message, 2 * ENTRY_CHARS);
+        let cause = format!("Cannot apply phase {:?}: {message}.", set.spec.phases[*phase].name);
         let mut report = Self { remedy: remedy(*reason), ..Self::unseen(set, *reason, &cause) };
         report.phases[*phase].1 = Summary::new(PhaseState::Blocked, *reason, cause).advised();
         report
@@ -180,20 +161,16 @@ impl<'a> Report<'a> {
             AccessCheck::Pending => {
                 (Reason::ObjectsNotReady, format!("Reviewing the rights of the ServiceAccount {account}."))
             }
-            AccessCheck::Failed(why) => (
-                Reason::RetryableError,
-                format!(
-                    "Cannot review the rights of the ServiceAccount {account}: {}.",
-                    bounded(why, RULE_CHARS)
-                ),
-            ),
+            AccessCheck::Failed(why) => {
+                let why = bounded(why, RULE_CHARS);
+                let cause = format!("Cannot review the rights of the ServiceAccount {account}: {why}.");
+                (Reason::RetryableError, cause)
+            }
             AccessCheck::Denied(rules) => {
                 let list = bounded(&listed(rules.iter().cloned(), NAMED_RULES, RULE_CHARS), RULES_CHARS);
                 let advice = "Grant them, and it goes on; kubectl cod rights prints the roles.";
-                (
-                    Reason::PreconditionsNotMet,
-                    format!("The ServiceAccount {account} lacks these rights: {list}. {advice}"),
-                )
+                let cause = format!("The ServiceAccount {account} lacks these rights: {list}. {advice}");
+                (Reason::PreconditionsNotMet, cause)
             }
         };
         let report = Self::unseen(set, if is_active(set) { reason } else { Reason::Archiving }, cause);
@@ -215,11 +192,8 @@ impl<'a> Report<'a> {
             Wait::Occasion(_) => Self { working: true, ..looking() },
             Wait::Dependents(names) => {
                 let names = listed(names.iter().cloned(), NAMED_DEPENDENTS, GROUP_MAX_LENGTH);
-                Self::unseen(
-                    set,
-                    Reason::Archiving,
-                    format!("Nothing is removed while other groups depend on this one: {names}."),
-                )
+                let cause = format!("Nothing is removed while other groups depend on this one: {names}.");
+                Self::unseen(set, Reason::Archiving, cause)
             }
             Wait::PreDeleteHooks(installed, stage) => {
                 let hooks = match &**stage {
@@ -227,11 +201,8 @@ impl<'a> Report<'a> {
                     Stage::RollingOut(rollout) => Report::of_rollout(installed, rollout),
                     _ => return None,
                 };
-                let cause = format!(
-                    "The pre-delete hooks have not finished. To skip them: {}. {}",
-                    skip_command(installed),
-                    hooks.message()
-                );
+                let advice = format!("To skip them: {}.", skip_command(installed));
+                let cause = format!("The pre-delete hooks have not finished. {advice} {}", hooks.message());
                 Self::unseen(set, Reason::Archiving, cause)
             }
         })

@@ -11,11 +11,11 @@ use super::{
 };
 use crate::{
     assess::{Facts, NO_VOLUMES, Verdict, gate::gate},
-    base::{Failure, GroupName},
+    base::{Failure, GroupName, Outcome},
     desired::{ANCHOR, Index, Keep, SecretId},
     groups::{Groups, Precondition},
     observed::Found,
-    request::{Action, ObjectAction, Outcome, Reply, Request},
+    request::{Action, ObjectAction, Reply, Request},
     state::Settings,
     write::Trace,
 };

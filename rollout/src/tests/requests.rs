@@ -18,10 +18,10 @@ use super::{
     },
 };
 use crate::{
-    base::{Failure, ObjectType, Resource},
+    base::{Failure, ObjectType, Outcome, Resource},
     desired::meta,
     observed::{Contents, Found, Live, SecretContent, Volumes},
-    request::{Action, Deleted, ObjectAction, Outcome, RecordAction, RecordWrite, Request},
+    request::{Action, Deleted, ObjectAction, RecordAction, RecordWrite, Request},
     write::{Apply, ApplyReply, Patch, Trace},
 };
 

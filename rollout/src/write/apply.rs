@@ -101,19 +101,14 @@ impl Apply {
 
     /// Whether the target must be read first.
     pub fn needs_live(&self) -> bool {
-        let ApplyOptions {
-            reruns,
-            adopts,
-            written_in_place,
-            autoscaled,
-            previews,
-            spares_stored_objects,
-            ..
-        } = self.options;
-        let changes_managers = !self.dry_run && (adopts || written_in_place);
-        let compares =
-            reruns || previews || spares_stored_objects || self.options.checks_stored_objects.is_some();
-        self.target.is_some() && (compares || changes_managers || autoscaled || self.manifest.may_ignore)
+        let options = &self.options;
+        let changes_managers = !self.dry_run && (options.adopts || options.written_in_place);
+        let compares = options.reruns
+            || options.previews
+            || options.spares_stored_objects
+            || options.checks_stored_objects.is_some();
+        self.target.is_some()
+            && (compares || changes_managers || options.autoscaled || self.manifest.may_ignore)
     }
 
     /// The body of the server-side apply.

@@ -41,11 +41,8 @@ impl<'a> SchemaChange<'a> {
 
     /// The fields that the object would lose, in words.
     pub fn losses(&self, object: &Value) -> Vec<String> {
-        schema::compare(object, self.old, self.new)
-            .lost
-            .iter()
-            .map(|path| format!("{path} is removed"))
-            .collect()
+        let lost = schema::compare(object, self.old, self.new).lost;
+        lost.iter().map(|path| format!("{path} is removed")).collect()
     }
 
     /// What the object would lose, and what would make it invalid, in words.

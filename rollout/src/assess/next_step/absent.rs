@@ -15,7 +15,9 @@ use crate::{
 
 const ORPHANED: &str = "its revision was deleted with the policy Orphan";
 
-pub(super) fn step(
+/// Decides what `revision` does next about an object that it wants to be rid of. `keep` is what its own manifest
+/// and those of newer revisions ask for. An object that is not declared only names it as its owner.
+pub fn step(
     entry: &Entry,
     keep: Keep,
     is_declared: bool,
@@ -167,10 +169,8 @@ pub fn step_through_gate(live: &Live, declared: Keep, revision: &Revision, situa
     };
     let hand_over = |next_owner: NextOwner, declared_by| {
         let mark_kept = keep_annotation.filter(|_| next_owner.group != records.group);
-        let unchanged_in = next_owner
-            .revision
-            .as_ref()
-            .and_then(|owner| unchanged_in(&owner.uid, live, revision, situation));
+        let owner = next_owner.revision.as_ref();
+        let unchanged_in = owner.and_then(|owner| unchanged_in(&owner.uid, live, revision, situation));
         Step::HandOver(Box::new(HandOver { next_owner, declared_by, mark_kept, unchanged_in }))
     };
     let wait = |code, message| Step::Wait(Obstacle::Fact(Problem::waiting(code, message)));

@@ -13,20 +13,18 @@ use crate::{
     state::{DigestCheck, Revision},
 };
 
-pub(super) fn step(declared: Declared, revision: &Revision, situation: &Situation) -> Step {
+/// Decides what `revision` does next about an object that it wants to be as declared.
+pub fn step(declared: Declared, revision: &Revision, situation: &Situation) -> Step {
     let Declared { manifest, occasion, .. } = declared;
     let out_of_turn = match manifest.hook {
         Some(hook) => hook::out_of_turn(hook, declared, revision, situation),
         None => (occasion == Occasion::Uninstall).then_some(Step::Leave(Settled::Idle)),
     };
     let siblings = situation.revisions.values().filter(|each| each.uid() != revision.uid());
+    let is_sibling_busy = || siblings.clone().any(|each| each.requests.is_running(&manifest.id));
     match out_of_turn.unwrap_or_else(|| step_in_turn(declared, revision, situation)) {
         // A write of several requests, or a hand-over, looks like drift until it is through.
-        Step::Update(Cause::Drift | Cause::Restart)
-            if siblings.clone().any(|each| each.requests.is_running(&manifest.id)) =>
-        {
-            Step::Observe(Unknown::Reply)
-        }
+        Step::Update(Cause::Drift | Cause::Restart) if is_sibling_busy() => Step::Observe(Unknown::Reply),
         Step::Leave(Settled::Superseded) if occasion == Occasion::Uninstall => Step::Leave(Settled::Ready),
         step => step,
     }
@@ -39,11 +37,8 @@ fn step_in_turn(declared: Declared, revision: &Revision, situation: &Situation) 
     }
     let ran = revision.has_run(&manifest.id);
     let successor = situation.records.successor(&revision.set);
-    let is_being_replaced = || {
-        successor
-            .and_then(|set| situation.revisions.get(&set.spec.revision))
-            .is_some_and(|newer| newer.is_replacing(&manifest.id))
-    };
+    let newer = || situation.revisions.get(&successor?.spec.revision);
+    let is_being_replaced = || newer().is_some_and(|newer| newer.is_replacing(&manifest.id));
     let cached = match situation.cache.objects.get(&manifest.id) {
         None if ran || revision.set.status.completed_at.is_some() || is_being_replaced() => {
             return Step::Observe(Unknown::Object);
@@ -97,17 +92,14 @@ fn step_for_existing(
         Some(hook) => hook::outcome(hook, declared, live, revision),
         None => probe(manifest, cached, revision),
     };
+    let retries = || must_retry(manifest, live, revision, situation);
     match (ownership.entitlement(protection), &live.terminating, cached.applied_by(revision.uid())) {
         (Entitlement::Leave, ..) => Step::Leave(Settled::Superseded),
         (Entitlement::Collide, ..) => Step::Wait(Obstacle::Object(collision(live, &situation.records.group))),
         (_, Some(finalizers), _) => Step::Wait(Obstacle::Object(Problem::terminating(finalizers))),
         (Entitlement::Share, ..) => probe(manifest, cached, revision),
         (_, _, None) if hook::must_run_again(declared, live, revision) => Step::Update(Cause::Rerun),
-        (Entitlement::Keep | Entitlement::TakeOver, _, None)
-            if must_retry(manifest, live, revision, situation) =>
-        {
-            Step::Update(Cause::Rerun)
-        }
+        (Entitlement::Keep | Entitlement::TakeOver, _, None) if retries() => Step::Update(Cause::Rerun),
         (Entitlement::Keep, _, Some(applied)) if marked && applied.fields == live.fields => settled(),
         (Entitlement::Keep, _, None) if marked && revision.digest_check == DigestCheck::Waiting => {
             Step::Observe(Unknown::Reply)
@@ -152,11 +144,8 @@ fn is_for_newer_sibling(cached: &CachedObject, revision: &Revision, situation: &
 
 /// Whether the object has a newer revision's content. That stays when its revision goes, unless this one is
 /// what is wanted now.
-fn would_downgrade(
-    live: &Live,
-    revision: &Revision,
-    Situation { records, template, .. }: &Situation,
-) -> bool {
+fn would_downgrade(live: &Live, revision: &Revision, situation: &Situation) -> bool {
+    let Situation { records, template, .. } = situation;
     live.revision > Some(revision.set.spec.revision)
         && live.group.as_deref() == Some(&*records.group)
         && (*template != TemplateState::HasRevision || records.successor(&revision.set).is_some())

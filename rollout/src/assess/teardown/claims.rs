@@ -188,10 +188,8 @@ pub fn keep_secrets_of_claims(teardowns: &mut [Teardown], situation: &Situation)
         let group = cache.live(&target.entry.id).and_then(|live| live.group.as_deref());
         matches!(target.step, Step::Leave(_)) && group.is_some_and(|group| *group != *records.group)
     };
-    let kept: Vec<_> = kept
-        .filter(|target| !is_handed_over(target))
-        .filter_map(|target| cache.live(&target.entry.id))
-        .collect();
+    let kept = kept.filter(|target| !is_handed_over(target));
+    let kept: Vec<_> = kept.filter_map(|target| cache.live(&target.entry.id)).collect();
     for Teardown { number, targets, .. } in teardowns {
         let revision = &revisions[number];
         let mut namespaces: Option<HashSet<&str>> = None;
@@ -204,9 +202,8 @@ pub fn keep_secrets_of_claims(teardowns: &mut [Teardown], situation: &Situation)
             };
             let namespaces = namespaces.get_or_insert_with(|| {
                 // The uninstall is the last chance for a claim that an upgrade has released.
-                let earlier = survey
-                    .released_claims()
-                    .filter(|_| records.is_uninstall() && !records.deletes_data(&revision.set));
+                let is_last_chance = records.is_uninstall() && !records.deletes_data(&revision.set);
+                let earlier = survey.released_claims().filter(|_| is_last_chance);
                 let claims = kept.iter().flat_map(|live| survey.claims_staying_with(live));
                 claims.chain(earlier).map(|claim| claim.namespace.as_str()).collect()
             });

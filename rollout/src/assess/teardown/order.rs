@@ -86,12 +86,8 @@ impl Order {
 
     /// The rank that may be deleted now. A Namespace that waits for its contents holds up nothing else.
     pub fn turn(&self, teardown: &Teardown) -> Option<Rank> {
-        teardown
-            .targets
-            .iter()
-            .filter(|target| target.remains() && !self.is_occupied(target))
-            .map(Target::rank)
-            .max()
+        let remaining = teardown.targets.iter().filter(|target| target.remains());
+        remaining.filter(|target| !self.is_occupied(target)).map(Target::rank).max()
     }
 
     /// For each object of the teardown, its state if its step must wait.

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use crate::{
     assess::{
-        Obstacle, Settled, Situation, Step, Target, Teardown, Unknown, Wanted, keep_secrets_of_claims,
-        next_step::next_step, teardown::claims, why_hooks_are_unknown,
+        Obstacle, Settled, Situation, Step, Target, Teardown, Unknown, keep_secrets_of_claims,
+        next_step::absent, teardown::claims, why_hooks_are_unknown,
     },
     base::Identity,
     desired::{Keep, Records, inventory::Entry, is_active, is_torn_down, meta::is_deleting},
@@ -27,12 +27,8 @@ pub fn teardowns(situation: &Situation) -> Vec<Teardown> {
     let teardowns = leaving.map(|(number, revision)| {
         let controlled: Vec<_> =
             strays.iter().copied().filter(|live| live.is_controlled_by(revision.uid())).collect();
-        teardown(
-            revision,
-            &controlled,
-            situation.revisions.range(number + 1..).map(|(_, newer)| &**newer),
-            situation,
-        )
+        let newer = situation.revisions.range(number + 1..).map(|(_, newer)| &**newer);
+        teardown(revision, &controlled, newer, situation)
     });
     let mut teardowns: Vec<_> = teardowns.collect();
     keep_secrets_of_claims(&mut teardowns, situation);
@@ -63,15 +59,10 @@ fn teardown<'a>(
     let targets = entries.filter(|(entry, _)| seen.insert(entry.id.clone())).map(|(entry, is_found)| {
         let keep = keeps.get(&*entry.id).copied().unwrap_or_default();
         let is_declared = declared.contains(&entry.id);
-        let step = next_step(&Wanted::Absent { entry: &entry, keep, is_declared }, revision, situation);
+        let step = absent::step(&entry, keep, is_declared, revision, situation);
         let is_anothers = is_anothers(&entry.id, is_found, &step, revision, situation.cache);
-        Target {
-            step: if is_anothers { Step::Leave(Settled::NotOwned) } else { step },
-            entry,
-            is_declared,
-            keep,
-            goes_first: false,
-        }
+        let step = if is_anothers { Step::Leave(Settled::NotOwned) } else { step };
+        Target { entry, is_declared, keep, step, goes_first: false }
     });
     let mut targets: Vec<_> = targets.collect();
     claims::see_to_stateful_sets(&mut targets, revision, situation);

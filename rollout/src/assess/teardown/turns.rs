@@ -40,12 +40,9 @@ pub fn take_turns(
     phases
 }
 
-fn take_turn(
-    Target { entry, step, .. }: &Target,
-    revision: &Revision,
-    Situation { cache, now, .. }: &Situation,
-    work: &mut Work,
-) -> State {
+fn take_turn(target: &Target, revision: &Revision, situation: &Situation, work: &mut Work) -> State {
+    let Target { entry, step, .. } = target;
+    let Situation { cache, now, .. } = situation;
     let Entry { id, type_, .. } = entry;
     if cache.resource(type_).is_none() {
         let fault = cache.kinds.get(type_).and_then(|kind| kind.attempt.fault.as_ref());
@@ -85,10 +82,9 @@ fn take_turn(
         Step::HandOver(hand_over) => Task::HandOver(hand_over.clone()),
         _ => Task::Observe,
     };
-    let fault = if matches!(task, Task::FindVolumes) {
-        revision.volumes.fault()
-    } else {
-        revision.requests.fault(id)
+    let fault = match task {
+        Task::FindVolumes => revision.volumes.fault(),
+        _ => revision.requests.fault(id),
     };
     work.add(id, type_, task);
     State::awaiting(fault)
