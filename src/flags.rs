@@ -44,7 +44,7 @@ pub struct StoreArgs {
     #[arg(long, env = "OBJECTSET_ISSUE_ETCD_CERTIFICATES", conflicts_with = "etcd_cafile")]
     issue_etcd_certificates: bool,
     /// How long self-issued certificates last. They are renewed after two thirds of it.
-    #[arg(long, default_value = "8760h", value_parser = lifetime)]
+    #[arg(long, default_value = "8760h", value_parser = between("10s", "876000h"))]
     pub(crate) certificate_lifetime: Duration,
 }
 
@@ -70,19 +70,13 @@ impl ClusterArgs {
     }
 
     async fn config(&self) -> Result<kube::Config> {
-        Ok(match &self.kubeconfig {
-            Some(path) => {
-                let load = async {
-                    kube::Config::from_custom_kubeconfig(
-                        Kubeconfig::read_from(path)?,
-                        &KubeConfigOptions::default(),
-                    )
-                    .await
-                };
-                load.await.with_context(|| format!("cannot use {}", path.display()))?
-            }
-            None => kube::Config::incluster().context("not in a pod, and no --kubeconfig was given")?,
-        })
+        let Some(path) = &self.kubeconfig else {
+            return kube::Config::incluster().context("not in a pod, and no --kubeconfig was given");
+        };
+        let options = KubeConfigOptions::default();
+        let load =
+            async { kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await };
+        load.await.with_context(|| format!("cannot use {}", path.display()))
     }
 }
 
@@ -105,10 +99,14 @@ pub(crate) fn duration(text: &str) -> Result<Duration> {
     Ok(text.parse::<jiff::SignedDuration>()?.try_into()?)
 }
 
-fn lifetime(text: &str) -> Result<Duration> {
-    let lifetime = duration(text)?;
-    ensure!((10..=876_000 * 3600).contains(&lifetime.as_secs()), "it must lie between 10s and 876000h");
-    Ok(lifetime)
+/// A parser of durations that, in whole seconds, lie within these bounds.
+pub(crate) fn between(least: &'static str, most: &'static str) -> impl Fn(&str) -> Result<Duration> + Clone {
+    move |text| {
+        let given = duration(text)?;
+        let seconds = duration(least)?.as_secs()..=duration(most)?.as_secs();
+        ensure!(seconds.contains(&given.as_secs()), "it must lie between {least} and {most}");
+        Ok(given)
+    }
 }
 
 /// A parser of flags from one of the checks in [`names`].

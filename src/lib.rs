@@ -1,18 +1,18 @@
 //! An aggregated API server and rollout controller for `ClusterObjectSet` and
 //! `ClusterObjectDeployment`. `docs/architecture.md` shows how the modules fit together.
 
-pub mod admission;
+mod admission;
 pub mod backup;
 pub mod certificates;
 mod controller;
 pub mod etcd_member;
 mod flags;
-pub mod guard;
+mod guard;
 mod mirror;
 mod process;
-pub mod registry;
+mod registry;
 pub mod serve;
-pub mod server;
+mod server;
 mod shadowed;
 
 /// The version and the commit of this build, as `--version` prints them.

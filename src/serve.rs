@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use futures::future::OptionFuture;
 use objectset_openapi::keys::DEFAULT_SECRET_NAMESPACE;
 use objectset_storage::{Limits, Store, names};
@@ -16,7 +16,6 @@ use rustls::sign::CertifiedKey;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-pub use crate::flags::StoreArgs;
 use crate::{
     admission::{self, Admission},
     backup::Backup,
@@ -25,7 +24,7 @@ use crate::{
         self, Election,
         liveness::{self, Watchdog},
     },
-    flags::{checked, duration},
+    flags::{StoreArgs, between, checked, duration},
     guard::{Mark, Recovery, StoreGuard},
     process::{LogFormat, Signals, listen, start_logging},
     registry::{Local, Registry},
@@ -75,14 +74,14 @@ pub struct Args {
     #[arg(long)]
     no_controller: bool,
     /// How long the other replicas wait for a silent leader before one of them takes over.
-    #[arg(long, default_value = "15s", value_parser = lease_duration)]
+    #[arg(long, default_value = "15s", value_parser = between("1s", "1h"))]
     leader_elect_lease_duration: Duration,
     /// The namespace of the leader's Lease [default: the server's own]
     #[arg(long, value_parser = checked(names::dns_label))]
     leader_elect_resource_namespace: Option<String>,
     /// How long the controllers or the watch of etcd may make no progress. Then /livez fails, and a leader
     /// gives up its Lease.
-    #[arg(long, default_value = "1m", value_parser = stall_timeout)]
+    #[arg(long, default_value = "1m", value_parser = between("5s", "1h"))]
     stall_timeout: Duration,
     /// Admission stages to leave out.
     #[arg(long, value_delimiter = ',')]
@@ -157,10 +156,7 @@ pub async fn run(args: Args) -> Result<()> {
     let controlling = controllers.map(|config| tokio::spawn(controller::run(config, resigning.clone())));
 
     let closing = CancellationToken::new();
-    let checks = readiness.clone();
-    shadowed::check(client.clone(), &args.store.cluster.api_group, &mut metrics, move |found| {
-        checks.set("crds", found)
-    });
+    shadowed::check(client.clone(), &args.store.cluster.api_group, &mut metrics, readiness.clone());
     let server = Server::new(registry, client, readiness.clone(), metrics, closing.clone());
     let mut signals = Signals::new()?;
     tracing::info!(%address, group = args.store.cluster.api_group, "serving");
@@ -208,18 +204,6 @@ impl Args {
             return certificates::serving_from_files(certificate, key).await;
         }
         let (group, lifetime) = (&self.store.cluster.api_group, self.store.certificate_lifetime);
-        certificates::Serving { group, service: &self.service_name, lifetime }.issue(client).await
+        certificates::issue_for_serving(client, group, &self.service_name, lifetime).await
     }
-}
-
-fn lease_duration(text: &str) -> Result<Duration> {
-    let duration = duration(text)?;
-    ensure!((1..=3600).contains(&duration.as_secs()), "it must lie between 1s and 1h");
-    Ok(duration)
-}
-
-fn stall_timeout(text: &str) -> Result<Duration> {
-    let timeout = duration(text)?;
-    ensure!((5..=3600).contains(&timeout.as_secs()), "it must lie between 5s and 1h");
-    Ok(timeout)
 }

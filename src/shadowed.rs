@@ -7,22 +7,20 @@ use kube::{Api, Client, ResourceExt, core::PartialObjectMeta};
 use objectset_openapi::VERSION;
 use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 
-use crate::mirror::{Mirror, mirror};
+use crate::{
+    mirror::{Mirror, mirror},
+    server::Readiness,
+};
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// Starts to watch for CRDs that serve our group and version. Tells `readiness` of a failure from the start
 /// until no such CRD is left. One that appears later is only logged and counted: by then the cluster depends
 /// on our discovery.
-pub(crate) fn check(
-    client: Client,
-    group: &str,
-    registry: &mut Registry,
-    readiness: impl Fn(Result<(), String>) + Send + 'static,
-) {
+pub(crate) fn check(client: Client, group: &str, registry: &mut Registry, readiness: Readiness) {
     let gauge = Gauge::<i64>::default();
     registry.register("shadowed_crds", "CRDs that serve the API group and version", gauge.clone());
-    readiness(Err("the cluster's CRDs have not been listed yet".into()));
+    readiness.set("crds", Err("the cluster's CRDs have not been listed yet".into()));
     let (group, mut candidates) = (group.to_owned(), candidates(&client, group.to_owned()));
     tokio::spawn(async move {
         let (api, mut starting) = (Api::all(client), true);
@@ -44,7 +42,7 @@ pub(crate) fn check(
             }
             if starting {
                 starting = verdict.is_err();
-                readiness(verdict);
+                readiness.set("crds", verdict);
             }
         }
     });

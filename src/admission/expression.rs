@@ -7,7 +7,8 @@ use serde_json::Value;
 
 /// A CEL expression. It is compiled on first use: most of a cluster's are not about our kinds.
 pub(super) struct Expression {
-    source: Arc<str>,
+    /// The expression's text, without white space around it.
+    pub source: Arc<str>,
     program: Arc<OnceLock<Result<Program, CelError>>>,
 }
 
@@ -15,11 +16,6 @@ impl Expression {
     /// Keeps `source` without compiling it, so a syntax error shows only on evaluation.
     pub fn new(source: &str) -> Self {
         Self { source: source.trim().into(), program: Arc::default() }
-    }
-
-    /// The expression's text, without white space around it.
-    pub fn source(&self) -> &str {
-        &self.source
     }
 
     /// Evaluates the expression to JSON.

@@ -79,7 +79,7 @@ fn matches(rule: &NamedRuleWithOperations, request: &Request) -> bool {
     rule.scope.as_deref() != Some("Namespaced")
         && lists(&rule.api_groups, request.group)
         && lists(&rule.api_versions, VERSION)
-        && lists(&rule.operations, request.operation.as_str())
+        && lists(&rule.operations, request.operation.as_ref())
         && rule.resources.iter().flatten().any(resource)
         && (names.is_empty() || names.iter().any(|name| name == request.name))
 }

@@ -38,9 +38,9 @@ use crate::mirror::{Mirror, mirror};
 const STARTUP_WAIT: Duration = Duration::from_secs(5);
 
 /// A stage of admission, named as in kube-apiserver's `--disable-admission-plugins`.
+/// The values have no descriptions, which would give all of `--help` the long layout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 #[value(rename_all = "verbatim")]
-#[expect(missing_docs, reason = "a described value would give all of --help the long layout")]
 pub enum Plugin {
     MutatingAdmissionWebhook,
     ValidatingAdmissionPolicy,
@@ -48,7 +48,8 @@ pub enum Plugin {
 }
 
 /// What a write does, as admission rules name it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::AsRefStr)]
+#[strum(serialize_all = "UPPERCASE")]
 pub enum Operation {
     /// Creates an object, also through server-side apply.
     Create,
@@ -56,16 +57,6 @@ pub enum Operation {
     Update,
     /// Deletes an object.
     Delete,
-}
-
-impl Operation {
-    fn as_str(self) -> &'static str {
-        match self {
-            Self::Create => "CREATE",
-            Self::Update => "UPDATE",
-            Self::Delete => "DELETE",
-        }
-    }
 }
 
 /// The attributes of a write that admission sees, apart from its objects.
@@ -130,17 +121,6 @@ impl Admission {
         }
     }
 
-    /// Whether [`Self::mutate`] may have anything to do.
-    fn may_mutate(&self, request: &Request) -> bool {
-        any_or_unknown(&self.mutating, |webhooks| webhooks.iter().any(|webhook| webhook.covers(request)))
-    }
-
-    /// Whether [`Self::validate`] may have anything to do.
-    fn may_validate(&self, request: &Request) -> bool {
-        any_or_unknown(&self.validating, |webhooks| webhooks.iter().any(|webhook| webhook.covers(request)))
-            || any_or_unknown(&self.policies, |policy| policy.covers(request))
-    }
-
     /// Calls the mutating webhooks in turn. Gives the object if one of them changed it.
     pub async fn mutate(
         &self,
@@ -149,7 +129,7 @@ impl Admission {
         old: Option<&Json>,
         warnings: &mut Vec<String>,
     ) -> Result<Option<String>, Denial> {
-        if !self.may_mutate(request) {
+        if !may_call(&self.mutating, request) {
             return Ok(None);
         }
         let ([object, old], _share) = room::encode([object, old]).await;
@@ -165,7 +145,7 @@ impl Admission {
                 }
                 let review = Review::new(request, mutated.as_deref().or(object.as_deref()), old.as_deref());
                 let Some(response) = webhook.consult(&self.client, &review).await? else { continue };
-                if let Some(patched) = webhook.accept(response, warnings)?.apply(webhook, &review)? {
+                if let Some(patched) = webhook.apply(&webhook.accept(response, warnings)?, &review)? {
                     mutated = Some(patched);
                     outdated.append(&mut reinvocable);
                 }
@@ -185,7 +165,7 @@ impl Admission {
         old: Option<&Json>,
         warnings: &mut Vec<String>,
     ) -> Result<(), Denial> {
-        if !self.may_validate(request) {
+        if !may_call(&self.validating, request) && !any_or_unknown(&self.policies, |it| it.covers(request)) {
             return Ok(());
         }
         let ([object, old], _share) = room::encode([object, old]).await;
@@ -222,6 +202,11 @@ where
         Some(client) => mirror(Api::all(client), prepare),
         None => watch::channel(Some(BTreeMap::new())).1,
     }
+}
+
+/// Whether one of the webhooks may be about the request.
+fn may_call(webhooks: &Mirror<Vec<Webhook>>, request: &Request) -> bool {
+    any_or_unknown(webhooks, |webhooks| webhooks.iter().any(|webhook| webhook.covers(request)))
 }
 
 fn any_or_unknown<T>(mirror: &Mirror<T>, test: impl Fn(&T) -> bool) -> bool {

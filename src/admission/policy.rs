@@ -84,11 +84,8 @@ impl Binding {
             "RequestEntityTooLarge" => 413,
             _ => 422,
         };
-        Denial {
-            code,
-            reason,
-            ..review.forbidden(&format!("{} denied request: {}", self.title(), violation.message))
-        }
+        let cause = format!("{} denied request: {}", self.title(), violation.message);
+        Denial { code, reason, ..review.forbidden(&cause) }
     }
 
     fn title(&self) -> String {
@@ -141,9 +138,8 @@ impl Policy {
         };
         let mut verdict = Ok(());
         for params in &parameters {
-            for outcome in
-                self.evaluate(cluster, review, params).await.unwrap_or_else(|error| vec![Err(error)])
-            {
+            let outcomes = self.evaluate(cluster, review, params).await;
+            for outcome in outcomes.unwrap_or_else(|error| vec![Err(error)]) {
                 if let Some(violation) = outcome.unwrap_or_else(|error| self.failure(binding, error)) {
                     verdict = verdict.and(binding.act(violation, review, warnings));
                 }
@@ -216,13 +212,9 @@ impl Validation {
         };
         let computed =
             computed.as_str().filter(|text| text.len() <= MESSAGE_BYTES && !text.trim().contains('\n'));
-        let given = [computed, self.message.as_deref()]
-            .into_iter()
-            .flatten()
-            .map(str::trim)
-            .find(|it| !it.is_empty());
-        let message =
-            given.map_or_else(|| format!("failed expression: {}", self.expression.source()), Into::into);
+        let messages = [computed, self.message.as_deref()].into_iter().flatten();
+        let message = messages.map(str::trim).find(|it| !it.is_empty()).map(String::from);
+        let message = message.unwrap_or_else(|| format!("failed expression: {}", self.expression.source));
         Ok(Some(Violation { message, reason: self.reason.clone() }))
     }
 }

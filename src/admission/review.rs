@@ -106,7 +106,7 @@ impl<'a> Review<'a> {
             "requestKind": kind,
             "resource": resource,
             "requestResource": resource,
-            "operation": request.operation.as_str(),
+            "operation": request.operation.as_ref(),
             "userInfo": request.user,
             "dryRun": request.dry_run,
             "options": request.options,

@@ -82,18 +82,12 @@ struct Refusal {
     message: Option<String>,
 }
 
-/// The JSON patch of a webhook that allowed the write. It may be empty.
-pub(super) struct Mutation(Vec<u8>);
-
 impl Webhook {
     /// Reads the webhooks of a MutatingWebhookConfiguration, in order.
     pub fn mutating(configuration: MutatingWebhookConfiguration) -> Option<Vec<Self>> {
+        let reinvokes = |policy: Option<&str>| policy == Some("IfNeeded");
         let sources = configuration.webhooks?.into_iter();
-        Some(
-            sources
-                .map(|it| webhook!(it, reinvoke: it.reinvocation_policy.as_deref() == Some("IfNeeded")))
-                .collect(),
-        )
+        Some(sources.map(|it| webhook!(it, reinvoke: reinvokes(it.reinvocation_policy.as_deref()))).collect())
     }
 
     /// Reads the webhooks of a ValidatingWebhookConfiguration, in order.
@@ -159,14 +153,15 @@ impl Webhook {
     }
 
     /// Passes the response's warnings on, and turns a refusal into a denial.
-    pub fn accept(&self, response: Response, warnings: &mut Vec<String>) -> Result<Mutation, Denial> {
+    /// Returns the JSON patch of a response that allows the write. It may be empty.
+    pub fn accept(&self, response: Response, warnings: &mut Vec<String>) -> Result<Vec<u8>, Denial> {
         for warning in response.warnings.into_iter().flatten().flatten() {
             if !warning.is_empty() && !warnings.contains(&warning) {
                 warnings.push(warning);
             }
         }
         if response.allowed == Some(true) {
-            return Ok(Mutation(response.patch.unwrap_or_default().0));
+            return Ok(response.patch.unwrap_or_default().0);
         }
         let status = response.status.unwrap_or_default();
         let explanation =
@@ -180,22 +175,20 @@ impl Webhook {
             message: format!("admission webhook {:?} denied the request{explanation}", self.name),
         })
     }
-}
 
-impl Mutation {
-    /// Applies the patch to the object under review. Returns the result if it differs.
-    pub fn apply(self, webhook: &Webhook, review: &Review) -> Result<Option<String>, Denial> {
-        if matches!(self.0.trim_ascii(), b"" | b"[]" | b"null") {
+    /// Applies the webhook's patch to the object under review. Returns the result if it differs.
+    pub fn apply(&self, patch: &[u8], review: &Review) -> Result<Option<String>, Denial> {
+        if matches!(patch.trim_ascii(), b"" | b"[]" | b"null") {
             return Ok(None);
         }
         let patched = || {
             let object = Json::parse(review.object.context("a deletion has no object to change")?)?;
             let before = object.to_string();
-            let after = JsonPatch::parse(&self.0)?.apply(object)?.to_string();
+            let after = JsonPatch::parse(patch)?.apply(object)?.to_string();
             anyhow::Ok((after != before).then_some(after))
         };
         patched().map_err(|error| {
-            Denial::internal(&format!("cannot apply the patch of webhook {:?}: {error:#}", webhook.name))
+            Denial::internal(&format!("cannot apply the patch of webhook {:?}: {error:#}", self.name))
         })
     }
 }

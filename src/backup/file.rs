@@ -113,23 +113,15 @@ impl Backup {
             bytes +=
                 input.by_ref().take(LINE_BYTES).read_until(b'\n', &mut text).context("cannot unzip it")?;
             ensure!(bytes <= FILE_BYTES, "it is over {} GiB unzipped", FILE_BYTES >> 30);
-            ensure!(
-                text.ends_with(b"\n"),
-                "{} is missing, cut short or over {} MiB",
-                place(),
-                LINE_BYTES >> 20
-            );
+            let is_whole = text.ends_with(b"\n");
+            ensure!(is_whole, "{} is missing, cut short or over {} MiB", place(), LINE_BYTES >> 20);
             // The parser's message could quote a Secret.
-            let line = serde_json::from_slice(&text)
-                .ok()
-                .with_context(|| format!("{} is no part of a backup", place()))?;
+            let line = serde_json::from_slice(&text).ok();
+            let line = line.with_context(|| format!("{} is no part of a backup", place()))?;
             match (line, &mut backup) {
                 (Line::Backup(header), None) => {
-                    ensure!(
-                        header.format == FORMAT,
-                        "it has the format {}, which needs a later release",
-                        header.format
-                    );
+                    let format = header.format;
+                    ensure!(format == FORMAT, "it has the format {format}, which needs a later release");
                     backup = Some(Self { header, records: Vec::new(), secrets: Vec::new() });
                 }
                 (Line::Record(text), Some(backup)) => {

@@ -123,14 +123,11 @@ impl<W: io::Write> Snapshot<'_, W> {
                     K::INFO.kind,
                     record.metadata().name.as_deref().unwrap_or_default()
                 );
-                for reference in
-                    phases.iter().flat_map(|phase| &phase.objects).filter_map(|it| it.reference.as_ref())
-                {
+                let objects = phases.iter().flat_map(|phase| &phase.objects);
+                for reference in objects.filter_map(|it| it.reference.as_ref()) {
                     let namespace = reference.namespace.as_ref().filter(|namespace| !namespace.is_empty());
-                    self.secrets.insert((
-                        namespace.unwrap_or(&self.args.secret_namespace).clone(),
-                        reference.name.clone(),
-                    ));
+                    let namespace = namespace.unwrap_or(&self.args.secret_namespace);
+                    self.secrets.insert((namespace.clone(), reference.name.clone()));
                 }
                 self.file.record(item)?;
                 count += 1;

@@ -21,22 +21,12 @@ pub struct Identity {
     pub key: String,
 }
 
-/// Whom a certificate is for.
-#[derive(Default)]
-pub struct Subject<'a> {
-    /// The common name, which Kubernetes reads as the user.
-    pub name: &'a str,
-    /// The organization, which Kubernetes reads as the group.
-    pub organization: Option<&'a str>,
-    /// The DNS names and IP addresses to serve. With none, the certificate is for a client only.
-    pub hosts: &'a [String],
-}
-
 /// A certificate authority with its private key, held in memory.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Authority {
-    identity: Identity,
-    validity: Validity,
+pub(super) struct Authority {
+    /// Its own certificate and key.
+    pub identity: Identity,
+    pub validity: Validity,
 }
 
 /// When a certificate was issued, and when it expires.
@@ -75,7 +65,7 @@ impl Authority {
         let key = generate_key()?;
         // Two authorities in one bundle must not share a name.
         let name = format!("{name}-{:08x}", rand::random::<u32>());
-        let mut params = parameters(&Subject { name: &name, ..Default::default() }, lifetime)?;
+        let mut params = parameters(&name, &[], lifetime)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages.push(KeyUsagePurpose::KeyCertSign);
         Self::load(Identity { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
@@ -87,32 +77,23 @@ impl Authority {
         Ok(Self { validity: Validity::of(&identity.certificate)?, identity })
     }
 
-    /// The authority's own certificate and key.
-    pub fn identity(&self) -> &Identity {
-        &self.identity
-    }
-
     /// The authority's certificate as PEM, for a CA bundle.
     pub fn certificate(&self) -> &str {
         &self.identity.certificate
     }
 
-    /// When the authority was created, and when it expires.
-    pub(super) fn validity(&self) -> Validity {
-        self.validity
-    }
-
     /// Issues a certificate with a new key. It lasts for `lifetime`, or with none as long as the authority.
-    pub fn issue(&self, subject: &Subject, lifetime: Option<Duration>) -> Result<Identity> {
+    /// `hosts` are the DNS names and IP addresses to serve. With none, it is for a client only.
+    pub fn issue(&self, name: &str, hosts: &[String], lifetime: Option<Duration>) -> Result<Identity> {
         let key = generate_key()?;
-        let mut params = parameters(subject, lifetime.unwrap_or_default())?;
+        let mut params = parameters(name, hosts, lifetime.unwrap_or_default())?;
         if lifetime.is_none() {
             params.not_after = self.validity.expires;
         }
         params.use_authority_key_identifier_extension = true;
         // An etcd member presents one certificate as a server, and as a client of its peers.
         params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
-        if !subject.hosts.is_empty() {
+        if !hosts.is_empty() {
             params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
         }
         let issuer = Issuer::from_ca_cert_pem(self.certificate(), KeyPair::from_pem(&self.identity.key)?)?;
@@ -120,13 +101,10 @@ impl Authority {
     }
 }
 
-fn parameters(subject: &Subject, lifetime: Duration) -> Result<CertificateParams> {
-    let mut params = CertificateParams::new(subject.hosts)?;
+fn parameters(name: &str, hosts: &[String], lifetime: Duration) -> Result<CertificateParams> {
+    let mut params = CertificateParams::new(hosts)?;
     params.distinguished_name = DistinguishedName::new();
-    params.distinguished_name.push(DnType::CommonName, subject.name);
-    if let Some(organization) = subject.organization {
-        params.distinguished_name.push(DnType::OrganizationName, organization);
-    }
+    params.distinguished_name.push(DnType::CommonName, name);
     let now = OffsetDateTime::now_utc();
     params.not_before = now - BACKDATING;
     params.not_after = now.checked_add(lifetime.try_into()?).context("the lifetime is too long")?;

@@ -10,9 +10,9 @@ use time::OffsetDateTime;
 use tokio::sync::watch;
 
 use super::{
-    Authority, Identity, Source, Subject,
+    Authority, Identity, Source,
     authority::Validity,
-    files::{self, IdentityFiles, POLL_INTERVAL},
+    files::{self, IdentityFiles},
     first_from_cluster, follow,
     secret::{self, TlsSecret},
 };
@@ -63,10 +63,6 @@ impl Source for Files {
             None => None,
         };
         Ok(Credentials { ca: files::read_bundle(&self.ca).await?, identity })
-    }
-
-    async fn may_have_changed(&mut self) {
-        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }
 
@@ -123,8 +119,7 @@ impl Source for Issued {
         if let Some(credentials) = self.credentials.as_ref().filter(|it| it.ca == authority.certificate()) {
             return Ok(credentials.clone());
         }
-        let identity =
-            authority.issue(&Subject { name: "objectset-apiserver", ..Default::default() }, None)?;
+        let identity = authority.issue("objectset-apiserver", &[], None)?;
         let credentials = Credentials { ca: authority.certificate().into(), identity: Some(identity) };
         Ok(self.credentials.insert(credentials).clone())
     }
@@ -154,8 +149,7 @@ impl Issued {
         let mut hosts = [certified, self.hosts.clone()].concat();
         hosts.sort();
         hosts.dedup();
-        let subject = Subject { name: "objectset-etcd", organization: None, hosts: &hosts };
-        let identity = authority.issue(&subject, Some(self.lifetime))?;
+        let identity = authority.issue("objectset-etcd", &hosts, Some(self.lifetime))?;
         members.write(&identity, authority.certificate(), &[(HOSTS_ANNOTATION, &hosts.join(","))]).await?;
         Validity::of(&identity.certificate)
     }

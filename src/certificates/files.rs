@@ -1,17 +1,11 @@
 //! Certificate files, read again and again: a mounted Secret is swapped with no event on its files.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use super::{Identity, certified_key};
-
-/// How often certificate files are read again.
-pub(super) const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The paths of a certificate and its private key.
 pub(super) struct IdentityFiles {
@@ -45,13 +39,13 @@ async fn read(path: &Path) -> Result<String> {
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
+    use std::{fs, time::Duration};
 
     use super::*;
-    use crate::certificates::{Authority, serving_from_files};
+    use crate::certificates::{Authority, POLL_INTERVAL, serving_from_files};
 
     fn identity() -> Identity {
-        Authority::generate("test", Duration::from_secs(60)).unwrap().identity().clone()
+        Authority::generate("test", Duration::from_secs(60)).unwrap().identity
     }
 
     #[tokio::test(start_paused = true)]

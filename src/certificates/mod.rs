@@ -10,16 +10,18 @@ mod serving;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-pub use authority::{Authority, Identity, Subject};
+use authority::{Authority, Identity};
 pub use etcd::{etcd_from_files, issue_for_etcd};
 use rustls::{
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::CertifiedKey,
 };
-pub use serving::{Serving, serving_from_files};
+pub use serving::{issue_for_serving, serving_from_files};
 use tokio::sync::watch;
 
+/// How often certificate files are read again.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// The cryptography behind every TLS connection.
@@ -33,7 +35,10 @@ trait Source: Send + 'static {
     type Credentials: Clone + PartialEq + Send + Sync + 'static;
 
     fn current(&mut self) -> impl Future<Output = Result<Self::Credentials>> + Send;
-    fn may_have_changed(&mut self) -> impl Future<Output = ()> + Send;
+
+    fn may_have_changed(&mut self) -> impl Future<Output = ()> + Send {
+        tokio::time::sleep(POLL_INTERVAL)
+    }
 }
 
 /// Publishes what `source` yields, from `first` on. When it fails, the last credentials stay in use.

@@ -68,12 +68,12 @@ pub(super) async fn authority(api: &Api<Secret>, name: &str, lifetime: Duration)
         let stored = secret.identity().context("it lacks tls.crt or tls.key").and_then(Authority::load);
         let stored =
             stored.with_context(|| format!("Secret {name} is damaged; delete it to get a new one"))?;
-        if OffsetDateTime::now_utc() < stored.validity().renewal() {
+        if OffsetDateTime::now_utc() < stored.validity.renewal() {
             return Ok(stored);
         }
     }
     let authority = Authority::generate(name, lifetime)?;
-    secret.write(authority.identity(), authority.certificate(), &[]).await?;
+    secret.write(&authority.identity, authority.certificate(), &[]).await?;
     Ok(authority)
 }
 

@@ -18,10 +18,7 @@ use time::OffsetDateTime;
 use tokio::sync::watch;
 
 use super::{
-    Authority, Identity, Source, Subject,
-    authority::Validity,
-    certified_key,
-    files::{IdentityFiles, POLL_INTERVAL},
+    Authority, Identity, Source, authority::Validity, certified_key, files::IdentityFiles,
     first_from_cluster, follow, secret,
 };
 use crate::mirror::{Mirror, mirror_one};
@@ -47,44 +44,35 @@ impl Source for IdentityFiles {
     async fn current(&mut self) -> Result<Identity> {
         self.read().await
     }
-
-    async fn may_have_changed(&mut self) {
-        tokio::time::sleep(POLL_INTERVAL).await;
-    }
 }
 
-/// The settings of a serving certificate that the server issues to itself.
-pub struct Serving<'a> {
-    /// The API group, whose APIService gets the `caBundle`.
-    pub group: &'a str,
-    /// The Service that the certificate names. It is in the client's default namespace.
-    pub service: &'a str,
-    /// How long each authority lasts, and with it the certificates that it signs.
-    pub lifetime: Duration,
-}
-
-impl Serving<'_> {
-    /// Issues the certificate, retrying until that succeeds, and renews it in the background.
-    pub async fn issue(self, client: &Client) -> Result<watch::Receiver<Arc<CertifiedKey>>> {
-        let (secrets, api_services) = (Api::default_namespaced(client.clone()), Api::all(client.clone()));
-        let api_service = format!("{VERSION}.{}", self.group);
-        let mut source = Issued {
-            changes: [
-                mirror_one(secrets.clone(), AUTHORITY_SECRET),
-                mirror_one(api_services.clone(), &api_service),
-            ],
-            host: format!("{}.{}.svc", self.service, client.default_namespace()),
-            lifetime: self.lifetime,
-            signed: None,
-            deadlines: Vec::new(),
-            checked: OffsetDateTime::now_utc(),
-            secrets,
-            api_services,
-            api_service,
-        };
-        let first = first_from_cluster(&mut source).await;
-        follow(source, first, certified_key)
-    }
+/// Issues the certificate for `service` in the client's default namespace, retrying until that succeeds, and
+/// renews it in the background. The APIService of the API `group` gets the `caBundle`. Each authority lasts
+/// for `lifetime`, and with it the certificates that it signs.
+pub async fn issue_for_serving(
+    client: &Client,
+    group: &str,
+    service: &str,
+    lifetime: Duration,
+) -> Result<watch::Receiver<Arc<CertifiedKey>>> {
+    let (secrets, api_services) = (Api::default_namespaced(client.clone()), Api::all(client.clone()));
+    let api_service = format!("{VERSION}.{group}");
+    let mut source = Issued {
+        changes: [
+            mirror_one(secrets.clone(), AUTHORITY_SECRET),
+            mirror_one(api_services.clone(), &api_service),
+        ],
+        host: format!("{service}.{}.svc", client.default_namespace()),
+        lifetime,
+        signed: None,
+        deadlines: Vec::new(),
+        checked: OffsetDateTime::now_utc(),
+        secrets,
+        api_services,
+        api_service,
+    };
+    let first = first_from_cluster(&mut source).await;
+    follow(source, first, certified_key)
 }
 
 struct Issued {
@@ -108,26 +96,25 @@ impl Source for Issued {
         // outdated authority cannot take its successor out of the bundle.
         let registration = self.api_services.get_opt(&self.api_service).await?;
         let authority = secret::authority(&self.secrets, AUTHORITY_SECRET, self.lifetime).await?;
-        let schedule = Schedule::of(authority.validity());
+        let Validity { issued, expires } = authority.validity;
+        // Shorter than the third of its life that the last authority has left.
+        let overlap = ((expires - issued) / 4_u8).unsigned_abs().min(LONGEST_OVERLAP);
+        let (switch, retire_others) = (issued + overlap / 2, issued + overlap);
         self.checked = OffsetDateTime::now_utc();
-        self.deadlines = vec![schedule.switch, schedule.retire_others, authority.validity().renewal()];
+        self.deadlines = vec![switch, retire_others, authority.validity.renewal()];
 
         let mut bundle = String::new();
         if let Some(registration) = registration.filter(|it| self.leads_here(it)) {
-            bundle = self.publish(registration, &authority, self.checked < schedule.retire_others).await?;
+            bundle = self.publish(registration, &authority, self.checked < retire_others).await?;
         }
         let keep = |signer: &Authority| {
-            *signer == authority || (self.checked < schedule.switch && bundle.contains(signer.certificate()))
+            *signer == authority || (self.checked < switch && bundle.contains(signer.certificate()))
         };
         if let Some((identity, _)) = self.signed.as_ref().filter(|(_, signer)| keep(signer)) {
             return Ok(identity.clone());
         }
-        let subject = Subject {
-            name: "objectset-apiserver",
-            organization: None,
-            hosts: std::slice::from_ref(&self.host),
-        };
-        Ok(self.signed.insert((authority.issue(&subject, None)?, authority)).0.clone())
+        let identity = authority.issue("objectset-apiserver", std::slice::from_ref(&self.host), None)?;
+        Ok(self.signed.insert((identity, authority)).0.clone())
     }
 
     async fn may_have_changed(&mut self) {
@@ -172,19 +159,5 @@ impl Issued {
             patched.with_context(|| format!("cannot set the caBundle of APIService {}", self.api_service))?;
         }
         Ok(bundle)
-    }
-}
-
-/// The steps by which a new authority takes over.
-struct Schedule {
-    switch: OffsetDateTime,
-    retire_others: OffsetDateTime,
-}
-
-impl Schedule {
-    fn of(validity: Validity) -> Self {
-        // Shorter than the third of its life that the last authority has left.
-        let overlap = ((validity.expires - validity.issued) / 4_u8).unsigned_abs().min(LONGEST_OVERLAP);
-        Self { switch: validity.issued + overlap / 2, retire_others: validity.issued + overlap }
     }
 }

@@ -83,10 +83,8 @@ impl Engine {
             self.executor.set_store_available(self.records.known);
             let (now, clock) = (Instant::now(), Timestamp::now());
             self.groups.take_woken(clock).into_iter().for_each(|name| self.agenda.schedule(name, now));
-            let turn = self
-                .groups
-                .next_turn()
-                .map(|turn| now + turn.duration_since(clock).try_into().unwrap_or_default());
+            let turn = self.groups.next_turn();
+            let turn = turn.map(|turn| now + turn.duration_since(clock).try_into().unwrap_or_default());
             let may_reconcile = self.records.known && !self.executor.lanes.is_congested();
             let due = self.agenda.next_due().into_iter().chain(turn).min().filter(|_| may_reconcile);
             tokio::select! {

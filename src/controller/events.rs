@@ -44,13 +44,8 @@ impl Events {
     /// Logs the transition, and queues its Event.
     pub fn publish(&self, transition: Transition) {
         let Transition { subject, reason, message, .. } = &transition;
-        tracing::info!(
-            kind = subject.kind,
-            name = subject.name,
-            reason,
-            "{}",
-            bounded(message, MESSAGE_CHARS)
-        );
+        let message = bounded(message, MESSAGE_CHARS);
+        tracing::info!(kind = subject.kind, name = subject.name, reason, "{}", message);
         if self.queue.capacity() > QUEUE / 2 {
             self.is_dropping.store(false, Relaxed);
         }

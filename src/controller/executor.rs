@@ -99,13 +99,8 @@ impl Executor {
             },
             // What happens to an object or a reference shows in status. Nothing else would tell of these.
             (Action::Record(_) | Action::OwnSecret { .. } | Action::DeleteSecret { .. }, Err(failure)) => {
-                if let Some(message) = failure.message() {
-                    tracing::warn!(
-                        group,
-                        action = action.verb(),
-                        "a write failed; retrying: {}",
-                        bounded(message, LOG_CHARS)
-                    );
+                if let Some(cause) = failure.message().map(|message| bounded(message, LOG_CHARS)) {
+                    tracing::warn!(group, action = action.verb(), "a write failed; retrying: {cause}");
                 }
             }
             _ => {}
@@ -180,10 +175,8 @@ impl Executor {
         let catch_up = async || self.config.store.store().catch_up().await.map_err(|error| transient(&error));
         batch.caught_up.get_or_init(catch_up).await.clone()?;
         let (answer, holds) = oneshot::channel();
-        self.confirmations
-            .send(Confirmation { precondition: batch.precondition.of(action), answer })
-            .await
-            .ok();
+        let precondition = batch.precondition.of(action);
+        self.confirmations.send(Confirmation { precondition, answer }).await.ok();
         holds.await.unwrap_or(false).then_some(()).ok_or(Failure::Outdated)
     }
 
@@ -223,9 +216,8 @@ impl Executor {
         };
         // The group would wait for ever to see a new version. The last finalizer's removal makes none.
         if written.resource_version == *version && written.deletion_timestamp.is_none() {
-            return Err(Failure::Rejected(
-                "the write changed nothing: an admission webhook may have undone it".into(),
-            ));
+            let why = "the write changed nothing: an admission webhook may have undone it";
+            return Err(Failure::Rejected(why.into()));
         }
         if let Some(transition) = transition {
             transition.completed_after.inspect(|seconds| self.config.metrics.completed(*seconds));
@@ -237,9 +229,7 @@ impl Executor {
 
 /// Fails a request that takes longer than kube-apiserver would.
 pub async fn within_time<T>(request: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    timeout(REQUEST_TIMEOUT, request)
-        .await
-        .unwrap_or_else(|_| Err(Failure::Transient("the request timed out".into())))
+    timeout(REQUEST_TIMEOUT, request).await.map_err(|_| Failure::Transient("the request timed out".into()))?
 }
 
 impl From<ApiError> for Failure {

@@ -100,15 +100,12 @@ impl Candidate {
 
     /// Whether the lease is ours, if that could be found out by `deadline`.
     async fn try_claim(&mut self, deadline: Instant) -> Option<bool> {
-        let claimed = timeout_at(deadline, self.claim()).await.ok()?;
-        match claimed {
-            Err(kube::Error::Api(status)) if status.code == 409 => None,
-            claimed => claimed
-                .inspect_err(
-                    |error| tracing::warn!(%error, lease = self.election.name, "cannot claim the lease"),
-                )
-                .ok(),
+        match timeout_at(deadline, self.claim()).await.ok()? {
+            Ok(is_ours) => return Some(is_ours),
+            Err(kube::Error::Api(status)) if status.code == 409 => {}
+            Err(error) => tracing::warn!(%error, lease = self.election.name, "cannot claim the lease"),
         }
+        None
     }
 
     async fn claim(&mut self) -> kube::Result<bool> {

@@ -27,10 +27,8 @@ impl Prober {
             }
             sender.send(job.run()).ok();
         };
-        thread::Builder::new()
-            .name("probes".into())
-            .spawn(work)
-            .map_err(|error| Failure::Transient(error.to_string()))?;
+        let spawned = thread::Builder::new().name("probes".into()).spawn(work);
+        spawned.map_err(|error| Failure::Transient(error.to_string()))?;
         reply.await.map_err(|_| Failure::Transient("the probes failed".into()))
     }
 }

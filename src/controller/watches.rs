@@ -171,19 +171,13 @@ struct Router {
 
 impl Router {
     async fn route(&mut self, object: Unparsed, deleted: bool) {
-        let Ok(observation) = Observation::parse(&self.type_, object.json.get().into()) else {
+        let Ok(observation) = Observation::parse(&self.type_, object.json.get().into()).map(Box::new) else {
             return tracing::warn!(kind = self.type_.kind, "ignoring an object with unreadable metadata");
         };
-        let (id, group) =
-            (observation.live.id.clone(), observation.live.group.as_deref().filter(|_| !deleted));
-        let notice = match group {
-            Some(group) => Notice::Object {
-                previous: self.groups.insert(id, group.into()),
-                observation: Box::new(observation),
-            },
-            None => {
-                Notice::ObjectLost { previous: self.groups.remove(&id), observation: Box::new(observation) }
-            }
+        let id = observation.live.id.clone();
+        let notice = match observation.live.group.as_deref().filter(|_| !deleted) {
+            Some(group) => Notice::Object { previous: self.groups.insert(id, group.into()), observation },
+            None => Notice::ObjectLost { previous: self.groups.remove(&id), observation },
         };
         self.send(notice).await;
     }

@@ -67,10 +67,8 @@ async fn enter(settings: &Settings) -> Result<Vec<String>> {
         return join(client, settings).await;
     }
     let others = settings.peer_urls.iter().filter(|url| **url != settings.peer_url);
-    ensure!(
-        settings.peer_urls[0] == settings.peer_url,
-        "no member serves, and only the first may found a cluster"
-    );
+    let is_first = settings.peer_urls[0] == settings.peer_url;
+    ensure!(is_first, "no member serves, and only the first may found a cluster");
     try_join_all(others.map(|url| confirm_empty(url))).await?;
     tracing::info!("no member has data; founding a cluster");
     Ok(vec![

@@ -40,10 +40,8 @@ pub(super) struct Census {
     pub dependents: Vec<Dependent>,
     /// The revisions that have applied the anchored objects.
     revisions: HashSet<(String, i64)>,
-    /// Aggregated APIs that are down, so that not even their kinds are known.
-    unavailable: Vec<String>,
-    /// Why some known kinds could not be listed.
-    failures: Vec<String>,
+    /// What could not be searched: aggregated APIs that are down, and known kinds that could not be listed.
+    pub gaps: Vec<String>,
 }
 
 impl Census {
@@ -58,17 +56,11 @@ impl Census {
         while let Some(found) = lists.next().await {
             match found {
                 Ok(dependents) => census.dependents.extend(dependents),
-                Err(error) => census.failures.push(format!("{error:#}")),
+                Err(error) => census.gaps.push(format!("{error:#}")),
             }
         }
         census.revisions = census.dependents.iter().filter_map(|each| each.installed_by.clone()).collect();
         Ok(census)
-    }
-
-    /// What could not be searched.
-    pub fn gaps(&self) -> Vec<String> {
-        let down = self.unavailable.iter().map(|api| format!("{api} is unavailable"));
-        down.chain(self.failures.clone()).collect()
     }
 
     /// Keeps only the owners that are not among `uids`, and the objects that have such an owner.
@@ -85,9 +77,8 @@ impl Census {
         let owners = self.dependents.iter().flat_map(|dependent| &dependent.owners);
         let sets = owners.filter(|owner| owner.kind == ClusterObjectSet::INFO.kind);
         let newer = self.revisions.iter().filter(|(group, number)| Some(*number) > highest(group));
-        sets.filter_map(|set| Some(set.name.rsplit_once('-')?.0))
-            .chain(newer.map(|(group, _)| &**group))
-            .collect()
+        let named = sets.filter_map(|set| Some(set.name.rsplit_once('-')?.0));
+        named.chain(newer.map(|(group, _)| &**group)).collect()
     }
 
     /// Removes the remaining owners from the objects that have no anchor: packed Secrets, other clients' objects, and
@@ -108,7 +99,7 @@ impl Census {
         let DeletableKinds { resources, mut unavailable } = DeletableKinds::discover(client).await?;
         let ours = format!("{ours}/{VERSION}");
         unavailable.retain(|api_version| *api_version != ours);
-        self.unavailable = unavailable;
+        self.gaps.extend(unavailable.iter().map(|api| format!("{api} is unavailable")));
         let resources = resources.into_iter().map(|Resource { type_, plural, .. }| ApiResource {
             group: type_.group.to_string(),
             version: type_.version.clone(),
@@ -145,13 +136,8 @@ async fn list(client: &Client, resource: &ApiResource, group: &str) -> Result<Ve
             let owners: Vec<_> = metadata.owner_references.into_iter().flatten().filter(is_ours).collect();
             if !owners.is_empty() || installed_by.is_some() {
                 let (namespace, name) = (metadata.namespace, metadata.name.unwrap_or_default());
-                dependents.push(Dependent {
-                    resource: resource.clone(),
-                    namespace,
-                    name,
-                    owners,
-                    installed_by,
-                });
+                let resource = resource.clone();
+                dependents.push(Dependent { resource, namespace, name, owners, installed_by });
             }
         }
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());

@@ -59,8 +59,8 @@ impl StoreGuard {
             let reading = self.record.read().await?;
             let stamp = etcd.stamp().await?;
             // Deleting our namespace deletes etcd's volumes, so nobody expects that store back.
-            let is_reinstalled =
-                reading.is_of_other(&installation) && etcd.uids().await.is_ok_and(|all| all.is_empty());
+            let is_of_other = reading.installation().is_some_and(|recorded| recorded != installation);
+            let is_reinstalled = is_of_other && etcd.uids().await.is_ok_and(|all| all.is_empty());
             let mark = reading.mark().filter(|mark| !is_reinstalled || mark.identity == RECOVERING);
             let (stamp, mark) = match mark {
                 Some(mut mark) => {
@@ -100,7 +100,7 @@ impl StoreGuard {
             *self.last_census.lock() = Some((Instant::now(), refusal.clone()));
             return Ok(Some(refusal));
         }
-        for gap in census.gaps() {
+        for gap in &census.gaps {
             tracing::warn!(gap, "accepting the store without a look at every kind");
         }
         census.release_unanchored(&self.client, &mut std::io::sink()).await.map(|()| None)
@@ -110,11 +110,8 @@ impl StoreGuard {
 /// The UID of a Namespace.
 pub(crate) async fn namespace_uid(client: &Client, name: &str) -> Result<String> {
     let namespace = Api::<Namespace>::all(client.clone()).get_metadata(name).await;
-    Ok(namespace
-        .with_context(|| format!("cannot read the namespace {name}"))?
-        .metadata
-        .uid
-        .unwrap_or_default())
+    let namespace = namespace.with_context(|| format!("cannot read the namespace {name}"))?;
+    Ok(namespace.metadata.uid.unwrap_or_default())
 }
 
 impl Guard for StoreGuard {
@@ -141,17 +138,13 @@ fn compare(stamp: Option<Stamp>, mark: &Stamp) -> Result<Stamp, String> {
     let Stamp { identity, counter } = mark;
     let problem = match stamp {
         _ if identity == RECOVERING => {
-            return Err(
-                "`objectset-apiserver recover` or `restore` has not finished; if it stopped, run it again"
-                    .into(),
-            );
+            let why =
+                "`objectset-apiserver recover` or `restore` has not finished; if it stopped, run it again";
+            return Err(why.into());
         }
         None => format!("etcd is empty, but the cluster depends on store {identity:?}"),
-        Some(stamp) if stamp.identity != *identity => {
-            format!(
-                "etcd holds the foreign store {:?}, but the cluster depends on {identity:?}",
-                stamp.identity
-            )
+        Some(Stamp { identity: found, .. }) if found != *identity => {
+            format!("etcd holds the foreign store {found:?}, but the cluster depends on {identity:?}")
         }
         Some(stamp) if stamp.counter < *counter => {
             format!("etcd is older than the cluster: it is at write {} of at least {counter}", stamp.counter)

@@ -75,11 +75,6 @@ impl Record {
 }
 
 impl Reading {
-    /// Whether the record names an installation, and another than this one.
-    pub fn is_of_other(&self, installation: &str) -> bool {
-        self.installation().is_some_and(|recorded| recorded != installation)
-    }
-
     /// The installation that last accepted a store.
     pub fn installation(&self) -> Option<&str> {
         self.0.as_ref()?.data.as_ref()?.get(INSTALLATION).map(String::as_str)

@@ -46,17 +46,14 @@ impl Recovery {
         repair.open_store().await?;
         repair.hold_groups(&census, |_| true, out).await?;
         repair.finish(&census, out).await?;
-        writeln!(
-            out,
-            "The store is accepted. Apply your current deployments, and then resume each paused one."
-        )?;
-        Ok(())
+        let advice = "Apply your current deployments, and then resume each paused one.";
+        Ok(writeln!(out, "The store is accepted. {advice}")?)
     }
 
     /// Finds the objects that name an owner of our kinds, in all kinds unless told otherwise.
     pub(super) async fn census(self, client: &Client, group: &str) -> Result<Census> {
         let census = Census::take(client, group).await?;
-        let gaps = census.gaps();
+        let gaps = &census.gaps;
         if !gaps.is_empty() && !self.ignore_unavailable {
             bail!("{}; nothing was changed. Repair that, or pass --ignore-unavailable", gaps.join("; "));
         }

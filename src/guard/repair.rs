@@ -84,20 +84,16 @@ impl<'a> Repair<'a> {
         }
         let uids: HashSet<_> = deployments.iter().map(|it| it.summary()["metadata"]["uid"].text()).collect();
         for set in sets.iter().filter(|set| is_held(set.summary()["spec"]["group"].text())) {
-            let json = set.json();
+            let (name, json) = (set.name(), set.json());
             let (metadata, spec) = (&json["metadata"], &json["spec"]);
             if !metadata["ownerReferences"].items().iter().any(|owner| uids.contains(owner["uid"].text())) {
                 edit(store, set, pause).await?;
-                writeln!(out, "Paused ClusterObjectSet {}", set.name())?;
+                writeln!(out, "Paused ClusterObjectSet {name}")?;
             } else if spec["lifecycleState"].text() == "Active" && outdated.contains(spec["group"].text()) {
                 // On resuming it would race the deployment's next revision for the objects. Its teardown
                 // spares whatever the deployment's template declares.
                 edit(store, set, |set| set.set(&["spec", "lifecycleState"], "Archived")).await?;
-                writeln!(
-                    out,
-                    "Archived ClusterObjectSet {}, which a lost revision had replaced",
-                    set.name()
-                )?;
+                writeln!(out, "Archived ClusterObjectSet {name}, which a lost revision had replaced")?;
             }
         }
         Ok(())

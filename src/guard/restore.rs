@@ -96,10 +96,8 @@ fn uninstalled_groups<'a>(backup: &'a Backup, census: &Census) -> HashSet<&'a st
             && set["spec"]["phases"].items().iter().any(|phase| !phase["objects"].items().is_empty())
     };
     let (sets, owning) = (backup.records.iter().map(Write::object), census.groups_ahead_of(|_| None));
-    sets.filter(has_objects)
-        .map(|set| set["spec"]["group"].text())
-        .filter(|it| !owning.contains(it))
-        .collect()
+    let groups = sets.filter(has_objects).map(|set| set["spec"]["group"].text());
+    groups.filter(|it| !owning.contains(it)).collect()
 }
 
 /// Creates a Secret, and its namespace, unless it exists.

@@ -184,12 +184,8 @@ impl Subject<'_> {
 
     /// A 409: the write does not fit the object's current state.
     pub fn conflict(self, why: impl Display) -> ApiError {
-        self.failure(
-            StatusCode::CONFLICT,
-            "Conflict",
-            "Operation cannot be fulfilled on ",
-            format_args!(": {why}"),
-        )
+        let before = "Operation cannot be fulfilled on ";
+        self.failure(StatusCode::CONFLICT, "Conflict", before, format_args!(": {why}"))
     }
 
     /// Turns an error of the storage crate into the one that clients get.

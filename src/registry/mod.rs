@@ -14,11 +14,9 @@ pub use error::ApiError;
 pub use local::Local;
 use objectset_openapi::VERSION;
 use objectset_storage::Store;
-pub use read::ListOptions;
-pub(crate) use read::Listing;
+pub use read::{ListOptions, Listing};
 pub use watch::{EventType, Subscription};
-pub(crate) use write::AccessReview;
-pub use write::{Body, DeleteOptions, Deleted, FieldValidation, Patch, WriteRequest};
+pub use write::{AccessReview, Body, FieldValidation, Patch, WriteRequest};
 
 use crate::admission::Admission;
 

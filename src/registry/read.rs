@@ -34,8 +34,7 @@ pub struct ListOptions {
 }
 
 /// One page of a list, with no content read yet.
-pub(crate) struct Listing {
-    pub kind: &'static KindInfo,
+pub struct Listing {
     pub page: Page,
     pub metadata: Json,
 }
@@ -91,21 +90,15 @@ impl ListOptions {
         const MATCH: &str = "resourceVersionMatch";
         let matching = &*self.resource_version_match;
         let (matches, initial) = (!matching.is_empty(), self.send_initial_events.is_some());
+        let (is_exact, is_not_older) = (matching == "Exact", matching == "NotOlderThan");
+        let is_any_version = self.resource_version == "0";
         let supported: &[_] = if watch { &["NotOlderThan"] } else { &["Exact", "NotOlderThan"] };
         let forbidden = [
             (matches && !self.continue_token.is_empty(), MATCH, "cannot go with continue"),
             (matches && !watch && self.resource_version.is_empty(), MATCH, "needs a resourceVersion"),
-            (
-                matching == "Exact" && !watch && self.resource_version == "0",
-                MATCH,
-                "Exact cannot go with resourceVersion 0",
-            ),
+            (is_exact && !watch && is_any_version, MATCH, "Exact cannot go with resourceVersion 0"),
             (matches && watch && !initial, MATCH, "needs sendInitialEvents in a watch"),
-            (
-                initial && watch && matching != "NotOlderThan",
-                MATCH,
-                "must be NotOlderThan for sendInitialEvents",
-            ),
+            (initial && watch && !is_not_older, MATCH, "must be NotOlderThan for sendInitialEvents"),
             (initial && !watch, "sendInitialEvents", "applies only to a watch"),
         ];
         let broken = forbidden.into_iter().filter(|(broken, ..)| *broken);
@@ -123,9 +116,8 @@ impl ListOptions {
         let asked = freshness(&self.resource_version)?;
         if !self.continue_token.is_empty() {
             if let Freshness::AtLeast(_) = asked {
-                return Err(ApiError::bad_request(
-                    "specifying resource version is not allowed when using continue",
-                ));
+                let why = "specifying resource version is not allowed when using continue";
+                return Err(ApiError::bad_request(why));
             }
             let Continuation { revision, after } = Continuation::decode(&self.continue_token)?;
             return Ok((revision.map_or(Freshness::Latest, Freshness::Exact), after, self.limit));
@@ -168,7 +160,7 @@ impl Registry {
     }
 
     /// Reads the objects of a page, one after the other.
-    pub(crate) fn objects(
+    pub fn objects(
         &self,
         kind: &'static KindInfo,
         page: Page,
@@ -181,11 +173,7 @@ impl Registry {
     }
 
     /// Returns one page of the heads that match the selectors, with a continue token if more remain.
-    pub(crate) async fn list(
-        &self,
-        kind: &'static KindInfo,
-        options: &ListOptions,
-    ) -> Result<Listing, ApiError> {
+    pub async fn list(&self, kind: &'static KindInfo, options: &ListOptions) -> Result<Listing, ApiError> {
         options.validate(false)?;
         let selector = options.selector(kind)?;
         let (freshness, after, limit) = options.position()?;
@@ -205,6 +193,6 @@ impl Registry {
             metadata.set(&["continue"], next.encode());
             metadata.set(&["remainingItemCount"], selector.is_empty().then_some(page.remaining as i64));
         }
-        Ok(Listing { kind, page, metadata })
+        Ok(Listing { page, metadata })
     }
 }

@@ -33,16 +33,11 @@ impl Selector {
         };
         let label_terms = if labels.trim().is_empty() { Vec::new() } else { split_label_terms(labels) };
         let field_terms = split_field_terms(fields).into_iter().filter(|term| !term.is_empty());
+        let label_terms: Result<_, _> = label_terms.into_iter().map(label_term).collect();
+        let field_terms: Result<_, _> = field_terms.map(|term| field_term(kind, term)).collect();
         Ok(Self {
-            labels: label_terms
-                .into_iter()
-                .map(label_term)
-                .collect::<Result<_, _>>()
-                .map_err(|why| refuse("label", labels, why))?,
-            fields: field_terms
-                .map(|term| field_term(kind, term))
-                .collect::<Result<_, _>>()
-                .map_err(|why| refuse("field", fields, why))?,
+            labels: label_terms.map_err(|why| refuse("label", labels, why))?,
+            fields: field_terms.map_err(|why| refuse("field", fields, why))?,
         })
     }
 
@@ -82,14 +77,12 @@ fn split_label_terms(selector: &str) -> Vec<&str> {
 /// Splits at the commas that are not escaped.
 fn split_field_terms(selector: &str) -> Vec<&str> {
     let mut escaped = false;
-    selector
-        .split(|each| {
-            !std::mem::replace(&mut escaped, false) && {
-                escaped = each == '\\';
-                each == ','
-            }
-        })
-        .collect()
+    let separates = |each| {
+        let is_separator = each == ',' && !escaped;
+        escaped = each == '\\' && !escaped;
+        is_separator
+    };
+    selector.split(separates).collect()
 }
 
 fn label_term(term: &str) -> Result<LabelTerm, String> {
@@ -103,21 +96,14 @@ fn label_term(term: &str) -> Result<LabelTerm, String> {
             Ok(()) => Ok(value.to_owned()),
             Err(why) => Err(format!("the value {} {why}", quote(value))),
         });
-        Ok(LabelTerm::Set(LabelRequirement {
-            key: key.into(),
-            operator,
-            values: checked.collect::<Result<_, _>>()?,
-        }))
+        let values = checked.collect::<Result<_, _>>()?;
+        Ok(LabelTerm::Set(LabelRequirement { key: key.into(), operator, values }))
     };
     let list = |word| rest.strip_prefix(word)?.trim_start().strip_prefix('(')?.strip_suffix(')');
-    let compare = |wanted, bound: &str| match bound
-        .trim()
-        .parse::<u64>()
-        .ok()
-        .and_then(|bound| bound.try_into().ok())
-    {
-        Some(bound) => Ok(LabelTerm::Compare { key: key.into(), wanted, bound }),
-        None => Err("'<' and '>' need an integer".to_owned()),
+    let compare = |wanted, bound: &str| {
+        let bound = bound.trim().parse::<u64>().ok().and_then(|bound| bound.try_into().ok());
+        let bound = bound.ok_or("'<' and '>' need an integer")?;
+        Ok(LabelTerm::Compare { key: key.into(), wanted, bound })
     };
     if rest.is_empty() {
         set(if negated { LabelOperator::DoesNotExist } else { LabelOperator::Exists }, Vec::new())

@@ -12,7 +12,8 @@ use super::{ApiError, ListOptions, Registry, read::freshness, selector::Selector
 const INITIAL_EVENTS_END: &str = "k8s.io/initial-events-end";
 
 /// The type of a watch event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "UPPERCASE")]
 pub enum EventType {
     /// The object was created, has come to match the selectors, or was there when the watch began.
     Added,

@@ -22,6 +22,7 @@ use rustls::{
 
 use super::review_cache::ReviewCache;
 use crate::{
+    certificates::crypto_provider,
     mirror::{Mirror, mirror_selected},
     registry::ApiError,
 };
@@ -68,11 +69,8 @@ impl Authenticator {
     /// Starts to watch the ConfigMap `kube-system/extension-apiserver-authentication`.
     pub fn start(client: Client) -> Self {
         let config = Api::<ConfigMap>::namespaced(client.clone(), CONFIG_NAMESPACE);
-        let trust = mirror_selected(
-            config,
-            watcher::Config::default().fields(&format!("metadata.name={CONFIG_NAME}")),
-            |config| Trust::new(&config.data?),
-        );
+        let selection = watcher::Config::default().fields(&format!("metadata.name={CONFIG_NAME}"));
+        let trust = mirror_selected(config, selection, |config| Trust::new(&config.data?));
         Self { trust, reviews: Api::all(client), tokens: ReviewCache::new() }
     }
 
@@ -117,10 +115,8 @@ impl Authenticator {
             return Ok(None);
         };
         let review = async {
-            let review = TokenReview {
-                spec: TokenReviewSpec { token: Some(token.into()), audiences: None },
-                ..Default::default()
-            };
+            let spec = TokenReviewSpec { token: Some(token.into()), audiences: None };
+            let review = TokenReview { spec, ..Default::default() };
             let status =
                 self.reviews.create(&PostParams::default(), &review).await?.status.unwrap_or_default();
             Ok(status.user.filter(|_| status.authenticated == Some(true)))
@@ -138,31 +134,24 @@ impl Peer {
     fn credentials(&self, trust: &Arc<Trust>) -> Credentials {
         let mut checked = self.checked.lock();
         checked.take_if(|(against, at, _)| !Arc::ptr_eq(against, trust) || at.elapsed() > RECHECK_INTERVAL);
-        checked
-            .get_or_insert_with(|| {
-                (trust.clone(), Instant::now(), trust.credentials(&self.chain).unwrap_or_default())
-            })
-            .2
-            .clone()
+        let check = || (trust.clone(), Instant::now(), trust.credentials(&self.chain).unwrap_or_default());
+        let (.., credentials) = checked.get_or_insert_with(check);
+        credentials.clone()
     }
 }
 
 impl Trust {
     fn new(data: &BTreeMap<String, String>) -> Option<Self> {
         let list = |key: &str| -> Option<Vec<String>> {
-            data.get(key).map_or(Some(Vec::new()), |json| {
-                serde_json::from_str::<Option<_>>(json).ok().map(Option::unwrap_or_default)
-            })
+            let Some(json) = data.get(key) else { return Some(Vec::new()) };
+            serde_json::from_str::<Option<_>>(json).ok().map(Option::unwrap_or_default)
         };
         let headers = |key| Some(list(key)?.iter().map(|name| name.to_ascii_lowercase()).collect());
         let authority = |key: &str| {
             let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(
-                CertificateDer::pem_slice_iter(data.get(key)?.as_bytes()).flatten(),
-            );
-            WebPkiClientVerifier::builder_with_provider(roots.into(), crate::certificates::crypto_provider())
-                .build()
-                .ok()
+            let certificates = CertificateDer::pem_slice_iter(data.get(key)?.as_bytes());
+            roots.add_parsable_certificates(certificates.flatten());
+            WebPkiClientVerifier::builder_with_provider(roots.into(), crypto_provider()).build().ok()
         };
         Some(Self {
             front_proxy_ca: authority("requestheader-client-ca-file"),
@@ -197,22 +186,14 @@ impl Trust {
     fn user_in(&self, headers: &HeaderMap) -> Option<UserInfo> {
         let text = |value: &http::HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
         let values = |names: &[String]| -> Vec<String> {
-            names
-                .iter()
-                .flat_map(|name| headers.get_all(name))
-                .filter(|value| !value.is_empty())
-                .map(text)
-                .collect()
+            let given = names.iter().flat_map(|name| headers.get_all(name));
+            given.filter(|value| !value.is_empty()).map(text).collect()
         };
         let mut extra = BTreeMap::<String, Vec<String>>::new();
         for (name, value) in headers {
-            if let Some(key) =
-                self.extra_prefixes.iter().find_map(|prefix| name.as_str().strip_prefix(prefix))
-            {
-                extra
-                    .entry(percent_decode_str(key).decode_utf8_lossy().into())
-                    .or_default()
-                    .push(text(value));
+            let key = self.extra_prefixes.iter().find_map(|prefix| name.as_str().strip_prefix(prefix));
+            if let Some(key) = key.map(|key| percent_decode_str(key).decode_utf8_lossy()) {
+                extra.entry(key.into()).or_default().push(text(value));
             }
         }
         Some(UserInfo {

@@ -46,10 +46,8 @@ impl Authorizer {
         match &route.target {
             Some(target) => spec.resource_attributes = Some(attributes(target, verb, query)),
             None => {
-                let (path, verb) = (
-                    Some(route.path.clone()).filter(|path| !path.is_empty()).or(Some("/".into())),
-                    Some(verb.name().into()),
-                );
+                let path = Some(if route.path.is_empty() { "/" } else { &route.path }.into());
+                let verb = Some(verb.name().into());
                 spec.non_resource_attributes = Some(NonResourceAttributes { path, verb });
             }
         }
@@ -95,11 +93,8 @@ fn attributes(target: &Target, verb: Verb, query: &Query) -> ResourceAttributes 
     let selector =
         |name| Some(query.text(name).to_owned()).filter(|selector| selects && !selector.is_empty());
     let selected_name = || {
-        query
-            .list_options()
-            .ok()
-            .filter(|_| selects && verb != Verb::DeleteCollection)?
-            .selected_name(target.kind)
+        let options = query.list_options().ok().filter(|_| selects && verb != Verb::DeleteCollection)?;
+        options.selected_name(target.kind)
     };
     ResourceAttributes {
         verb: Some(verb.name().into()),
@@ -117,18 +112,12 @@ fn attributes(target: &Target, verb: Verb, query: &Query) -> ResourceAttributes 
 }
 
 fn forbidden(user: &UserInfo, route: &Route, verb: Verb, reason: &str) -> ApiError {
-    let who = format!(
-        "forbidden: User {} cannot {}",
-        quote(user.username.as_deref().unwrap_or_default()),
-        verb.name()
-    );
+    let user = quote(user.username.as_deref().unwrap_or_default());
+    let who = format!("forbidden: User {user} cannot {}", verb.name());
     let reason = if reason.is_empty() { String::new() } else { format!(": {reason}") };
     let Some(Target { group, kind, .. }) = &route.target else {
-        return ApiError::new(
-            StatusCode::FORBIDDEN,
-            "Forbidden",
-            format_args!("{who} path {}{reason}", quote(&route.path)),
-        );
+        let message = format!("{who} path {}{reason}", quote(&route.path));
+        return ApiError::new(StatusCode::FORBIDDEN, "Forbidden", message);
     };
     let (plural, resource) = (kind.plural, route.resource_name());
     let message = format!(

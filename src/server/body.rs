@@ -31,9 +31,8 @@ pub(super) struct Received {
 
 /// Returns the `Content-Type` without parameters, or 415 unless it is `supported`. JSON is the default.
 pub(super) fn media_type(headers: &HeaderMap, supported: &[&'static str]) -> Result<&'static str, ApiError> {
-    let given = String::from_utf8_lossy(
-        headers.get(CONTENT_TYPE).map_or(b"application/json", |value| value.as_bytes()),
-    );
+    let given = headers.get(CONTENT_TYPE).map(|value| String::from_utf8_lossy(value.as_bytes()));
+    let given = given.unwrap_or("application/json".into());
     let given = given.split(';').next().unwrap_or_default().trim();
     supported.iter().copied().find(|each| each.eq_ignore_ascii_case(given)).ok_or_else(|| {
         let message =
@@ -50,11 +49,9 @@ impl Received {
         received.reserve(announced, load)?;
         received.bytes.reserve_exact(announced);
         let started = Instant::now();
-        while let Some(frame) =
-            timeout_at(deadline(started, received.bytes.len(), announced), body.frame()).await.map_err(
-                |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "Timeout", "the body arrived too slowly"),
-            )?
-        {
+        let late = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "Timeout", "the body arrived too slowly");
+        let due = |received: &Self| deadline(started, received.bytes.len(), announced);
+        while let Some(frame) = timeout_at(due(&received), body.frame()).await.map_err(late)? {
             let frame = frame
                 .map_err(|error| ApiError::bad_request(format_args!("cannot receive the body: {error}")))?;
             if let Some(data) = frame.data_ref() {

@@ -29,11 +29,7 @@ impl Readiness {
     }
 
     /// Adds a check that `/livez` runs whenever it is asked.
-    pub(crate) fn add_liveness(
-        &self,
-        name: &'static str,
-        check: impl Fn() -> Result<(), String> + Send + 'static,
-    ) {
+    pub fn add_liveness(&self, name: &'static str, check: impl Fn() -> Result<(), String> + Send + 'static) {
         self.live.lock().insert(name, Box::new(check));
     }
 }

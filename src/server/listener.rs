@@ -87,10 +87,8 @@ impl Server {
 
     async fn connection(self: Arc<Self>, socket: TcpStream, acceptor: TlsAcceptor) {
         let _ = socket.set_nodelay(true);
-        let stream = match timeout(HEADER_TIMEOUT, acceptor.accept(socket))
-            .await
-            .unwrap_or_else(|late| Err(late.into()))
-        {
+        let handshake = timeout(HEADER_TIMEOUT, acceptor.accept(socket)).await;
+        let stream = match handshake.unwrap_or_else(|late| Err(late.into())) {
             Ok(stream) => stream,
             Err(error) => return tracing::debug!(%error, "a TLS handshake failed"),
         };

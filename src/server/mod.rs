@@ -128,22 +128,13 @@ impl Server {
             "/metrics" => Some(metrics::expose(&self.exposition)?),
             path => self.discovery.answer(path, request.headers())?,
         };
-        match (response, route.verb) {
-            (Some(response), Verb::Get) => Ok(response),
-            (Some(_), _) => Err(method_not_allowed()),
-            (None, _) => Err(ApiError::new(
-                StatusCode::NOT_FOUND,
-                "NotFound",
-                "the server could not find the requested resource",
-            )),
-        }
+        let message = "the server could not find the requested resource";
+        let response = response.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "NotFound", message))?;
+        if route.verb == Verb::Get { Ok(response) } else { Err(method_not_allowed()) }
     }
 }
 
 fn method_not_allowed() -> ApiError {
-    ApiError::new(
-        StatusCode::METHOD_NOT_ALLOWED,
-        "MethodNotAllowed",
-        "the server does not allow this method on the requested resource",
-    )
+    let message = "the server does not allow this method on the requested resource";
+    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", message)
 }

@@ -26,11 +26,8 @@ pub(super) fn negotiate<T>(
     headers: &HeaderMap,
     choose: impl Fn(&Accepted) -> Option<T>,
 ) -> Result<T, ApiError> {
-    let given = headers
-        .get_all(ACCEPT)
-        .iter()
-        .filter_map(|value| value.to_str().ok())
-        .filter(|value| !value.trim().is_empty());
+    let given = headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
+    let given = given.filter(|value| !value.trim().is_empty());
     let mut ranges: Vec<_> = given.flat_map(|value| value.split(',')).collect();
     if ranges.is_empty() {
         ranges.push("*/*");
@@ -38,11 +35,8 @@ pub(super) fn negotiate<T>(
     let mut accepted: Vec<_> = ranges.into_iter().filter_map(parse_range).collect();
     accepted.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
     accepted.iter().find_map(|(.., accepted)| choose(accepted)).ok_or_else(|| {
-        ApiError::new(
-            StatusCode::NOT_ACCEPTABLE,
-            "NotAcceptable",
-            "only application/json and application/yaml are served here",
-        )
+        let message = "only application/json and application/yaml are served here";
+        ApiError::new(StatusCode::NOT_ACCEPTABLE, "NotAcceptable", message)
     })
 }
 

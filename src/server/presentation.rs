@@ -87,12 +87,8 @@ impl Presenter {
             };
             // Kubernetes has no framing for a stream of YAML events.
             let streamable = shape != Shape::Events || accepted.encoding == Encoding::Json;
-            streamable.then_some(Self {
-                kind,
-                encoding: accepted.encoding,
-                view,
-                meta_version: meta_version.unwrap_or_default(),
-            })
+            let meta_version = meta_version.unwrap_or_default();
+            streamable.then_some(Self { kind, encoding: accepted.encoding, view, meta_version })
         })
     }
 
@@ -143,17 +139,14 @@ impl Presenter {
     }
 
     /// Answers with a list in the chosen view. A long one is read and encoded as the client takes it.
-    pub async fn list(
-        self,
-        registry: &Registry,
-        Listing { kind, page, metadata }: Listing,
-    ) -> Result<Response, ApiError> {
+    pub async fn list(self, registry: &Registry, listing: Listing) -> Result<Response, ApiError> {
+        let Listing { page, metadata } = listing;
         let key = if let View::Table(_) = self.view { "rows" } else { "items" };
         let mut envelope = self.envelope(registry.api_version(), metadata, true);
         let is_small = page.objects.iter().map(|head| head.size(self.detail())).sum::<usize>() <= EAGER_BYTES;
         let is_short = self.encoding == Encoding::Yaml || page.objects.len() <= OBJECTS_PER_BATCH;
         let items =
-            registry.objects(kind, page, self.detail()).map_ok(move |object| self.item(object.json()));
+            registry.objects(self.kind, page, self.detail()).map_ok(move |object| self.item(object.json()));
         if is_small && is_short {
             envelope.set(&[key], items.try_collect::<Vec<_>>().await?);
             return self.respond(StatusCode::OK, &envelope);
@@ -227,19 +220,12 @@ fn typed(api_version: &str, kind: &str, metadata: Json) -> Json {
 fn column_definitions(kind: &KindInfo) -> Vec<Json> {
     let define = |name: &str, type_: &str, format: &str, description: &str| {
         let texts = [("name", name), ("type", type_), ("format", format), ("description", description)];
-        texts
-            .into_iter()
-            .map(|(key, text)| (key, text.into()))
-            .chain([("priority", 0.into())])
-            .collect::<Json>()
+        let texts = texts.into_iter().map(|(key, text)| (key, text.into()));
+        texts.chain([("priority", 0.into())]).collect::<Json>()
     };
     let own = kind.columns.iter().map(|column| {
-        define(
-            column.name,
-            if let Cell::Integer(_) = column.cell { "integer" } else { "string" },
-            "",
-            column.description,
-        )
+        let type_ = if let Cell::Integer(_) = column.cell { "integer" } else { "string" };
+        define(column.name, type_, "", column.description)
     });
     let age = define("Age", "string", "", "How long ago the object was created");
     [define("Name", "string", "name", "The object's name")].into_iter().chain(own).chain([age]).collect()
@@ -289,11 +275,8 @@ fn age(seconds: i64) -> String {
         steps.into_iter().find(|(until, ..)| seconds < *until).unwrap_or((0, (YEAR, 'y'), None));
     let rest =
         smaller.map(|(smaller, unit)| (seconds % size / smaller, unit)).filter(|(count, _)| *count > 0);
-    format!(
-        "{}{unit}{}",
-        seconds / size,
-        rest.map(|(count, unit)| format!("{count}{unit}")).unwrap_or_default()
-    )
+    let rest = rest.map(|(count, unit)| format!("{count}{unit}")).unwrap_or_default();
+    format!("{}{unit}{rest}", seconds / size)
 }
 
 #[cfg(test)]

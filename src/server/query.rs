@@ -80,11 +80,8 @@ impl Query {
             refuse("force", Fault::Forbidden, "may not be specified for non-apply patch");
         }
         if manager.len() > MAX_MANAGER_BYTES {
-            refuse(
-                "fieldManager",
-                Fault::TooLong,
-                &format!("may not be more than {MAX_MANAGER_BYTES} bytes"),
-            );
+            let detail = format!("may not be more than {MAX_MANAGER_BYTES} bytes");
+            refuse("fieldManager", Fault::TooLong, &detail);
         }
         if manager.contains(char::is_control) {
             refuse("fieldManager", Fault::Invalid, "must be printable");
@@ -118,12 +115,11 @@ impl Query {
         // For a collection, this parameter says which snapshot to list.
         let resource_version = text("resourceVersion").filter(|_| of_one_object);
         let preconditions = Preconditions { uid: text("uid"), resource_version };
+        let preconditions = Some(preconditions).filter(|given| *given != Preconditions::default());
         let options = DeleteOptions {
             propagation_policy: body.propagation_policy.or_else(|| text("propagationPolicy")),
             orphan_dependents: body.orphan_dependents.or(self.flag("orphanDependents")),
-            preconditions: body
-                .preconditions
-                .or((preconditions != Preconditions::default()).then_some(preconditions)),
+            preconditions: body.preconditions.or(preconditions),
             ..body
         };
         let dry_run = dry_run(options.dry_run.iter().flatten().map(|each| &**each).chain(self.all("dryRun")));

@@ -24,7 +24,7 @@ use super::{
     route::Target,
     websocket::Handshake,
 };
-use crate::registry::{ApiError, Body, Deleted, FieldValidation, Patch, WriteRequest};
+use crate::registry::{ApiError, Body, FieldValidation, Patch, WriteRequest};
 
 /// An authorized request for one of our resources.
 struct Call<'a> {
@@ -119,11 +119,8 @@ impl Call<'_> {
                 let patch = if applies {
                     let may_create =
                         self.server.authorizer.authorize(self.user, self.route, Verb::Create, self.query);
-                    Patch::Apply {
-                        configuration: parse()?,
-                        force: options.force,
-                        may_create: may_create.boxed().shared(),
-                    }
+                    let may_create = may_create.boxed().shared();
+                    Patch::Apply { configuration: parse()?, force: options.force, may_create }
                 } else if media_type == "application/merge-patch+json" {
                     Patch::Merge(parse()?)
                 } else {
@@ -133,10 +130,8 @@ impl Call<'_> {
             }
         };
         let code = |created| if created { StatusCode::CREATED } else { StatusCode::OK };
-        Ok(with_warnings(
-            written.and_then(|written| self.respond(code(written.created), &written.object)),
-            &request,
-        ))
+        let response = written.and_then(|written| self.respond(code(written.created), &written.object));
+        Ok(with_warnings(response, &request))
     }
 
     async fn delete(&self, body: &mut Incoming) -> Result<Response, ApiError> {
@@ -155,14 +150,12 @@ impl Call<'_> {
         let options = options.try_into()?;
         let mut request = self.write_request("", FieldValidation::Ignore, dry_run?);
         let response = match &self.target.name {
-            Some(name) => {
-                registry.delete(&mut request, name, &options).await.and_then(|deleted| match deleted {
-                    Deleted::Held(object) => self.respond(held_code, &object),
-                    Deleted::Gone { uid } => {
-                        self.presenter.respond(StatusCode::OK, &Json::encode(&self.success(uid))?)
-                    }
-                })
-            }
+            Some(name) => registry.delete(&mut request, name, &options).await.and_then(|deleted| {
+                if !deleted.removed {
+                    return self.respond(held_code, &deleted.object);
+                }
+                self.presenter.respond(StatusCode::OK, &Json::encode(&self.success(&deleted.object))?)
+            }),
             None => {
                 match registry.delete_collection(&mut request, &self.query.list_options()?, &options).await {
                     Ok(listing) => self.presenter.list(registry, listing).await,
@@ -173,13 +166,13 @@ impl Call<'_> {
         Ok(with_warnings(response, &request))
     }
 
-    fn success(&self, uid: String) -> Status {
+    fn success(&self, removed: &Json) -> Status {
         let Target { group, kind, name, .. } = self.target;
         let details = StatusDetails {
             group: Some(group.clone()),
             kind: Some(kind.plural.into()),
             name: name.clone(),
-            uid: Some(uid),
+            uid: Some(removed["metadata"]["uid"].text().into()),
             ..Default::default()
         };
         Status { status: Some("Success".into()), details: Some(details), ..Default::default() }

@@ -61,17 +61,15 @@ pub(super) fn failure(error: &ApiError) -> Response {
 /// Adds a `Warning` header for each distinct warning, up to a limit on their size.
 pub(super) fn add_warnings(response: &mut Response, warnings: &[String]) {
     let mut bytes = 0;
-    for (index, warning) in
-        warnings.iter().enumerate().filter(|(index, each)| !warnings[..*index].contains(each))
-    {
+    let distinct = warnings.iter().enumerate().filter(|(index, each)| !warnings[..*index].contains(each));
+    for (index, warning) in distinct {
         bytes += warning.len();
         let full = bytes > MAX_WARNING_BYTES;
         let text =
             if full { &format!("{} more warnings were left out", warnings.len() - index) } else { warning };
         let text = text.replace(char::is_control, " ").replace('\\', "\\\\").replace('"', "\\\"");
-        response.headers_mut().extend(
-            HeaderValue::from_bytes(format!("299 - \"{text}\"").as_bytes()).map(|value| (WARNING, value)),
-        );
+        let value = HeaderValue::from_bytes(format!("299 - \"{text}\"").as_bytes());
+        response.headers_mut().extend(value.map(|value| (WARNING, value)));
         if full {
             break;
         }

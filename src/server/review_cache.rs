@@ -31,10 +31,8 @@ pub(super) struct ReviewCache<T> {
 impl<T: Clone> ReviewCache<T> {
     /// Creates an empty cache.
     pub fn new() -> Self {
-        Self {
-            slots: Mutex::new(LruCache::new(CAPACITY)),
-            waiting: Pool::new(MAX_REVIEWS, "reviews of callers"),
-        }
+        let waiting = Pool::new(MAX_REVIEWS, "reviews of callers");
+        Self { slots: Mutex::new(LruCache::new(CAPACITY)), waiting }
     }
 
     /// Returns the remembered answer to `question`, or else awaits `review`.

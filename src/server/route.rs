@@ -11,7 +11,8 @@ use percent_encoding::percent_decode_str;
 use super::Query;
 
 /// The Kubernetes verb of a request. `Other` stands for a method that has none on its path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub(super) enum Verb {
     Get,
     List,
@@ -27,17 +28,7 @@ pub(super) enum Verb {
 impl Verb {
     /// The verb's name, as RBAC spells it.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Get => "get",
-            Self::List => "list",
-            Self::Watch => "watch",
-            Self::Create => "create",
-            Self::Update => "update",
-            Self::Patch => "patch",
-            Self::Delete => "delete",
-            Self::DeleteCollection => "deletecollection",
-            Self::Other => "other",
-        }
+        self.into()
     }
 }
 

@@ -69,13 +69,10 @@ impl Server {
             server.metrics.watches.dec();
             drop(place);
         });
-        Ok(match handshake {
-            Some(handshake) => handshake.accept(receiver),
-            None => response::streaming(
-                StatusCode::OK,
-                stream::poll_fn(move |context| receiver.poll_recv(context)),
-            ),
-        })
+        if let Some(handshake) = handshake {
+            return Ok(handshake.accept(receiver));
+        }
+        Ok(response::streaming(StatusCode::OK, stream::poll_fn(move |context| receiver.poll_recv(context))))
     }
 }
 
@@ -119,14 +116,11 @@ impl Pump {
     }
 
     async fn send_event(&mut self, event: EventType, object: &Json) -> Sent {
-        let name = match event {
-            EventType::Bookmark => return self.send("BOOKMARK", &self.presenter.bookmark(object)).await,
-            EventType::Added => "ADDED",
-            EventType::Modified => "MODIFIED",
-            EventType::Deleted => "DELETED",
-        };
+        if event == EventType::Bookmark {
+            return self.send(event.into(), &self.presenter.bookmark(object)).await;
+        }
         let with_columns = !std::mem::replace(&mut self.sent_columns, true);
-        self.send(name, &self.presenter.object(object, with_columns)).await
+        self.send(event.into(), &self.presenter.object(object, with_columns)).await
     }
 
     async fn send(&self, type_: &'static str, object: &Json) -> Sent {

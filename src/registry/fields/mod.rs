@@ -150,12 +150,10 @@ impl FieldManager<'_> {
             return Ok(());
         }
         let inherited = self.inherited_from_client_side(live).unwrap_or_default();
-        let mut conflicts: Vec<_> = overlaps
-            .iter()
-            .flat_map(|(manager, fields)| {
-                fields.difference(&inherited).paths().into_iter().map(move |path| (manager, path))
-            })
-            .collect();
+        let mut conflicts = Vec::new();
+        for (manager, fields) in &overlaps {
+            conflicts.extend(fields.difference(&inherited).paths().into_iter().map(|path| (manager, path)));
+        }
         conflicts.sort_by_key(|(manager, _)| *manager);
         if conflicts.is_empty() { Ok(()) } else { Err(conflict_error(&conflicts)) }
     }
@@ -191,21 +189,14 @@ fn conflict_error(conflicts: &[(&String, String)]) -> ApiError {
         [(manager, path)] => format!("Apply failed with 1 conflict: conflict with {manager}: {path}"),
         _ => {
             let groups = conflicts.chunk_by(|a, b| a.0 == b.0).map(|group| {
-                group
-                    .iter()
-                    .fold(format!("conflicts with {}:", group[0].0), |text, (_, path)| text + "\n- " + path)
+                let heading = format!("conflicts with {}:", group[0].0);
+                group.iter().fold(heading, |text, (_, path)| text + "\n- " + path)
             });
-            format!(
-                "Apply failed with {} conflicts: {}",
-                conflicts.len(),
-                groups.collect::<Vec<_>>().join("\n")
-            )
+            format!("Apply failed with {} conflicts: {}", conflicts.len(), Vec::from_iter(groups).join("\n"))
         }
     };
-    conflicts.iter().fold(
-        ApiError::new(StatusCode::CONFLICT, "Conflict", message),
-        |error, (manager, path)| {
-            error.with_cause("FieldManagerConflict", Some(path), &format!("conflict with {manager}"))
-        },
-    )
+    let error = ApiError::new(StatusCode::CONFLICT, "Conflict", message);
+    conflicts.iter().fold(error, |error, (manager, path)| {
+        error.with_cause("FieldManagerConflict", Some(path), &format!("conflict with {manager}"))
+    })
 }

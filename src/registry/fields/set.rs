@@ -91,11 +91,10 @@ impl FieldSet {
 
     /// Reads a set from `FieldsV1`. `None` if the value is not in that form.
     pub fn decode(fields: &Json) -> Option<Self> {
-        let tree: serde_json::Value = if fields.is_null() {
+        if fields.is_null() {
             return Some(Self::default());
-        } else {
-            serde_json::from_slice(&fields.to_vec()).ok()?
-        };
+        }
+        let tree = serde_json::from_slice(&fields.to_vec()).ok()?;
         Some(Self { member: false, ..Self::from_tree(&tree)? })
     }
 
@@ -116,9 +115,8 @@ impl FieldSet {
     /// Writes the set as `FieldsV1`.
     pub fn encode(&self) -> Json {
         let own = (self.member && self.has_children()).then(|| (".".to_owned(), Json::empty_object()));
-        own.into_iter()
-            .chain(self.children.iter().map(|(step, child)| (step.clone(), child.encode())))
-            .collect()
+        let children = self.children.iter().map(|(step, child)| (step.clone(), child.encode()));
+        own.into_iter().chain(children).collect()
     }
 }
 

@@ -7,11 +7,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use objectset_storage::{
     Object, Preconditions, Propagation, Write,
     field::{Fault, FieldError, quote},
-    json::Json,
 };
 use serde_json::json;
 
-use super::{ApiError, Intent, Registry, WriteRequest, Writer};
+use super::{ApiError, Intent, Registry, WriteRequest, Writer, Written};
 use crate::registry::{ListOptions, Listing};
 
 /// The options of a delete, with a propagation policy that is known to be valid.
@@ -25,10 +24,8 @@ impl TryFrom<meta::DeleteOptions> for DeleteOptions {
 
     fn try_from(given: meta::DeleteOptions) -> Result<Self, ApiError> {
         let invalid = |fault, detail: &str| {
-            Err(ApiError::invalid_options(
-                "DeleteOptions",
-                &[FieldError::new("propagationPolicy", fault, detail)],
-            ))
+            let error = FieldError::new("propagationPolicy", fault, detail);
+            Err(ApiError::invalid_options("DeleteOptions", &[error]))
         };
         let propagation = match (given.propagation_policy.as_deref(), given.orphan_dependents) {
             (None, None) => None,
@@ -45,17 +42,6 @@ impl TryFrom<meta::DeleteOptions> for DeleteOptions {
     }
 }
 
-/// The outcome of a delete.
-pub enum Deleted {
-    /// The object was removed.
-    Gone {
-        /// The UID that it had.
-        uid: String,
-    },
-    /// Finalizers hold the object, which is given here with its `deletionTimestamp`.
-    Held(Json),
-}
-
 impl Registry {
     /// Deletes an object or, if it has finalizers, marks it for deletion.
     pub async fn delete(
@@ -63,10 +49,8 @@ impl Registry {
         request: &mut WriteRequest<'_>,
         name: &str,
         options: &DeleteOptions,
-    ) -> Result<Deleted, ApiError> {
-        let written = self.writer(request, name).run(Intent::Delete(options)).await?;
-        let uid = written.object["metadata"]["uid"].text().into();
-        Ok(if written.removed { Deleted::Gone { uid } } else { Deleted::Held(written.object) })
+    ) -> Result<Written, ApiError> {
+        self.writer(request, name).run(Intent::Delete(options)).await
     }
 
     /// Deletes the selected objects one by one, and returns their heads as they were listed.
@@ -100,13 +84,9 @@ impl Writer<'_, '_> {
     ) -> Result<Write, ApiError> {
         let meta::Preconditions { uid, resource_version } =
             options.given.preconditions.clone().unwrap_or_default();
-        let write = Write::delete(
-            current,
-            &Preconditions { uid, resource_version },
-            options.propagation,
-            Timestamp::now(),
-        );
-        let write = self.checked(write)?;
+        let preconditions = Preconditions { uid, resource_version };
+        let write =
+            self.checked(Write::delete(current, &preconditions, options.propagation, Timestamp::now()))?;
         self.refuse_mistaken_collection(current).await?;
         self.admit_deletion(current, &json!(options.given)).await?;
         Ok(write)

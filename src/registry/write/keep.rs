@@ -7,7 +7,7 @@ use objectset_openapi::{
     keys,
     v1::{ClusterObjectDeployment, ClusterObjectSet, Kind},
 };
-use objectset_storage::{Error, Freshness, Object, Part, Submission, Write, json::Json};
+use objectset_storage::{Error, Freshness, Object, Part, Submission, Write};
 
 use super::{ApiError, Writer};
 
@@ -40,10 +40,7 @@ impl Writer<'_, '_> {
         let store = &self.registry.store;
         let note = async |set: Arc<Object>| {
             let mut json = set.json().clone();
-            json.set(
-                &["metadata", "annotations", keys::DEPLOYMENT_KEEP],
-                keep.map_or(Json::Null, Json::from),
-            );
+            json.set(&["metadata", "annotations", keys::DEPLOYMENT_KEEP], keep);
             let (submission, _) = Submission::new(set.kind(), &json, set.json())?;
             store.commit(&Write::update(&set, submission, Part::Main)?).await
         };

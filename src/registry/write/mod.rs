@@ -10,7 +10,7 @@ mod rights;
 
 use std::{sync::Arc, time::Duration};
 
-pub use delete::{DeleteOptions, Deleted};
+use delete::DeleteOptions;
 use futures::future::BoxFuture;
 use jiff::Timestamp;
 use k8s_openapi::api::authentication::v1::UserInfo;
@@ -22,7 +22,7 @@ use objectset_storage::{
 };
 pub use patch::Patch;
 use rand::seq::IndexedRandom;
-pub(crate) use rights::AccessReview;
+pub use rights::AccessReview;
 use tokio::time::Instant;
 
 use super::{ApiError, Registry, error::Subject, fields::FieldManager};
@@ -96,7 +96,8 @@ pub struct Written {
     pub object: Json,
     /// Whether the object did not exist before.
     pub created: bool,
-    removed: bool,
+    /// Whether the object is gone. Finalizers may hold one that is deleted.
+    pub removed: bool,
 }
 
 /// One request's work on one object.
@@ -117,12 +118,11 @@ impl Registry {
         let mut submission = writer.decode(body, &Json::Null)?;
         let metadata = submission.json()["metadata"].clone();
         if !metadata["resourceVersion"].is_null() {
-            return Err(ApiError::bad_request(
-                "metadata.resourceVersion should not be set on objects to be created",
-            ));
+            let why = "metadata.resourceVersion should not be set on objects to be created";
+            return Err(ApiError::bad_request(why));
         }
         for field in ["deletionTimestamp", "deletionGracePeriodSeconds"] {
-            writer.set_metadata(&mut submission, field, Json::Null)?;
+            writer.checked(submission.set_metadata(field, Json::Null))?;
         }
         writer.record_update(&mut submission, &Json::Null)?;
         let submission =
@@ -136,7 +136,7 @@ impl Registry {
         loop {
             let (name, mut named) = (generate_name(prefix), submission.clone());
             let mut writer = self.writer(request, &name);
-            writer.set_metadata(&mut named, "name", name.as_str().into())?;
+            writer.checked(named.set_metadata("name", Json::from(name.as_str())))?;
             attempts += 1;
             match writer.run(Intent::Create(&named)).await {
                 Err(error) if error.reason() == "AlreadyExists" && attempts < GENERATED_NAME_ATTEMPTS => {}
@@ -184,18 +184,15 @@ impl Writer<'_, '_> {
             if !commits && !confirmed {
                 let latest = self.read(Freshness::Latest).await?;
                 confirmed = true;
-                if latest.as_ref().map(|object| object.revision())
-                    != current.as_ref().map(|object| object.revision())
-                {
+                if latest.as_deref().map(Object::revision) != current.as_deref().map(Object::revision) {
                     current = latest;
                     continue;
                 }
             }
             let mut write = plan?;
             if self.registry.requires_live_owners {
-                write = self
-                    .require_live_owner(write, current.as_ref().map_or(&Json::Null, |it| it.json()))
-                    .await?;
+                let stored = current.as_deref().map_or(&Json::Null, Object::json);
+                write = self.require_live_owner(write, stored).await?;
             }
             // A further deletion with another policy is the user's change of mind.
             if !matches!(intent, Intent::Delete(_)) {
@@ -285,16 +282,12 @@ impl Writer<'_, '_> {
     fn check_type(&self, object: &Json) -> Result<(), ApiError> {
         let (given, expected) = (object["apiVersion"].text(), self.registry.api_version());
         if object["kind"].text().is_empty() {
-            return Err(ApiError::bad_request(format_args!(
-                "kind is missing: it must be {}",
-                self.subject.kind.kind
-            )));
+            let kind = self.subject.kind.kind;
+            return Err(ApiError::bad_request(format_args!("kind is missing: it must be {kind}")));
         }
         if given != expected {
-            return Err(ApiError::bad_request(format_args!(
-                "apiVersion is {}, and must be {expected}",
-                quote(given)
-            )));
+            let given = quote(given);
+            return Err(ApiError::bad_request(format_args!("apiVersion is {given}, and must be {expected}")));
         }
         Ok(())
     }
@@ -317,10 +310,8 @@ impl Writer<'_, '_> {
         let findings: Vec<_> = duplicate.chain(unknown).take(MAX_REPORTED).collect();
         match self.request.validation {
             FieldValidation::Strict if !findings.is_empty() => {
-                return Err(ApiError::bad_request(format_args!(
-                    "strict decoding error: {}",
-                    findings.join(", ")
-                )));
+                let findings = findings.join(", ");
+                return Err(ApiError::bad_request(format_args!("strict decoding error: {findings}")));
             }
             FieldValidation::Warn => self.request.warnings.extend(findings),
             FieldValidation::Strict | FieldValidation::Ignore => {}
@@ -337,7 +328,7 @@ impl Writer<'_, '_> {
     fn record_update(&mut self, submission: &mut Submission, stored: &Json) -> Result<(), ApiError> {
         self.drop_repeated_owners(submission)?;
         let entries = self.field_manager().update(stored, submission.json());
-        self.set_metadata(submission, "managedFields", entries)
+        self.checked(submission.set_metadata("managedFields", entries))
     }
 
     fn drop_repeated_owners(&mut self, submission: &mut Submission) -> Result<(), ApiError> {
@@ -355,16 +346,7 @@ impl Writer<'_, '_> {
              and may reject such requests as early as 1.24; please fix your requests; duplicate UID(s) observed: {}",
             uids.join(", ")
         ));
-        self.set_metadata(submission, "ownerReferences", unique.into())
-    }
-
-    fn set_metadata(
-        &self,
-        submission: &mut Submission,
-        field: &'static str,
-        value: Json,
-    ) -> Result<(), ApiError> {
-        self.checked(submission.set_metadata(field, value))
+        self.checked(submission.set_metadata("ownerReferences", Json::from(unique)))
     }
 }
 

@@ -40,9 +40,8 @@ impl Writer<'_, '_> {
             (Patch::Apply { configuration, force, may_create }, None) if self.request.part == Part::Main => {
                 let submission = self.apply(configuration, *force, &Json::Null)?;
                 if let Some(uid) = submission.json()["metadata"]["uid"].as_str() {
-                    return Err(self
-                        .subject
-                        .conflict(format_args!("uid mismatch: no object has the uid {}", quote(uid))));
+                    let why = format!("uid mismatch: no object has the uid {}", quote(uid));
+                    return Err(self.subject.conflict(why));
                 }
                 may_create.clone().await?;
                 let submission = self.mutate(Operation::Create, submission, None).await?;
@@ -61,15 +60,8 @@ impl Writer<'_, '_> {
             }
             (Patch::Json(patch), Some(current)) => {
                 let patched = patch.apply(current.json().clone())?;
-                (
-                    current,
-                    self.accept_patched(
-                        &patched,
-                        current.json(),
-                        &patch.duplicate_fields,
-                        &patch.unknown_fields,
-                    )?,
-                )
+                let (duplicate, unknown) = (&patch.duplicate_fields, &patch.unknown_fields);
+                (current, self.accept_patched(&patched, current.json(), duplicate, unknown)?)
             }
         };
         self.plan_update(current, submission).await

@@ -19,7 +19,7 @@ use objectset_storage::{Head, Object, Write, field::quote, group_of, json::Json}
 use super::{ApiError, Writer, owners::owners};
 
 /// Tells whether a user may do something in the cluster.
-pub(crate) trait AccessReview: Send + Sync {
+pub trait AccessReview: Send + Sync {
     /// Whether the user needs no review at all.
     fn is_superuser(&self, user: &UserInfo) -> bool;
 
@@ -154,24 +154,18 @@ impl Writer<'_, '_> {
         let (plural, name) = (self.subject.kind.plural, Some(self.subject.name.into()));
         let (attributes, lack) = match account {
             None if !self.registry.requires_service_account => return Ok(()),
-            None => (
-                ResourceAttributes {
-                    name,
-                    version: Some(VERSION.into()),
-                    ..attributes("escalate", self.subject.group, plural)
-                },
-                format!(
-                    "escalate {plural}: {holder} acts with the server's rights, for want of a serviceAccount"
-                ),
-            ),
-            Some(account) => (
-                ResourceAttributes {
-                    namespace: Some(account.namespace.clone()),
-                    name: Some(account.name.clone()),
-                    ..attributes("impersonate", "", "serviceaccounts")
-                },
-                format!("impersonate the ServiceAccount {account}, which {holder} acts as"),
-            ),
+            None => {
+                let escalate = attributes("escalate", self.subject.group, plural);
+                let why = "acts with the server's rights, for want of a serviceAccount";
+                let lack = format!("escalate {plural}: {holder} {why}");
+                (ResourceAttributes { name, version: Some(VERSION.into()), ..escalate }, lack)
+            }
+            Some(account) => {
+                let (namespace, name) = (Some(account.namespace.clone()), Some(account.name.clone()));
+                let impersonate = attributes("impersonate", "", "serviceaccounts");
+                let lack = format!("impersonate the ServiceAccount {account}, which {holder} acts as");
+                (ResourceAttributes { namespace, name, ..impersonate }, lack)
+            }
         };
         if reviews.allows(self.request.user, attributes).await? {
             return Ok(());
