@@ -40,12 +40,8 @@ impl Cluster {
                 false => is_resized.then(|| "a claim cannot shrink".into()),
             };
             if let Some(why) = obstacle {
-                return Writer {
-                    apply: &apply.keeping_spec(&live, &why).map_err(Failure::Rejected)?,
-                    ..writer
-                }
-                .run()
-                .await;
+                let apply = &apply.keeping_spec(&live, &why).map_err(Failure::Rejected)?;
+                return Writer { apply, ..writer }.run().await;
             }
         }
         writer.run().await
@@ -116,9 +112,8 @@ impl Writer<'_> {
     /// Writes the whole object, as kubectl does without `--server-side`.
     async fn rewrite(&mut self) -> Result<Answer, Setback> {
         if self.apply.target.is_none() {
-            return self
-                .create(&self.apply.rewritten(None).map_err(Failure::Rejected)?, self.apply.dry_run)
-                .await;
+            let object = self.apply.rewritten(None).map_err(Failure::Rejected)?;
+            return self.create(&object, self.apply.dry_run).await;
         }
         let live = self.read_target().await?;
         self.update(&self.apply.rewritten(Some(&live)).map_err(Failure::Rejected)?).await
@@ -132,10 +127,8 @@ impl Writer<'_> {
             let migration = Migration::of(&live, &declared).ok_or(Failure::Conflict)?;
             return self.cluster.migrate(&migration, self.resource, self.id, self.apply).await;
         }
-        if let Some(outcome) =
-            self.write_after(self.apply.without_leftovers(&live, &blamed)).await.transpose()
-        {
-            return outcome;
+        if let Some(reply) = self.write_after(self.apply.without_leftovers(&live, &blamed)).await? {
+            return Ok(reply);
         }
         let proof = self.prove_replaceable(refusal::complaints(status, &self.address), &live).await;
         match proof {
@@ -182,16 +175,14 @@ impl Writer<'_> {
     async fn create(&self, object: &Value, dry_run: bool) -> Result<Answer, Setback> {
         let collection = Address::of_all(self.resource, &self.id.namespace);
         let request = collection.request(Method::POST, &query(IN_PLACE_MANAGER, dry_run));
-        self.cluster
-            .exchange(request.header(ACCEPT, JSON).header(CONTENT_TYPE, JSON), object.to_string())
-            .await
+        let request = request.header(ACCEPT, JSON).header(CONTENT_TYPE, JSON);
+        self.cluster.exchange(request, object.to_string()).await
     }
 
     async fn update(&self, object: &Value) -> Result<Answer, Setback> {
         let request = self.address.request(Method::PUT, &query(IN_PLACE_MANAGER, self.apply.dry_run));
-        self.cluster
-            .exchange(request.header(ACCEPT, JSON).header(CONTENT_TYPE, JSON), object.to_string())
-            .await
+        let request = request.header(ACCEPT, JSON).header(CONTENT_TYPE, JSON);
+        self.cluster.exchange(request, object.to_string()).await
     }
 
     /// The target before and after the write that a dry run has answered.

@@ -3,7 +3,7 @@
 use objectset_rollout::{Evidence, Failure, Findings, ObjectId, Resource};
 use serde_json::Value;
 
-use super::{Address, Cluster, escape};
+use super::{Address, Cluster, escape, into_items};
 
 /// The pods of one workload, and the Events of one object, that are read.
 const MOST_ITEMS: usize = 500;
@@ -21,9 +21,8 @@ impl Cluster {
         let (mut evidence, root) =
             (Evidence::new(id.clone(), object), format!("/api/v1/namespaces/{}", escape(&id.namespace)));
         if let Some(selector) = evidence.pod_selector() {
-            evidence.see_pods(
-                self.first_items(format!("{root}/pods?labelSelector={}", escape(&selector))).await?,
-            );
+            let pods = self.first_items(format!("{root}/pods?labelSelector={}", escape(&selector))).await?;
+            evidence.see_pods(pods);
         }
         for name in evidence.wanted_claims() {
             let claim = self.get(format!("{root}/persistentvolumeclaims/{}", escape(&name))).await;
@@ -39,9 +38,7 @@ impl Cluster {
 
     async fn first_items(&self, list: String) -> Result<Vec<Value>, Failure> {
         let list: Option<Value> = self.get(format!("{list}&limit={MOST_ITEMS}")).await?;
-        Ok(list
-            .and_then(|mut list| list.get_mut("items")?.as_array_mut().map(std::mem::take))
-            .unwrap_or_default())
+        Ok(list.map(into_items).unwrap_or_default())
     }
 }
 

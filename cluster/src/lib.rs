@@ -72,10 +72,8 @@ impl Address {
     }
 
     fn of_secret(id: &SecretId) -> Self {
-        Self {
-            path: format!("/api/v1/namespaces/{}/secrets/{}", escape(&id.namespace), escape(&id.name)),
-            secret: true,
-        }
+        let path = format!("/api/v1/namespaces/{}/secrets/{}", escape(&id.namespace), escape(&id.name));
+        Self { path, secret: true }
     }
 
     fn request(&self, method: Method, query: &str) -> http::request::Builder {
@@ -130,9 +128,8 @@ impl Cluster {
             return Ok(None);
         }
         let group: Option<APIGroup> = self.get(format!("/apis/{}", escape(&type_.group))).await?;
-        for other in
-            group.unwrap_or_default().versions.into_iter().filter(|each| each.version != type_.version)
-        {
+        let versions = group.unwrap_or_default().versions;
+        for other in versions.into_iter().filter(|each| each.version != type_.version) {
             let other = ObjectType { version: other.version, ..(**type_).clone() };
             if let Some(resource) = self.find_in_version(Arc::new(other)).await? {
                 return Ok(Some(Resource { watched: false, ..resource }));
@@ -206,8 +203,9 @@ impl Cluster {
         owners: &[OwnerReference],
     ) -> Result<Option<Version>, Failure> {
         let patch = json!({"metadata": owned_by(version, owners)});
-        let secret: Option<Value> =
-            self.patch(&Address::of_secret(id), &patch, METADATA_ONLY).await?.decode()?;
+        let answer =
+            self.patch_as(keys::FIELD_MANAGER, &Address::of_secret(id), &patch, METADATA_ONLY).await?;
+        let secret: Option<Value> = answer.decode()?;
         let written = secret.as_ref().and_then(|secret| secret["metadata"]["resourceVersion"].as_str());
         Ok(written.map(|written| Version { resource_version: written.into(), ..version.clone() }))
     }
@@ -243,10 +241,6 @@ impl Cluster {
     }
 
     /// Sends a JSON merge patch.
-    async fn patch(&self, address: &Address, patch: &Value, accept: &str) -> Result<Answer, Failure> {
-        self.patch_as(keys::FIELD_MANAGER, address, patch, accept).await
-    }
-
     async fn patch_as(
         &self,
         manager: &str,
@@ -272,11 +266,8 @@ impl Cluster {
             address.request(Method::DELETE, "").header(ACCEPT, METADATA_ONLY).header(CONTENT_TYPE, JSON);
         // The answer is the object itself if it may still be there.
         let answer: Option<Value> = self.send(address, request, options.to_string()).await?.decode()?;
-        Ok(if answer.is_none_or(|answer| answer["kind"] == "Status") {
-            Deleted::Gone
-        } else {
-            Deleted::Terminating
-        })
+        let is_gone = answer.is_none_or(|answer| answer["kind"] == "Status");
+        Ok(if is_gone { Deleted::Gone } else { Deleted::Terminating })
     }
 
     async fn send(
@@ -318,6 +309,11 @@ fn unreadable(error: serde_json::Error) -> Failure {
 pub fn transient(error: &(dyn Error + 'static)) -> Failure {
     let root = iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
     Failure::Transient(root.to_string())
+}
+
+/// The objects in the answer to a list.
+fn into_items(mut list: Value) -> Vec<Value> {
+    list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default()
 }
 
 fn api_path(group: &str, version: &str) -> String {

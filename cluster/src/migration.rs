@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt, stream};
 use http::{Method, header::ACCEPT};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
-use objectset_openapi::keys::IN_PLACE_MANAGER;
+use objectset_openapi::keys::{FIELD_MANAGER, IN_PLACE_MANAGER};
 use objectset_rollout::{
     Apply, ApplyReply, Bookmark, Failure, Identity, Migration, ObjectId, Resource, SchemaChange,
 };
@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{
-    Address, Cluster, JSON, METADATA_ONLY, api_path, escape, refusal::Setback, survey::METADATA_LIST,
+    Address, Cluster, JSON, METADATA_ONLY, api_path, escape, into_items, refusal::Setback,
+    survey::METADATA_LIST,
 };
 
 const PAGE_SIZE: usize = 250;
@@ -61,11 +62,9 @@ impl Cluster {
 
     /// Fails if the rewrite would prune a field of any object.
     async fn refuse_loss(&self, migration: &Migration<'_>, change: &SchemaChange<'_>) -> Result<(), Failure> {
-        let Some((id, loss)) =
-            self.find(&migration.resource(change.version), |_, item| change.losses(item).pop()).await?
-        else {
-            return Ok(());
-        };
+        let resource = migration.resource(change.version);
+        let found = self.find(&resource, |_, item| change.losses(item).pop()).await?;
+        let Some((id, loss)) = found else { return Ok(()) };
         Err(Failure::Rejected(format!(
             "moving {id} to {} would lose data: {loss}; change that object, or apply with --allow=crd-change",
             migration.version()
@@ -151,7 +150,7 @@ impl Cluster {
 
     /// Has the server store an object again. An empty patch does that, and overwrites nobody's change.
     async fn rewrite(&self, resource: &Resource, id: ObjectId) -> Result<(), Failure> {
-        match self.patch(&Address::of(resource, &id), &json!({}), METADATA_ONLY).await {
+        match self.patch_as(FIELD_MANAGER, &Address::of(resource, &id), &json!({}), METADATA_ONLY).await {
             Err(Failure::Rejected(why)) => Err(Failure::Rejected(format!("cannot rewrite {id}: {why}"))),
             answer => answer.map(drop),
         }
@@ -173,11 +172,9 @@ impl Cluster {
             answer => answer,
         };
         let list: Option<Value> = answer.map_err(|setback| setback.into_failure(&address))?.decode()?;
-        let mut list =
-            list.ok_or_else(|| Failure::Transient(format!("{} is not served yet", address.path)))?;
+        let list = list.ok_or_else(|| Failure::Transient(format!("{} is not served yet", address.path)))?;
         let next = list["metadata"]["continue"].as_str().unwrap_or_default().into();
-        let items = list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take);
-        Ok(Page { items: items.unwrap_or_default(), next })
+        Ok(Page { items: into_items(list), next })
     }
 }
 

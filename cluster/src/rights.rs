@@ -99,11 +99,8 @@ impl Reviewer<'_> {
     async fn holds(&mut self, right: &Right) -> Result<bool, Failure> {
         let mut is_incomplete = false;
         for namespace in ["", &right.namespace] {
-            let Some(Rules { resource_rules, non_resource_rules, incomplete }) =
-                self.rules(namespace).await?
-            else {
-                return Ok(false);
-            };
+            let Some(rules) = self.rules(namespace).await? else { return Ok(false) };
+            let Rules { resource_rules, non_resource_rules, incomplete } = rules;
             if resource_rules.iter().chain(non_resource_rules).flatten().any(|rule| right.is_in(rule)) {
                 return Ok(true);
             }

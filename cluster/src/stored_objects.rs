@@ -21,35 +21,30 @@ impl Cluster {
         declared: &Value,
         have_manifests: &HashSet<ObjectId>,
     ) -> Result<(), Failure> {
-        let harmed = match self.lost_fields(live, declared, have_manifests).await {
+        let (sum, details) = match self.lost_fields(live, declared, have_manifests).await {
+            Ok(losses) if losses.is_empty() => return Ok(()),
             Ok(losses) => {
-                let named = losses
-                    .iter()
-                    .take(NAMED)
-                    .map(|(id, loss)| bounded(&format!("in {id}, {loss}"), LOSS_CHARS));
-                (!losses.is_empty())
-                    .then(|| format!("{} stored object(s) would lose data", losses.len()))
-                    .map(|sum| (sum, Vec::from_iter(named).join("; ")))
+                let describe = |(id, loss)| bounded(&format!("in {id}, {loss}"), LOSS_CHARS);
+                let named: Vec<_> = losses.iter().take(NAMED).map(describe).collect();
+                (format!("{} stored object(s) would lose data", losses.len()), named.join("; "))
             }
             // The server observes with its own rights, and tells the account only of the outcome.
             Err(failure) if failure.is_lack_of_rights() && self.impersonated.is_some() => {
-                let losses = Self::new(self.client()).lost_fields(live, declared, have_manifests).await?;
-                (!losses.is_empty()).then(|| {
-                    ("stored objects would lose data".into(), "the account may not list them".into())
-                })
+                if Self::new(self.client()).lost_fields(live, declared, have_manifests).await?.is_empty() {
+                    return Ok(());
+                }
+                ("stored objects would lose data".into(), "the account may not list them".into())
             }
             Err(Failure::Rejected(why) | Failure::Transient(why)) => {
-                Some(("its stored objects cannot be checked".into(), why))
+                ("its stored objects cannot be checked".into(), why)
             }
             Err(failure) => return Err(failure),
         };
-        harmed.map_or(Ok(()), |(sum, details)| {
-            Err(Failure::Rejected(format!(
-                "{sum} ({details}); to accept that, annotate the manifest {0}: {1}, or apply with --allow={1}",
-                keys::ALLOW,
-                keys::CRD_CHANGE
-            )))
-        })
+        Err(Failure::Rejected(format!(
+            "{sum} ({details}); to accept that, annotate the manifest {0}: {1}, or apply with --allow={1}",
+            keys::ALLOW,
+            keys::CRD_CHANGE
+        )))
     }
 
     /// One lost field of each object that would lose any.
@@ -64,13 +59,8 @@ impl Cluster {
         let is_established = conditions.any(|each| each["type"] == "Established" && each["status"] == "True");
         for change in SchemaChange::all(live, declared).into_iter().filter(|_| is_established) {
             let judge = |id: ObjectId, object: &Value| {
-                losses.extend(
-                    change
-                        .losses(object)
-                        .pop()
-                        .filter(|_| !have_manifests.contains(&id))
-                        .map(|loss| (id, loss)),
-                );
+                let loss = change.losses(object).pop().filter(|_| !have_manifests.contains(&id));
+                losses.extend(loss.map(|loss| (id, loss)));
                 None::<()>
             };
             self.find(&Resource::defined_by(live, change.version), judge).await?;

@@ -102,10 +102,8 @@ impl Cluster {
             (defined_resource(definition, &mut contents).into_iter().collect(), "")
         };
         let contents = Mutex::new(contents);
-        let failure = self
-            .list_each(&resources, Selection::within(namespace), &|live| contents.lock().add(live))
-            .await
-            .err();
+        let visit = |live| contents.lock().add(live);
+        let failure = self.list_each(&resources, Selection::within(namespace), &visit).await.err();
         let mut contents = contents.into_inner();
         contents.failure = contents.failure.or(failure);
         if with_owners {
@@ -243,12 +241,9 @@ impl Cluster {
             return Err(Failure::Rejected("a cluster-scoped object cannot have a namespaced owner".into()));
         }
         let address = Address::of(resource, &Identity::new(&resource.type_, namespace, owner.name.clone()));
-        let answer = self.send(
-            &address,
-            address.request(Method::GET, "").header(ACCEPT, METADATA_ONLY),
-            String::new(),
-        );
-        Ok(answer.await?.into_observation(resource)?.map(|observation| observation.live))
+        let request = address.request(Method::GET, "").header(ACCEPT, METADATA_ONLY);
+        let answer = self.send(&address, request, String::new()).await?;
+        Ok(answer.into_observation(resource)?.map(|observation| observation.live))
     }
 }
 

@@ -15,10 +15,8 @@ const OWNERS_TIMEOUT: Duration = Duration::from_secs(30);
 impl Cluster {
     /// Finds the claims in the scope, the volumes if that is the whole cluster, and all that owns either.
     pub async fn find_volumes(&self, scope: &Scope) -> Result<Volumes, Failure> {
-        let (claims, volumes) = (
-            Resource::built_in("v1", "PersistentVolumeClaim", true),
-            Resource::built_in("v1", "PersistentVolume", false),
-        );
+        let claims = Resource::built_in("v1", "PersistentVolumeClaim", true);
+        let volumes = Resource::built_in("v1", "PersistentVolume", false);
         let namespaces = scope.namespaces();
         let mut lists =
             Vec::from_iter(namespaces.iter().map(|namespace| (&claims, Selection::within(namespace))));
@@ -30,9 +28,9 @@ impl Cluster {
         if volumes.needs_stateful_sets() {
             let stateful_sets = Resource::built_in("apps/v1", "StatefulSet", true);
             for namespace in &namespaces {
-                let found = self
-                    .list_all(&stateful_sets, Selection { is_whole: true, ..Selection::within(namespace) });
-                found.await?.into_iter().for_each(|live| volumes.add_stateful_set(live));
+                let selection = Selection { is_whole: true, ..Selection::within(namespace) };
+                let found = self.list_all(&stateful_sets, selection).await?;
+                found.into_iter().for_each(|live| volumes.add_stateful_set(live));
             }
         }
         if timeout(OWNERS_TIMEOUT, self.follow_owners(&mut volumes, &namespaces)).await.is_err() {
