@@ -42,9 +42,7 @@ pub(super) async fn adopt(
     let (records, adopted) =
         (records(&cluster, &namespace, release).await?, format!("{namespace}/{release}"));
     if cluster.revisions(name, false).await?.iter().any(|set| set.status.completed_at.is_some()) {
-        let noted = current
-            .as_ref()
-            .and_then(|current| current.spec.template.metadata.annotations.get(keys::HELM_RELEASE));
+        let noted = current.as_ref().and_then(source::helm_release);
         ensure!(
             noted == Some(&adopted),
             "{name} is installed already, and not from the Helm release {adopted}; choose another name"
@@ -92,15 +90,11 @@ pub(super) async fn adopt(
             resource_version: Some(version.resource_version.clone()),
         };
         let params = DeleteParams::default().preconditions(preconditions);
-        cluster
-            .delete(&collection(id), &id.name, &params)
-            .await
-            .with_context(|| format!("cannot delete {id}"))?;
+        let deleted = cluster.delete(&collection(id), &id.name, &params).await;
+        deleted.with_context(|| format!("cannot delete {id}"))?;
     }
-    Ok(output::print(&format!(
-        "Helm no longer knows {adopted}: removed {}",
-        counted(records.len(), "record")
-    ))?)
+    let removed = counted(records.len(), "record");
+    Ok(output::print(&format!("Helm no longer knows {adopted}: removed {removed}"))?)
 }
 
 /// Helm's record of each version of the release, oldest first.
@@ -128,10 +122,8 @@ fn collection(record: &Identity) -> Request {
 
 /// The release in a record, if the cluster is known to be as that says.
 async fn read(cluster: &Cluster, live: &Live) -> Result<HelmRelease> {
-    let record: Value = cluster
-        .get(&collection(&live.id), &live.id.name)
-        .await?
-        .with_context(|| format!("{} has just been deleted", live.id))?;
+    let record: Option<Value> = cluster.get(&collection(&live.id), &live.id.name).await?;
+    let record = record.with_context(|| format!("{} has just been deleted", live.id))?;
     let text = record["data"]["release"].as_str().unwrap_or_default();
     let stored = if live.id.is_secret() { BASE64.decode(text)? } else { text.into() };
     let release = HelmRelease::decode(&stored).with_context(|| format!("cannot read {}", live.id))?;

@@ -46,7 +46,7 @@ pub(super) async fn roll_out(mut proposal: Proposal, change: Change<'_>, rollout
     }
 
     let (current, Rendered { deployment, objects, .. }) = (proposal.current.as_ref(), &proposal.rendered);
-    proposal.changed_settings.iter().try_for_each(|change| output::print(&one_line(&change.to_string())))?;
+    output::print_all(proposal.changed_settings.iter().map(|change| one_line(&change.to_string())))?;
     let unchanged = current.is_some_and(|current| current.metadata.generation == stored.metadata.generation);
     let verb = if unchanged { "unchanged" } else { current.map_or("created", |_| "configured") };
     let size =
@@ -86,10 +86,8 @@ async fn write(
 async fn create_namespace(cluster: &Cluster, name: &str) -> Result<()> {
     let metadata = ObjectMeta { name: Some(name.into()), ..Default::default() };
     let namespace = Namespace { metadata, ..Default::default() };
-    cluster
-        .ensure_created(&collection_of::<Namespace>(None), &namespace)
-        .await
-        .with_context(|| format!("cannot create the namespace {name}"))
+    let created = cluster.ensure_created(&collection_of::<Namespace>(None), &namespace).await;
+    created.with_context(|| format!("cannot create the namespace {name}"))
 }
 
 /// Creates the packed Secrets that are missing, and their namespace.

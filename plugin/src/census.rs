@@ -72,10 +72,9 @@ impl<'a> Places<'a> {
             if !namespaced || kind == "PersistentVolumeClaim" {
                 self.add(&resource, "", &labels, false);
             }
-            namespaces
-                .iter()
-                .filter(|_| namespaced)
-                .for_each(|namespace| self.add(&resource, namespace, &labels, false));
+            for namespace in namespaces.iter().filter(|_| namespaced) {
+                self.add(&resource, namespace, &labels, false);
+            }
         }
         self
     }
@@ -99,18 +98,13 @@ impl<'a> Places<'a> {
         let list = async |List { resource, namespace, labels, is_declared }: &List| {
             // Only its spec names a StatefulSet's claims.
             let selection = Selection { namespace, labels, is_whole: resource.type_.kind == "StatefulSet" };
-            let found = match requests.list_all(resource, selection).await {
-                Err(failure) => {
-                    if let Some(why) = failure.message().filter(|_| *is_declared) {
-                        output::warn_once(&format!(
-                            "cannot tell what becomes of each {}: {why}",
-                            resource.type_.kind
-                        ));
-                    }
-                    Vec::new()
+            let found = requests.list_all(resource, selection).await.unwrap_or_else(|failure| {
+                if let Some(why) = failure.message().filter(|_| *is_declared) {
+                    let kind = &resource.type_.kind;
+                    output::warn_once(&format!("cannot tell what becomes of each {kind}: {why}"));
                 }
-                Ok(found) => found,
-            };
+                Vec::new()
+            });
             Vec::from_iter(found.into_iter().map(|live| (live.id.clone(), (live, resource.clone()))))
         };
         let lists: Vec<_> =
@@ -125,13 +119,12 @@ impl<'a> Places<'a> {
 
     /// What has become of the objects between two censuses. `gave_data_up` says that any of them may have been data.
     pub(super) fn compare(&self, before: &Census, after: &Census, gave_data_up: bool) -> Disposal {
-        let lives = || before.values().map(|(live, _)| live);
         let stays = |live: &Live| {
             let (now, _) = after.get(&live.id)?;
             Some(now).filter(|now| now.version.uid == live.version.uid && !now.is_terminating())
         };
         let is_ours = |live: &&Live| self.is_installed(live) || live.released_by() == Some(self.group);
-        let ours = Vec::from_iter(lives().filter(is_ours));
+        let ours = Vec::from_iter(before.values().map(|(live, _)| live).filter(is_ours));
         let mut disposal = Disposal::default();
         for (live, resource) in before.values().filter(|(live, _)| is_ours(&live)) {
             match stays(live).map(|now| now.group.as_deref()) {
@@ -144,22 +137,17 @@ impl<'a> Places<'a> {
             let is_owner =
                 |owner: &&&Live| owner.has_claim(&claim.id) || claim.is_owned_by(&owner.version.uid);
             let Some(owner) = ours.iter().find(is_owner) else { continue };
+            let reason = format!("it is a claim of {}", owner.id);
             match (stays(claim), stays(owner)) {
-                (Some(_), Some(owner)) if owner.released_by().is_some() => {
-                    disposal.keep(claim, &format!("it is a claim of {}", owner.id))
-                }
+                (Some(_), Some(owner)) if owner.released_by().is_some() => disposal.keep(claim, &reason),
                 (Some(_), Some(_)) => {}
-                (Some(_), None) if owner.has_claim(&claim.id) => {
-                    disposal.keep(claim, &format!("it is a claim of {}", owner.id))
-                }
+                (Some(_), None) if owner.has_claim(&claim.id) => disposal.keep(claim, &reason),
                 // The garbage collector may be a moment behind.
                 _ => disposal.delete(claim, resource, true),
             }
         }
-        for (live, _) in after
-            .values()
-            .filter(|(live, _)| live.released_by() == Some(self.group) && !live.is_terminating())
-        {
+        let is_kept = |live: &Live| live.released_by() == Some(self.group) && !live.is_terminating();
+        for (live, _) in after.values().filter(|(live, _)| is_kept(live)) {
             disposal.keep(live, live.release_reason().unwrap_or("it may hold data"));
         }
         disposal

@@ -9,7 +9,7 @@ use objectset_openapi::{
     keys,
     v1::{ClusterObjectDeployment, ServiceAccountReference},
 };
-use objectset_rollout::{Identity, ObjectId, ObjectType, SchemaChange, checks};
+use objectset_rollout::{Identity, ObjectId, Resource, SchemaChange, checks};
 use serde_json::Value;
 
 use crate::{
@@ -84,7 +84,8 @@ impl Checks<'_> {
             |object: &&Manifest| object.is(CRD) && object.annotation(keys::ALLOW) != Some(keys::CRD_CHANGE);
         for crd in self.next.iter().filter(is_checked) {
             let check = async {
-                let Some(live) = self.definition(crd.name()).await? else { return Ok(Vec::new()) };
+                let live: Option<Value> = self.cluster.get(&Request::new(CRDS), crd.name()).await?;
+                let Some(live) = live else { return Ok(Vec::new()) };
                 // The controller makes a check of its own, and may find more.
                 let is_allowed =
                     self.consent.allows(Risk::CrdChange) && !SchemaChange::all(&live, &crd.value).is_empty();
@@ -170,21 +171,14 @@ impl Checks<'_> {
         let mut dropped = current.clone();
         dropped.retain(|id, _| id.is_holder() && !next.contains(id));
         let places = Places::of(self.cluster, self.name, &dropped).await;
-        let installed = places
-            .census()
-            .await
-            .into_values()
-            .map(|(live, _)| live)
-            .filter(|live| places.is_installed(live));
-        installed
-            .filter_map(|live| {
-                checks::loss(&live).inspect(|loss| output::warn(loss)).map(|_| live.version.uid)
-            })
-            .collect()
-    }
-
-    async fn definition(&self, name: &str) -> Result<Option<Value>> {
-        self.cluster.get(&Request::new(CRDS), name).await
+        let mut given_up = Vec::new();
+        for (live, _) in places.census().await.into_values().filter(|(live, _)| places.is_installed(live)) {
+            if let Some(loss) = checks::loss(&live) {
+                output::warn(&loss);
+                given_up.push(live.version.uid);
+            }
+        }
+        given_up
     }
 
     /// Visits a definition's objects in one version, apart from those that are `declared`.
@@ -195,16 +189,12 @@ impl Checks<'_> {
         declared: &BTreeSet<ObjectId>,
         mut visit: impl FnMut(ObjectId, Value),
     ) -> Result<()> {
-        let text = |value: &Value, pointer| {
-            value.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned()
-        };
-        let [group, kind, plural] =
-            ["/spec/group", "/spec/names/kind", "/spec/names/plural"].map(|at| text(definition, at));
-        let type_ = ObjectType::new(&format!("{group}/{version}"), &kind);
-        let path = format!("/apis/{}/{}/{}", segment(&group), segment(version), segment(&plural));
+        let Resource { type_, plural, .. } = Resource::defined_by(definition, version);
+        let group = definition["spec"]["group"].as_str().unwrap_or_default();
+        let path = format!("/apis/{}/{}/{}", segment(group), segment(version), segment(&plural));
         let visit_undeclared = |object: Value| {
-            let id =
-                Identity::new(&type_, text(&object, "/metadata/namespace"), text(&object, "/metadata/name"));
+            let text = |key| object["metadata"][key].as_str().unwrap_or_default().to_owned();
+            let id = Identity::new(&type_, text("namespace"), text("name"));
             if !declared.contains(&id) {
                 visit(id, object);
             }

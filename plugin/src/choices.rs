@@ -82,11 +82,8 @@ impl Choices {
         let (spec, template) = (&deployment.spec, &deployment.spec.template.spec);
         let shaping = match keys::annotation(&deployment.metadata, keys::FLAGS) {
             Some(note) => Self::from_note(note).with_context(|| {
-                format!(
-                    "cannot read the annotation {} of {}; add --reset-settings",
-                    keys::FLAGS,
-                    deployment.name()
-                )
+                let name = deployment.name();
+                format!("cannot read the annotation {} of {name}; add --reset-settings", keys::FLAGS)
             })?,
             None => Self::from_objects(deployment, objects),
         };
@@ -105,19 +102,15 @@ impl Choices {
     fn from_note(note: &str) -> Result<Self> {
         let Note { replace, ignore, pack, secret_namespace, watch_namespace, certificates } =
             serde_json::from_str(note)?;
-        let ignore = ignore
-            .iter()
-            .map(|rule| rule.parse())
-            .collect::<Result<_, String>>()
-            .map_err(anyhow::Error::msg)?;
+        let rules = ignore.iter().map(|rule| rule.parse::<IgnoreRule>().map_err(anyhow::Error::msg));
+        let ignore = rules.collect::<Result<_>>()?;
         let mut namespaces = secret_namespace.iter().chain(&watch_namespace);
         anyhow::ensure!(namespaces.all(|name| bundle::is_dns_label(name)), "it names an invalid namespace");
         Ok(Self { replace, ignore, pack, secret_namespace, watch_namespace, certificates, ..Self::default() })
     }
 
     fn from_objects(deployment: &ClusterObjectDeployment, objects: &[Manifest]) -> Self {
-        let references =
-            deployment.phases().iter().flat_map(|phase| &phase.objects).flat_map(|it| &it.reference);
+        let references = bundle::entries(deployment.phases()).flat_map(|it| &it.reference);
         let service_account = deployment.spec.template.spec.service_account.clone();
         let usual = Self { service_account, ..Self::default() };
         let packed_in = references.filter_map(|reference| reference.namespace.clone()).next();
@@ -188,10 +181,8 @@ impl Choices {
     /// The settings that take another effect than the `earlier` ones.
     pub(super) fn changes_from(&self, earlier: &Self) -> Vec<ChangedSetting> {
         let pairs = earlier.in_words().into_iter().zip(self.in_words());
-        pairs
-            .filter(|(from, to)| from != to)
-            .map(|((flag, from), (_, to))| ChangedSetting { flag, from, to })
-            .collect()
+        let changed = pairs.filter(|(from, to)| from != to);
+        changed.map(|((flag, from), (_, to))| ChangedSetting { flag, from, to }).collect()
     }
 
     fn in_words(&self) -> [(&'static str, String); 12] {

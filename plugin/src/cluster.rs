@@ -133,11 +133,8 @@ impl Cluster {
 
     /// Where a reference that names no namespace looks.
     pub(super) fn secret_namespace(&self) -> &str {
-        self.target
-            .secret_namespace
-            .as_ref()
-            .and_then(|given| given.0.as_deref())
-            .unwrap_or(keys::DEFAULT_SECRET_NAMESPACE)
+        let given = self.target.secret_namespace.as_ref().and_then(|given| given.0.as_deref());
+        given.unwrap_or(keys::DEFAULT_SECRET_NAMESPACE)
     }
 
     /// The requests for one of our kinds.
@@ -150,13 +147,8 @@ impl Cluster {
         let mut request = request?;
         request.extensions_mut().insert(PrintWarnings);
         let mut body = Vec::new();
-        self.client
-            .request_stream(request)
-            .await
-            .map_err(explain)?
-            .read_to_end(&mut body)
-            .await
-            .context("cannot reach the cluster")?;
+        let mut answer = self.client.request_stream(request).await.map_err(explain)?;
+        answer.read_to_end(&mut body).await.context("cannot reach the cluster")?;
         // A container's log may hold any bytes.
         Ok(String::from_utf8_lossy(&body).into())
     }
@@ -288,7 +280,7 @@ impl Cluster {
 
     /// The objects of some phases or, if a packed Secret cannot be read, those that are inline.
     pub(super) async fn readable_objects(&self, phases: &[Phase]) -> Vec<Manifest> {
-        let inline = phases.iter().flat_map(|phase| &phase.objects).filter_map(|entry| entry.object.as_ref());
+        let inline = bundle::entries(phases).filter_map(|entry| entry.object.as_ref());
         let inline = inline.filter_map(|json| Manifest::new(json.decode().ok()?, String::new()).ok());
         self.objects(phases).await.unwrap_or_else(|_| inline.collect())
     }
@@ -309,9 +301,8 @@ impl Cluster {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(slot) => {
                     let secret = self.get(&collection_of::<Secret>(Some(namespace)), name).await?;
-                    slot.insert(
-                        secret.with_context(|| format!("the packed Secret {namespace}/{name} is missing"))?,
-                    )
+                    let missing = || format!("the packed Secret {namespace}/{name} is missing");
+                    slot.insert(secret.with_context(missing)?)
                 }
             };
             objects.push(bundle::unpack(secret, reference)?);

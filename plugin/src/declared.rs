@@ -10,7 +10,10 @@ use objectset_rollout::{
 };
 use serde::Deserialize;
 
-use crate::{bundle::Manifest, cluster::Cluster};
+use crate::{
+    bundle::{Manifest, entries},
+    cluster::Cluster,
+};
 
 /// Objects, each with the version of its manifest.
 pub(super) type Declared = BTreeMap<ObjectId, Arc<ObjectType>>;
@@ -31,7 +34,7 @@ struct Address {
 
 /// The objects whose manifests are in the phases themselves.
 pub(super) fn inline(phases: &[Phase]) -> Declared {
-    let manifests = phases.iter().flat_map(|phase| &phase.objects).filter_map(|entry| entry.object.as_ref());
+    let manifests = entries(phases).filter_map(|entry| entry.object.as_ref());
     let entry = |Header { api_version, kind, metadata }| {
         let type_ = ObjectType::new(&api_version, &kind);
         (Identity::new(&type_, metadata.namespace.unwrap_or_default(), metadata.name), type_.into())
@@ -49,8 +52,7 @@ fn of_manifests(objects: &[Manifest]) -> Declared {
 
 /// The objects that a revision may have installed.
 pub(super) async fn by_revision(cluster: &Cluster, set: &ClusterObjectSet) -> Result<Declared> {
-    let has_references =
-        set.phases().iter().flat_map(|phase| &phase.objects).any(|entry| entry.reference.is_some());
+    let has_references = entries(set.phases()).any(|entry| entry.reference.is_some());
     // A revision installs nothing before its content is pinned.
     let referenced = match referenced_objects(set) {
         None if has_references && !set.status.observed_phases.is_empty() => {

@@ -74,9 +74,8 @@ async fn uninstall(
     let mut declared = Declared::new();
     for set in revisions.iter().filter(|_| wait) {
         // A revision whose Secrets are lost must not stand in the way.
-        declared.extend(
-            declared::by_revision(cluster, set).await.unwrap_or_else(|_| declared::inline(set.phases())),
-        );
+        let objects = declared::by_revision(cluster, set).await;
+        declared.extend(objects.unwrap_or_else(|_| declared::inline(set.phases())));
     }
     let look = async {
         let places = Places::of(cluster, name, &declared).await.with_earlier_releases();
@@ -149,7 +148,7 @@ async fn follow_teardown(
                 Ok(_) => break,
                 Err(error) => vec![one_line(&format!("retrying: {error:#}"))],
             };
-            lines.iter().filter(|line| !printed.contains(*line)).try_for_each(|line| output::print(line))?;
+            output::print_all(lines.iter().filter(|line| !printed.contains(*line)))?;
             printed = lines;
         }
         Ok(())

@@ -25,11 +25,10 @@ impl Disposal {
     /// Counts an object as deleted. Where data was given up, any Secret or custom resource may have been some.
     pub(super) fn delete(&mut self, live: &Live, resource: &Arc<Resource>, gave_data_up: bool) {
         self.kept.remove(&live.id);
-        match live.may_be_data(gave_data_up) {
-            true => {
-                drop(self.deleted_data.insert(live.id.clone(), (live.version.uid.clone(), resource.clone())))
-            }
-            false => self.deleted.push(live.id.clone()),
+        if live.may_be_data(gave_data_up) {
+            self.deleted_data.insert(live.id.clone(), (live.version.uid.clone(), resource.clone()));
+        } else {
+            self.deleted.push(live.id.clone());
         }
     }
 
@@ -50,10 +49,8 @@ impl Disposal {
         print_section("Deleted", deleted)?;
         for (group, objects) in heirs {
             let (data, rest): (Vec<_>, Vec<_>) = objects.into_iter().partition(|id| id.is_holder());
-            print_section(
-                &format!("Handed over to {group}"),
-                data.iter().map(ToString::to_string).chain(summed_up(&rest)),
-            )?;
+            let lines = data.iter().map(ToString::to_string).chain(summed_up(&rest));
+            print_section(&format!("Handed over to {group}"), lines)?;
         }
         print_section(&format!("Kept, for {name} to adopt again"), kept)
     }

@@ -33,19 +33,12 @@ pub(super) async fn read(source: &Source) -> Result<Input> {
 }
 
 fn kustomize(folder: &Path) -> Result<File> {
-    let mut kubectl = Command::new("kubectl");
-    let built = kubectl
-        .args(["kustomize", "--"])
-        .arg(folder)
-        .output()
-        .context("cannot run kubectl, which -k needs")?;
-    let (name, complaint) =
-        (format!("the kustomization {}", folder.display()), String::from_utf8_lossy(&built.stderr));
-    ensure!(
-        built.status.success(),
-        "cannot build {name}: {}",
-        complaint.trim().trim_start_matches("error: ")
-    );
+    let built = Command::new("kubectl").args(["kustomize", "--"]).arg(folder).output();
+    let built = built.context("cannot run kubectl, which -k needs")?;
+    let name = format!("the kustomization {}", folder.display());
+    let complaint = String::from_utf8_lossy(&built.stderr);
+    let cause = complaint.trim().trim_start_matches("error: ");
+    ensure!(built.status.success(), "cannot build {name}: {cause}");
     complaint.lines().for_each(output::warn);
     load(name, Ok(&built.stdout[..]))
 }

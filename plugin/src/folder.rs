@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 use crate::bundle::{BundleFiles, File};
 
@@ -85,11 +85,8 @@ impl Folder {
 
     fn open(&self, path: &Path, entry: &Entry) -> Result<File> {
         let name = self.name_of(path);
-        let bytes = if let Entry::File(bytes) = entry { Some(bytes.clone()) } else { None };
-        Ok(File {
-            bytes: bytes.with_context(|| format!("{name} is a link or a device, and not a file"))?,
-            name,
-        })
+        let Entry::File(bytes) = entry else { bail!("{name} is a link or a device, and not a file") };
+        Ok(File { name, bytes: bytes.clone() })
     }
 
     fn name_of(&self, path: &Path) -> String {

@@ -39,10 +39,8 @@ impl<'a> Forecaster<'a> {
     ) -> Self {
         let settings = settings(&proposal.cluster);
         let namespace = proposal.new_namespace.clone();
-        Self {
-            forecast: Forecast::new(settings, stored.clone(), revisions, namespace, Timestamp::now()),
-            proposal,
-        }
+        let forecast = Forecast::new(settings, stored.clone(), revisions, namespace, Timestamp::now());
+        Self { forecast, proposal }
     }
 
     /// What would happen.

@@ -1,11 +1,11 @@
 //! `history`.
 
 use anyhow::{Result, ensure};
-use objectset_openapi::v1::{ClusterObjectSet, Condition, FailedTemplate, LifecycleState};
+use objectset_openapi::v1::{ClusterObjectSet, FailedTemplate, LifecycleState};
 use objectset_rollout::{rolled_back_by, without_remedy};
 use serde::Serialize;
 
-use crate::{args::Output, cluster::Cluster, output, report::version};
+use crate::{args::Output, cluster::Cluster, output, report};
 
 /// One revision, in the shape of `-o json`.
 #[derive(Serialize)]
@@ -25,21 +25,19 @@ struct Entry {
 
 impl Entry {
     fn of(set: &ClusterObjectSet, failures: &[FailedTemplate]) -> Self {
-        let ready = Condition::find(&set.status.conditions, Condition::READY)
-            .filter(|_| set.spec.lifecycle_state == LifecycleState::Active);
+        let ready = report::readiness(set).filter(|_| set.spec.lifecycle_state == LifecycleState::Active);
         let trouble = ready.filter(|ready| !ready.is_true() && ready.reason != "Superseded");
         let failure = failures.iter().find(|failed| failed.revision == set.spec.revision);
+        let cause =
+            failure.map(|failed| &*failed.message).or(trouble.map(|ready| without_remedy(&ready.message)));
         Self {
             revision: set.spec.revision,
             state: set.spec.lifecycle_state,
             reason: failure.map(|failed| &failed.reason).or(ready.map(|ready| &ready.reason)).cloned(),
-            version: version(&set.metadata, &set.spec.phases),
+            version: report::version(&set.metadata, &set.spec.phases),
             completed_at: set.status.completed_at.as_ref().map(|time| time.0.to_string()),
             objects: set.spec.phases.iter().map(|phase| phase.objects.len()).sum(),
-            cause: failure
-                .map(|failed| &*failed.message)
-                .or(trouble.map(|ready| without_remedy(&ready.message)))
-                .map(String::from),
+            cause: cause.map(String::from),
             restores: rolled_back_by(set).map(|failed| failed.restored_revision),
         }
     }

@@ -47,10 +47,8 @@ pub(super) async fn check(cluster: &Cluster, name: &str) -> Result<()> {
 /// Refuses a `-n` that is not the deployment's namespace, and holds none of its objects.
 pub(super) async fn check_deployment(cluster: &Cluster, deployment: &ClusterObjectDeployment) -> Result<()> {
     let (name, home) = (deployment.name(), recorded(deployment));
-    let Some(given) = cluster.target.namespace.as_deref().filter(|given| home.as_deref() != Some(given))
-    else {
-        return Ok(());
-    };
+    let given = cluster.target.namespace.as_deref().filter(|given| home.as_deref() != Some(given));
+    let Some(given) = given else { return Ok(()) };
     let objects = declared::by_deployment(cluster, deployment).await;
     let objects = objects
         .with_context(|| format!("cannot tell whether {name} has objects in {given}; leave -n out"))?;

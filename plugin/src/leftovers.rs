@@ -73,10 +73,8 @@ async fn delete_found(
     for Live { type_, .. } in &objects {
         if !resources.contains_key(type_) {
             let resource = requests.discover(type_).await?;
-            resources.insert(
-                type_.clone(),
-                Arc::new(resource.context("a kind has just been removed; try again")?),
-            );
+            let resource = resource.context("a kind has just been removed; try again")?;
+            resources.insert(type_.clone(), Arc::new(resource));
         }
     }
     // A StatefulSet would make its claims anew, and a container is judged by what is left in it.
@@ -139,9 +137,8 @@ async fn fate(
 
 /// Waits until the data that was deleted is gone.
 pub(super) async fn until_all_gone(cluster: &Cluster, disposal: &Disposal, deadline: Instant) -> Result<()> {
-    let requests = &cluster.requests;
     for (id, (uid, resource)) in &disposal.deleted_data {
-        until_gone(requests, id, uid, resource, deadline).await?;
+        until_gone(&cluster.requests, id, uid, resource, deadline).await?;
     }
     Ok(())
 }

@@ -36,7 +36,7 @@ mod steer;
 use std::{path::Path, process::ExitCode};
 
 use anyhow::Result;
-use args::{Cli, Command};
+use args::{Cli, Command, Named};
 use clap::{CommandFactory, FromArgMatches};
 use cluster::Cluster;
 
@@ -88,28 +88,30 @@ async fn run(Cli { command, target }: Cli) -> Result<ExitCode> {
             return plan::plan(&source, &target, &consent, output).await;
         }
         Command::List(output) => status::list(&connect().await?, output).await,
-        Command::Status { name, watch: true, timeout, .. } => {
+        Command::Status { named: Named { name }, watch: true, timeout, .. } => {
             status::watch(&connect_for(&name).await?, &name, timeout).await
         }
-        Command::Status { name, exit_code, output, .. } => {
+        Command::Status { named: Named { name }, exit_code, output, .. } => {
             let code = status::status(&connect_for(&name).await?, &name, output).await?;
             return Ok(if exit_code { code } else { ExitCode::SUCCESS });
         }
-        Command::Manifests { name, revision } => {
+        Command::Manifests { named: Named { name }, revision } => {
             source::manifests(&connect_for(&name).await?, &name, revision).await
         }
-        Command::History { name, output } => {
+        Command::History { named: Named { name }, output } => {
             history::history(&connect_for(&name).await?, &name, output).await
         }
-        Command::Retry { name, waiting } => steer::retry(&connect_for(&name).await?, &name, &waiting).await,
-        Command::Delete { name, delete_data, waiting } => {
+        Command::Retry { named: Named { name }, waiting } => {
+            steer::retry(&connect_for(&name).await?, &name, &waiting).await
+        }
+        Command::Delete { named: Named { name }, delete_data, waiting } => {
             delete::delete(&connect().await?, &name, delete_data, &waiting).await
         }
-        Command::Undo { name, to_revision, rollout } => {
+        Command::Undo { named: Named { name }, to_revision, rollout } => {
             steer::undo(&connect_for(&name).await?, &name, to_revision, &rollout).await
         }
-        Command::Pause { name } => steer::pause(&connect_for(&name).await?, &name).await,
-        Command::Resume { name } => steer::resume(&connect_for(&name).await?, &name).await,
+        Command::Pause(Named { name }) => steer::pause(&connect_for(&name).await?, &name).await,
+        Command::Resume(Named { name }) => steer::resume(&connect_for(&name).await?, &name).await,
     }
     .map(|()| ExitCode::SUCCESS)
 }

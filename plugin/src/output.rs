@@ -80,6 +80,11 @@ pub(super) fn print(line: &str) -> io::Result<()> {
     }
 }
 
+/// Prints lines that are printable already.
+pub(super) fn print_all(lines: impl IntoIterator<Item = impl AsRef<str>>) -> io::Result<()> {
+    lines.into_iter().try_for_each(|line| print(line.as_ref()))
+}
+
 /// Prints a line to standard error, with control characters escaped.
 pub(super) fn log(message: &str) {
     let _ = writeln!(io::stderr(), "{}", printable(message));

@@ -25,20 +25,18 @@ pub(super) async fn rehearse(
     current: Option<&ClusterObjectDeployment>,
     deployment: &ClusterObjectDeployment,
 ) -> Result<ClusterObjectDeployment> {
-    match current.and_then(claimed_entries) {
-        // Until the template is claimed, an apply would add our phases to those of others.
-        Some(_) => {
-            let mut patch = json!(deployment);
-            // A merge patch removes only what it names.
-            for (parent, key) in OPTIONAL_SETTINGS {
-                if let Some(Value::Object(fields)) = patch.pointer_mut(parent) {
-                    fields.entry(key).or_insert(Value::Null);
-                }
-            }
-            cluster.patch(deployment.name(), &patch, true).await
-        }
-        None => cluster.apply(deployment, true).await,
+    if current.and_then(claimed_entries).is_none() {
+        return cluster.apply(deployment, true).await;
     }
+    // Until the template is claimed, an apply would add our phases to those of others.
+    let mut patch = json!(deployment);
+    // A merge patch removes only what it names.
+    for (parent, key) in OPTIONAL_SETTINGS {
+        if let Some(Value::Object(fields)) = patch.pointer_mut(parent) {
+            fields.entry(key).or_insert(Value::Null);
+        }
+    }
+    cluster.patch(deployment.name(), &patch, true).await
 }
 
 /// An apply removes only what its own manager set. So that no phase from `kubectl apply` or `kubectl edit`
@@ -46,12 +44,9 @@ pub(super) async fn rehearse(
 pub(super) async fn claim_template(cluster: &Cluster, mut current: ClusterObjectDeployment) -> Result<()> {
     let mut retries = 0..CONFLICT_RETRIES;
     while let Some(entries) = claimed_entries(&current) {
-        let metadata =
-            json!({"resourceVersion": current.metadata.resource_version, "managedFields": entries});
-        match cluster
-            .patch::<ClusterObjectDeployment>(current.name(), &json!({"metadata": metadata}), false)
-            .await
-        {
+        let version = &current.metadata.resource_version;
+        let patch = json!({"metadata": {"resourceVersion": version, "managedFields": entries}});
+        match cluster.patch::<ClusterObjectDeployment>(current.name(), &patch, false).await {
             Err(error) if has_code(&error, 409) && retries.next().is_some() => {
                 current = cluster.deployment(current.name()).await?;
             }

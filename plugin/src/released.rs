@@ -3,10 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use objectset_openapi::{
-    progress::RELEASED,
-    v1::{ClusterObjectSet, Condition},
-};
+use objectset_openapi::{progress::RELEASED, v1::ClusterObjectSet};
 use objectset_rollout::ObjectId;
 use tokio::time::{Instant, sleep};
 
@@ -14,7 +11,7 @@ use crate::{
     census::{Census, Places},
     cluster::Cluster,
     output,
-    report::tree,
+    report::{readiness, tree},
 };
 
 /// How long `apply` waits for the teardown of the revision that it has replaced.
@@ -38,10 +35,7 @@ pub(super) async fn report(
     before: &Census,
 ) -> Result<()> {
     let (deadline, mut pause) = (Instant::now() + PATIENCE, FIRST_PAUSE);
-    let is_at_work = |set: &ClusterObjectSet| {
-        Condition::find(&set.status.conditions, Condition::READY)
-            .is_none_or(|ready| ready.reason != "Archived")
-    };
+    let is_at_work = |set: &ClusterObjectSet| readiness(set).is_none_or(|ready| ready.reason != "Archived");
     // The rollout has succeeded, so a failure here is none of the command's.
     let unfinished = async || cluster.find_revision(name, revision).await.ok().flatten().filter(is_at_work);
     let mut set = unfinished().await;
@@ -52,18 +46,15 @@ pub(super) async fn report(
     let after = places.census().await;
     let mut disposal = places.compare(before, &after, false);
     let was_released = |id: &ObjectId| {
-        let [before, after] = [before, &after].map(|census| census.get(id).map(|(live, _)| live));
-        before
-            .zip(after)
-            .is_some_and(|(before, after)| before.released_by().is_some() && before.version == after.version)
+        let (Some((before, _)), Some((after, _))) = (before.get(id), after.get(id)) else { return false };
+        before.released_by().is_some() && before.version == after.version
     };
     disposal.kept.retain(|id, _| !was_released(id));
     disposal.print(name)?;
-    let hint = |set: &ClusterObjectSet| {
-        format!(
-            "{} is still removing objects; `kubectl cod status {name}` tells what it releases",
-            set.name()
-        )
-    };
-    Ok(set.iter().try_for_each(|set| output::print(&hint(set)))?)
+    if let Some(set) = set.as_ref().map(ClusterObjectSet::name) {
+        output::print(&format!(
+            "{set} is still removing objects; `kubectl cod status {name}` tells what it releases"
+        ))?;
+    }
+    Ok(())
 }

@@ -1,20 +1,18 @@
 //! `rights`: the roles and bindings that an account needs for an input.
 
 use anyhow::{Error, Result};
-use k8s_openapi::api::rbac::v1::PolicyRule;
 use objectset_openapi::v1::ServiceAccountReference;
-use serde_json::{Value, json, value::to_raw_value};
+use serde_json::{json, value::to_raw_value};
 
 use crate::{
     args::{Consent, Format, Given, Source, Target},
+    bundle::bound_role,
     cluster::Cluster,
     connection,
     forecast::Forecaster,
     home, output,
     source::{Proposal, print_objects},
 };
-
-const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// Runs `kubectl cod rights`. The rules also cover the installed revisions, which an upgrade takes down.
 pub(super) async fn rights(
@@ -36,8 +34,11 @@ pub(super) async fn rights(
     let new_namespace = proposal.new_namespace.iter().filter(|name| rules.contains_key(*name));
     let new_namespace = new_namespace
         .map(|name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
-    let roles =
-        rules.iter().flat_map(|(namespace, rules)| bound_role(&source.name, namespace, rules, &account));
+    let role = format!("objectset:{}", source.name);
+    let roles = rules.iter().flat_map(|(namespace, rules)| {
+        let namespace = (!namespace.is_empty()).then_some(namespace.as_str());
+        bound_role(&role, namespace, json!(rules), &account)
+    });
     let objects = new_namespace.chain(roles);
     print_objects(&objects.map(|object| to_raw_value(&object)).collect::<Result<Vec<_>, _>>()?, format)
 }
@@ -52,26 +53,4 @@ async fn default_account(name: &str, target: &Target) -> Result<ServiceAccountRe
         output::log(&format!("These rights are for --service-account {account}."));
         account
     }))
-}
-
-/// A role and its binding in a namespace or, with none, for the whole cluster.
-fn bound_role(
-    deployment: &str,
-    namespace: &str,
-    rules: &[PolicyRule],
-    account: &ServiceAccountReference,
-) -> [Value; 2] {
-    let (api_version, name) = (format!("{RBAC}/v1"), format!("objectset:{deployment}"));
-    let (kind, metadata) = match namespace {
-        "" => ("ClusterRole", json!({"name": name})),
-        _ => ("Role", json!({"name": name, "namespace": namespace})),
-    };
-    let binding = json!({
-        "apiVersion": api_version,
-        "kind": format!("{kind}Binding"),
-        "metadata": metadata,
-        "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
-        "subjects": [{"kind": "ServiceAccount", "namespace": account.namespace, "name": account.name}],
-    });
-    [json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules}), binding]
 }

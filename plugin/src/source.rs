@@ -45,9 +45,7 @@ impl Proposal {
         let earlier = current.as_ref().and_then(|current| Placement::of(&current.spec.template));
         let mut settings =
             settings_of(source, &remembered.clone().with_source(source, target), target, &cluster.api_group);
-        settings.helm_release = current
-            .as_ref()
-            .and_then(|it| it.spec.template.metadata.annotations.get(keys::HELM_RELEASE).cloned());
+        settings.helm_release = current.as_ref().and_then(helm_release).cloned();
         // A bundle that is given no namespace would get a managed one.
         if !matches!(earlier, Some(Placement::Managed(_))) && (earlier.is_some() || input.bundle.is_none()) {
             settings.namespace = settings.namespace.or(home.clone());
@@ -86,6 +84,11 @@ impl Proposal {
         downgrade.inspect(|warning| output::warn(warning));
         Ok(())
     }
+}
+
+/// The Helm release that a deployment has adopted.
+pub(super) fn helm_release(deployment: &ClusterObjectDeployment) -> Option<&String> {
+    deployment.spec.template.metadata.annotations.get(keys::HELM_RELEASE)
 }
 
 /// The settings and the namespace of a deployment. Fails if `-n` does not fit it.
@@ -196,11 +199,10 @@ fn print_documents(objects: impl Iterator<Item = impl AsRef<str>>) -> Result<()>
 pub(super) async fn manifests(cluster: &Cluster, name: &str, revision: Option<i64>) -> Result<()> {
     let set = match revision {
         Some(number) => cluster.revision(name, number).await?,
-        None => cluster
-            .revisions(name, true)
-            .await?
-            .pop()
-            .with_context(|| format!("there is no active revision of {name}"))?,
+        None => {
+            let latest = cluster.revisions(name, true).await?.pop();
+            latest.with_context(|| format!("there is no active revision of {name}"))?
+        }
     };
     print_documents(cluster.objects(&set.spec.phases).await?.iter().map(|object| object.value.to_string()))
 }
@@ -210,9 +212,6 @@ pub(super) async fn diff(source: &Source, target: &Target, consent: &Consent) ->
     let Proposal { cluster, current, rendered, .. } = Proposal::new(source, target, consent).await?;
     let current = cluster.objects(current.as_ref().map_or(&[], ClusterObjectDeployment::phases)).await?;
     let diffs = bundle::diff(&current, &rendered.objects)?;
-    diffs
-        .iter()
-        .flat_map(|diff| diff.lines())
-        .try_for_each(|line| output::print(&output::diff_line(line)))?;
+    output::print_all(diffs.iter().flat_map(|diff| diff.lines()).map(output::diff_line))?;
     Ok(ExitCode::from(u8::from(!diffs.is_empty())))
 }

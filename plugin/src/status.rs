@@ -97,19 +97,11 @@ pub(super) async fn list(cluster: &Cluster, format: Output) -> Result<()> {
     }
     let row = |each: Summary| {
         let state = Some(each.state());
-        [
-            Some(each.name),
-            each.revision.map(|number| number.to_string()),
-            each.version,
-            state,
-            each.namespace,
-            each.cause,
-        ]
+        let revision = each.revision.map(|number| number.to_string());
+        [Some(each.name), revision, each.version, state, each.namespace, each.cause]
     };
-    Ok(output::table(
-        ["NAME", "REVISION", "VERSION", "STATE", "NAMESPACE", "CAUSE"],
-        summaries.into_iter().map(row),
-    )?)
+    let header = ["NAME", "REVISION", "VERSION", "STATE", "NAMESPACE", "CAUSE"];
+    Ok(output::table(header, summaries.into_iter().map(row))?)
 }
 
 /// Runs `kubectl cod status --watch`.
@@ -134,11 +126,8 @@ pub(super) async fn status(cluster: &Cluster, name: &str, format: Output) -> Res
     let summary = Summary::of(&snapshot);
     if format.is_json {
         let phases = snapshot.latest().map_or(&[][..], |set| &set.status.phases);
-        output::json(&Status {
-            summary: &summary,
-            installed_revision: installed(&snapshot).map(|set| set.spec.revision),
-            phases,
-        })?;
+        let installed_revision = installed(&snapshot).map(|set| set.spec.revision);
+        output::json(&Status { summary: &summary, installed_revision, phases })?;
     } else {
         let log = Logs::default().next_lines(cluster, &snapshot, LOG_LINES).await;
         output::print(&page(&snapshot, &summary, &log).join("\n"))?;
@@ -163,12 +152,8 @@ fn revision_fields(snapshot: &Snapshot) -> [String; 2] {
         let Some(set) = set else { return "none".to_owned() };
         let version = version(&set.metadata, &set.spec.phases).map(|version| format!(", version {version}"));
         let completed = set.status.completed_at.as_ref().map(|time| format!(", completed {}", time.0));
-        one_line(&format!(
-            "revision {}{}{}",
-            set.spec.revision,
-            version.unwrap_or_default(),
-            completed.unwrap_or_default()
-        ))
+        let details: String = version.into_iter().chain(completed).collect();
+        one_line(&format!("revision {}{details}", set.spec.revision))
     };
     let rolling_out = snapshot.latest().filter(|set| set.status.completed_at.is_none());
     [field("Installed:", &describe(installed(snapshot))), field("Rolling out:", &describe(rolling_out))]
@@ -195,11 +180,7 @@ fn page(snapshot: &Snapshot, summary: &Summary, log: &[String]) -> Vec<String> {
     let taken: usize = sections.iter().filter(|lines| !lines.is_empty()).map(|lines| height(lines) + 1).sum();
     // The shell's prompt takes a row too.
     let room = if snapshot.is_ready() { usize::MAX } else { rows.saturating_sub(taken + 1).max(LEAST_ROWS) };
-    sections[2] = snapshot
-        .latest()
-        .iter()
-        .flat_map(|set| tree::lines(set, '…', room))
-        .map(|line| clipped(&line))
-        .collect();
+    let tree = snapshot.latest().map(|set| tree::lines(set, '…', room)).unwrap_or_default();
+    sections[2] = tree.iter().map(|line| clipped(line)).collect();
     sections.into_iter().filter(|lines| !lines.is_empty()).collect::<Vec<_>>().join(&String::new())
 }

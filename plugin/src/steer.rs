@@ -32,9 +32,8 @@ pub(super) async fn undo(
         Some(number) => cluster.revision(name, number).await?,
         None => {
             let revisions = cluster.revisions(name, false).await?;
-            previous(&current, &revisions)
-                .with_context(|| format!("{name} has no earlier completed revision"))?
-                .clone()
+            let previous = previous(&current, &revisions).cloned();
+            previous.with_context(|| format!("{name} has no earlier completed revision"))?
         }
     };
     let (template, mut annotations) = template_of(target);
@@ -74,13 +73,10 @@ pub(super) async fn retry(cluster: &Cluster, name: &str, waiting: &Waiting) -> R
     cluster.annotate::<ClusterObjectDeployment>(name, keys::RETRY, failed.metadata.uid.as_deref()).await?;
     output::print(&format!("Trying the template of {name} again"))?;
     let (generation, after_revision) = (snapshot.deployment.metadata.generation, Some(failed.spec.revision));
-    match waiting.wait {
-        true => {
-            follow(cluster, name, waiting.timeout, Expected { generation, is_new: true, after_revision })
-                .await
-        }
-        false => Ok(()),
+    if waiting.wait {
+        follow(cluster, name, waiting.timeout, Expected { generation, is_new: true, after_revision }).await?;
     }
+    Ok(())
 }
 
 /// The newest completed revision that differs from the template.
@@ -93,10 +89,8 @@ fn previous<'a>(
     let is_settled = current.status.observed_generation == current.metadata.generation
         && progressing.is_some_and(|condition| condition.reason == progress::PROGRESSED);
     let latest = current.status.revision.filter(|_| is_settled);
-    let completed = revisions.iter().filter(|set| set.status.completed_at.is_some());
-    completed
-        .rev()
-        .find(|set| Some(set.spec.revision) != latest && template_of(set).0 != current.spec.template)
+    let mut completed = revisions.iter().filter(|set| set.status.completed_at.is_some());
+    completed.rfind(|set| Some(set.spec.revision) != latest && template_of(set).0 != current.spec.template)
 }
 
 /// The template that made a revision, and the bundle annotations that its deployment had.

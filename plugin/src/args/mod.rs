@@ -90,9 +90,8 @@ pub(super) enum Command {
     List(Output),
     /// Show the installed revision, the one rolling out, and what blocks it
     Status {
-        /// The deployment
-        #[arg(value_parser = deployment_name)]
-        name: String,
+        #[command(flatten)]
+        named: Named,
         /// Follow the rollout to its end
         #[arg(short, long, conflicts_with = "is_json")]
         watch: bool,
@@ -107,26 +106,23 @@ pub(super) enum Command {
     },
     /// Print the objects of a revision, Secrets included
     Manifests {
-        /// The deployment
-        #[arg(value_parser = deployment_name)]
-        name: String,
+        #[command(flatten)]
+        named: Named,
         /// The revision [default: the latest]
         #[arg(long, value_name = "N")]
         revision: Option<i64>,
     },
     /// List the revisions
     History {
-        /// The deployment
-        #[arg(value_parser = deployment_name)]
-        name: String,
+        #[command(flatten)]
+        named: Named,
         #[command(flatten)]
         output: Output,
     },
     /// Roll out an earlier revision again
     Undo {
-        /// The deployment
-        #[arg(value_parser = deployment_name)]
-        name: String,
+        #[command(flatten)]
+        named: Named,
         /// The revision to return to [default: the previous completed one]
         #[arg(long, value_name = "N")]
         to_revision: Option<i64>,
@@ -135,17 +131,15 @@ pub(super) enum Command {
     },
     /// Try a template that has failed once more, and run its failed Jobs anew
     Retry {
-        /// The deployment
-        #[arg(value_parser = deployment_name)]
-        name: String,
+        #[command(flatten)]
+        named: Named,
         #[command(flatten)]
         waiting: Waiting,
     },
     /// Uninstall, but keep the data
     Delete {
-        /// The deployment
-        #[arg(value_parser = deployment_name)]
-        name: String,
+        #[command(flatten)]
+        named: Named,
         /// Also delete the data, for good, and whatever an earlier upgrade or uninstall of this name has kept
         #[arg(long)]
         delete_data: bool,
@@ -153,17 +147,17 @@ pub(super) enum Command {
         waiting: Waiting,
     },
     /// Stop every write to the deployment's objects
-    Pause {
-        /// The deployment
-        #[arg(value_parser = deployment_name)]
-        name: String,
-    },
+    Pause(Named),
     /// End a pause
-    Resume {
-        /// The deployment
-        #[arg(value_parser = deployment_name)]
-        name: String,
-    },
+    Resume(Named),
+}
+
+#[derive(Args)]
+#[group(skip)]
+pub(super) struct Named {
+    /// The deployment
+    #[arg(value_parser = deployment_name)]
+    pub name: String,
 }
 
 #[derive(Args)]

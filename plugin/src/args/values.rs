@@ -61,10 +61,8 @@ pub(super) fn namespace_name(name: &str) -> Result<String, &'static str> {
 }
 
 pub(super) fn release_name(name: &str) -> Result<String, &'static str> {
-    name.split('.')
-        .all(is_dns_label)
-        .then(|| name.into())
-        .ok_or("use lower-case letters, digits, and inner dashes and dots")
+    let is_valid = name.split('.').all(is_dns_label);
+    is_valid.then(|| name.into()).ok_or("use lower-case letters, digits, and inner dashes and dots")
 }
 
 pub(super) fn service_account(text: &str) -> Result<ServiceAccountReference, &'static str> {

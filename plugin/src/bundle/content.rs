@@ -85,9 +85,8 @@ impl Content {
     /// Whether [`Content::render`] needs scopes that only a cluster knows.
     pub(crate) fn needs_discovery(&self) -> bool {
         let defined = self.defined_kinds();
-        self.objects
-            .iter()
-            .any(|object| object.namespace().is_none() && object.known_scope(&defined).is_none())
+        let mut unplaced = self.objects.iter().filter(|object| object.namespace().is_none());
+        unplaced.any(|object| object.known_scope(&defined).is_none())
     }
 
     fn defined_kinds(&self) -> Scopes {
@@ -97,11 +96,8 @@ impl Content {
     /// Builds the deployment: fills in namespaces, sorts the objects into phases, packs them and adds probes.
     /// `discovered` holds the scopes that the cluster reported.
     pub(crate) fn render(mut self, settings: &Settings, discovered: &Scopes) -> Result<Rendered> {
-        ensure!(
-            !settings.depends_on.contains(&settings.name),
-            "--depends-on: {} cannot depend on itself",
-            settings.name
-        );
+        let name = &settings.name;
+        ensure!(!settings.depends_on.contains(name), "--depends-on: {name} cannot depend on itself");
         let defined = self.defined_kinds();
         for object in self.objects.iter_mut().filter(|object| object.namespace().is_none()) {
             let scope = object.known_scope(&defined).or_else(|| discovered.get(&object.kind_name()).copied());
@@ -160,13 +156,13 @@ pub(crate) fn deployment(
 
 /// Refuses an annotation of ours with a value that means nothing. The server cannot see into a packed manifest.
 fn refuse_unknown_settings(objects: &[Manifest]) -> Result<()> {
-    for (object, (key, _)) in
-        objects.iter().flat_map(|object| keys::SETTINGS.iter().map(move |setting| (object, setting)))
-    {
-        if let Some(value) = object.annotation(key)
-            && let Err(supported) = keys::check_setting(key, value)
-        {
-            bail!("{}: the annotation {key} cannot be {value:?}; {supported}", object.origin);
+    for object in objects {
+        for (key, _) in keys::SETTINGS {
+            if let Some(value) = object.annotation(key)
+                && let Err(supported) = keys::check_setting(key, value)
+            {
+                bail!("{}: the annotation {key} cannot be {value:?}; {supported}", object.origin);
+            }
         }
     }
     Ok(())

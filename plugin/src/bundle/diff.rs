@@ -46,9 +46,9 @@ fn text(object: Option<&Value>, other: Option<&Value>, side: &str, masked: &[&st
         let others = other.and_then(|other| other.get(field));
         match value.get_mut(field) {
             Some(Value::Object(entries)) => {
-                entries
-                    .iter_mut()
-                    .for_each(|(key, secret)| mask(secret, others.and_then(|others| others.get(key))));
+                for (key, secret) in entries {
+                    mask(secret, others.and_then(|others| others.get(key)));
+                }
             }
             Some(malformed) => mask(malformed, others),
             None => {}

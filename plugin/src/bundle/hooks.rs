@@ -26,15 +26,8 @@ const STAGES: [(Stage, &[&str], &str); 3] = [
 /// Those of `wanted` that the object's annotation lists.
 fn events<'a>(object: &Manifest, wanted: &[&'a str]) -> Vec<&'a str> {
     let listed = || object.annotation(keys::HELM_HOOK).unwrap_or_default().split(',');
-    wanted
-        .iter()
-        .copied()
-        .filter(|event| listed().any(|each| each.trim().eq_ignore_ascii_case(event)))
-        .collect()
-}
-
-fn runs_once(object: &Manifest) -> bool {
-    object.identity().runs_once()
+    let is_listed = |event: &&str| listed().any(|each| each.trim().eq_ignore_ascii_case(event));
+    wanted.iter().copied().filter(is_listed).collect()
 }
 
 /// Returns the objects without the hooks that never run, and with the others marked.
@@ -54,7 +47,7 @@ pub(super) fn mark(objects: Vec<Manifest>, warnings: &mut Vec<String>) -> Vec<Ma
             }
             Some(_) => {
                 object.annotate(keys::HOOK, "true");
-                if stages.len() == 1 || !runs_once(&object) {
+                if stages.len() == 1 || !object.identity().runs_once() {
                     marked.push(object);
                     continue;
                 }
@@ -63,11 +56,8 @@ pub(super) fn mark(objects: Vec<Manifest>, warnings: &mut Vec<String>) -> Vec<Ma
                     let (mut copy, events) = (object.clone(), events(&object, wanted).join(","));
                     copy.annotate(keys::HELM_HOOK, &events);
                     if position > 0 {
-                        let name = format!(
-                            "{:.room$}-{suffix}",
-                            object.name(),
-                            room = NAME_CHARS - 1 - suffix.len()
-                        );
+                        let room = NAME_CHARS - 1 - suffix.len();
+                        let name = format!("{:.room$}-{suffix}", object.name());
                         warnings.push(format!("{} is named {name} as a {events} hook", object.id()));
                         copy.value["metadata"]["name"] = name.into();
                     }
@@ -88,7 +78,7 @@ pub(super) fn stage(object: &Manifest) -> Option<Stage> {
 /// What orders the hooks of a stage: their weight, and then that a Job may need any other object.
 pub(super) fn rank(object: &Manifest) -> Option<(i64, bool)> {
     let weight = || object.annotation(WEIGHT).and_then(|weight| weight.parse().ok()).unwrap_or(0);
-    stage(object).map(|_| (weight(), runs_once(object)))
+    stage(object).map(|_| (weight(), object.identity().runs_once()))
 }
 
 /// Leaves hooks nothing but the uninstall to run on, and drops those that do not run then.

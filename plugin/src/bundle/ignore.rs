@@ -42,9 +42,8 @@ impl IgnoreRule {
 
     /// Whether it selects an object whose annotation lacks its pointer.
     pub(super) fn adds_to(&self, objects: &[Manifest]) -> bool {
-        objects
-            .iter()
-            .any(|object| self.selects(object) && !Self::all_in(object).any(|it| it.pointer == self.pointer))
+        let mut selected = objects.iter().filter(|object| self.selects(object));
+        selected.any(|object| !Self::all_in(object).any(|it| it.pointer == self.pointer))
     }
 
     fn selects(&self, object: &Manifest) -> bool {
@@ -54,11 +53,8 @@ impl IgnoreRule {
 
     /// Adds the pointer to the annotation of each object that the rule selects. There must be one.
     pub(super) fn annotate(&self, objects: &mut [Manifest]) -> Result<()> {
-        ensure!(
-            objects.iter().any(|object| self.selects(object)),
-            "--ignore: the input has no {}",
-            self.objects
-        );
+        let is_found = objects.iter().any(|object| self.selects(object));
+        ensure!(is_found, "--ignore: the input has no {}", self.objects);
         self.annotate_any(objects);
         Ok(())
     }

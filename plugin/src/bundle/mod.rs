@@ -24,6 +24,6 @@ pub(crate) use ignore::IgnoreRule;
 pub(crate) use input::{BundleFiles, File, Input};
 pub(crate) use kinds::{CRD, KindName, Scope, Scopes};
 pub(crate) use manifest::{Manifest, is_dns_label};
-pub(crate) use olm::{Placement, watched_by};
-pub(crate) use pack::unpack;
+pub(crate) use olm::{Placement, bound_role, watched_by};
+pub(crate) use pack::{entries, unpack};
 pub(crate) use settings::{Certificates, Pack, Settings};

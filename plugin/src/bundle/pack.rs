@@ -15,21 +15,26 @@ use ring::digest::{self, SHA256};
 use super::{
     Manifest, Pack, Settings,
     kinds::{CRD, NAMESPACE, SECRET},
+    manifest::ObjectId,
 };
 
 const SECRET_BYTES: usize = 900 << 10;
 const GZIP_FROM_BYTES: usize = 64 << 10;
 
+/// The entries of all these phases, in order.
+pub(crate) fn entries(phases: &[Phase]) -> impl Iterator<Item = &PhaseObject> + Clone {
+    phases.iter().flat_map(|phase| &phase.objects)
+}
+
 impl Pack {
     /// How these phases, which hold these objects, were packed.
     pub(crate) fn of(phases: &[Phase], objects: &[Manifest]) -> Self {
-        let entries = || phases.iter().flat_map(|phase| &phase.objects);
-        let mut keys = entries().filter_map(|entry| Some(&entry.reference.as_ref()?.key));
+        let mut keys = entries(phases).filter_map(|entry| Some(&entry.reference.as_ref()?.key));
         if keys.clone().next().is_none() && objects.iter().any(|object| object.is(SECRET)) {
             return Self::None;
         }
-        let is_all =
-            entries().all(|entry| entry.object.is_none()) && keys.any(|key| !key.starts_with("secret-"));
+        let is_all = entries(phases).all(|entry| entry.object.is_none())
+            && keys.any(|key| !key.starts_with("secret-"));
         if is_all { Self::All } else { Self::Secrets }
     }
 }
@@ -72,23 +77,16 @@ pub(super) fn pack(
 }
 
 fn add(parcels: &mut Vec<Parcel>, position: usize, manifest: &Manifest, json: &RawJson) -> Result<()> {
-    let (key, mut bytes) = (key(manifest), json.as_ref().to_vec());
-    ensure!(
-        bytes.len() <= limits::PACKED_BYTES,
-        "{} is larger than 10 MiB, so it cannot be packed",
-        manifest.id()
-    );
+    let id = manifest.id();
+    let (key, mut bytes) = (key(&id), json.as_ref().to_vec());
+    ensure!(bytes.len() <= limits::PACKED_BYTES, "{id} is larger than 10 MiB, so it cannot be packed");
     if bytes.len() >= GZIP_FROM_BYTES {
         let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
         encoder.write_all(&bytes)?;
         bytes = encoder.finish()?;
     }
     let size = key.len() + bytes.len();
-    ensure!(
-        size <= SECRET_BYTES,
-        "{} is larger than 900 KiB when gzipped, so it cannot be packed",
-        manifest.id()
-    );
+    ensure!(size <= SECRET_BYTES, "{id} is larger than 900 KiB when gzipped, so it cannot be packed");
     let used = |parcel: &Parcel| parcel.iter().map(|(_, key, bytes)| key.len() + bytes.len()).sum::<usize>();
     match parcels.last_mut().filter(|parcel| used(parcel) + size <= SECRET_BYTES) {
         Some(parcel) => parcel.push((position, key, bytes)),
@@ -98,8 +96,7 @@ fn add(parcels: &mut Vec<Parcel>, position: usize, manifest: &Manifest, json: &R
 }
 
 /// Says which object a reference stands for. The hash keeps apart names that differ only in what a key cannot hold.
-fn key(manifest: &Manifest) -> String {
-    let id = manifest.id();
+fn key(id: &ObjectId) -> String {
     let readable = id.to_string().to_lowercase().replace(|each: char| !each.is_ascii_alphanumeric(), "-");
     let hash = digest::digest(&SHA256, format!("{} {id}", id.kind).as_bytes());
     format!("{readable:.200}.{}", hex::encode(&hash.as_ref()[..6]))

@@ -87,9 +87,8 @@ fn entries(config: Kubeconfig, target: &Target) -> Result<(Cluster, AuthInfo)> {
     let context = context(&config, target)?;
     let name = target.cluster.as_ref().unwrap_or(&context.cluster);
     let cluster = config.clusters.into_iter().find(|each| each.name == *name).and_then(|each| each.cluster);
-    let mut cluster = cluster
-        .or(name.is_empty().then(Cluster::default))
-        .with_context(|| format!("it has no cluster {name}"))?;
+    let cluster = cluster.or(name.is_empty().then(Cluster::default));
+    let mut cluster = cluster.with_context(|| format!("it has no cluster {name}"))?;
     cluster.server = target.server.clone().or(cluster.server);
     if let Some(file) = &target.certificate_authority {
         (cluster.certificate_authority, cluster.certificate_authority_data) = (Some(file.clone()), None);

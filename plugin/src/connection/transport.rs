@@ -109,9 +109,8 @@ where
 {
     let mut https = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
     if let Some(name) = config.tls_server_name.clone() {
-        https = https.with_server_name_resolver(FixedServerNameResolver::new(
-            name.try_into().context("tls-server-name")?,
-        ));
+        let name = name.try_into().context("tls-server-name")?;
+        https = https.with_server_name_resolver(FixedServerNameResolver::new(name));
     }
     let connections =
         legacy::Client::builder(TokioExecutor::new()).build(https.enable_http1().wrap_connector(connector));

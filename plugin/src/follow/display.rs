@@ -36,7 +36,7 @@ impl Display {
             terminal.clear_last_lines(std::mem::take(drawn))?;
             terminal.flush()?;
         }
-        Ok(lines.iter().try_for_each(|line| output::print(line))?)
+        Ok(output::print_all(lines)?)
     }
 
     /// `running_for` is `None` for the last frame.
@@ -52,10 +52,7 @@ impl Display {
         match self {
             Self::Pipe { printed } => {
                 let lines: Vec<_> = set.into_iter().flat_map(log_lines).chain(notes).collect();
-                lines
-                    .iter()
-                    .filter(|&line| !printed.contains(line))
-                    .try_for_each(|line| output::print(line))?;
+                output::print_all(lines.iter().filter(|&line| !printed.contains(line)))?;
                 *printed = lines.into_iter().collect();
             }
             Self::Terminal { terminal, drawn } => {
@@ -67,9 +64,8 @@ impl Display {
                 // A line that wraps or scrolls away could not be drawn over.
                 let rows = usize::from(terminal.size().0).saturating_sub(1);
                 let busy = frame.map_or('…', |frame| SPINNER[frame]);
-                let mut lines = set
-                    .map(|set| tree::lines(set, busy, rows.saturating_sub(notes.len())))
-                    .unwrap_or_default();
+                let room = rows.saturating_sub(notes.len());
+                let mut lines = set.map(|set| tree::lines(set, busy, room)).unwrap_or_default();
                 lines.extend(notes);
                 lines.truncate(rows);
                 terminal.clear_last_lines(*drawn)?;

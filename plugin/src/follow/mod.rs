@@ -86,10 +86,8 @@ pub(super) async fn follow(
             end?;
             snapshot.pause_notice().inspect(|notice| output::warn(notice));
             let revision = snapshot.deployment.status.revision.unwrap_or_default();
-            return Ok(output::print(&format!(
-                "{name} is {} at revision {revision}",
-                style("Ready").green()
-            ))?);
+            let ready = style("Ready").green();
+            return Ok(output::print(&format!("{name} is {ready} at revision {revision}"))?);
         }
     }
 }
@@ -130,10 +128,6 @@ fn verdict(snapshot: &Snapshot, expected: Expected, reason_age: Duration) -> Opt
 }
 
 fn failure(snapshot: &Snapshot, what: &str) -> anyhow::Error {
-    anyhow!(
-        "{what} {}:\n  {}\n{}",
-        snapshot.deployment.name(),
-        snapshot.obstacles().join("\n  "),
-        snapshot.remedy()
-    )
+    let obstacles = snapshot.obstacles().join("\n  ");
+    anyhow!("{what} {}:\n  {obstacles}\n{}", snapshot.deployment.name(), snapshot.remedy())
 }

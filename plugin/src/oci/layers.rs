@@ -57,11 +57,8 @@ impl Layers {
 
     fn count(&mut self, bytes: u64) -> Result<()> {
         self.unpacked = self.unpacked.saturating_add(bytes);
-        ensure!(
-            self.unpacked <= UNPACKED_BYTES,
-            "the image unpacks to more than {} MiB",
-            UNPACKED_BYTES >> 20
-        );
+        let mebibytes = UNPACKED_BYTES >> 20;
+        ensure!(self.unpacked <= UNPACKED_BYTES, "the image unpacks to more than {mebibytes} MiB");
         Ok(())
     }
 

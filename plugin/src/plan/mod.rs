@@ -38,7 +38,7 @@ pub(super) async fn plan(
     plan.obstacles.extend(pause.filter(|_| plan.has_changes()).into_iter().chain(rehearsal.refusal));
     match format.is_json {
         true => output::json(&plan)?,
-        false => text::lines(&plan).iter().try_for_each(|line| output::print(line))?,
+        false => output::print_all(text::lines(&plan))?,
     }
     Ok(ExitCode::from(if plan.hindrances().next().is_some() { 2 } else { plan.has_changes().into() }))
 }
@@ -47,10 +47,8 @@ impl Plan {
     /// The plan for a proposal that would be `stored` like this, and the notice of a pause.
     async fn new(proposal: &Proposal, stored: &ClusterObjectDeployment) -> Result<(Self, Option<String>)> {
         let name = stored.name();
-        let snapshot = Snapshot {
-            deployment: stored.clone(),
-            revisions: proposal.cluster.revisions(name, false).await?,
-        };
+        let revisions = proposal.cluster.revisions(name, false).await?;
+        let snapshot = Snapshot { deployment: stored.clone(), revisions };
         let (pause, failed) = (snapshot.pause_notice(), snapshot.revisions.last().and_then(rolled_back_by));
         let Preview { revision, changes, mut obstacles, delay } =
             Forecaster::new(proposal, stored, snapshot.revisions).preview().await?;
@@ -60,14 +58,12 @@ impl Plan {
                 failed.message
             ));
         }
+        let generation = proposal.current.as_ref().map(|current| current.metadata.generation);
         let plan = Self {
             name: name.into(),
             revision,
             changes_deployment: !proposal.changed_settings.is_empty()
-                || proposal
-                    .current
-                    .as_ref()
-                    .is_none_or(|current| current.metadata.generation != stored.metadata.generation),
+                || generation != Some(stored.metadata.generation),
             settings: proposal.changed_settings.clone(),
             objects: changes.into_iter().map(Object::of).collect::<Result<_>>()?,
             obstacles,
@@ -79,12 +75,8 @@ impl Plan {
     /// Fails if the rollout would be stuck, and tells what it would delete and release. It only warns if the user
     /// may not read what a plan needs.
     pub(super) async fn check_dry_run(proposal: &Proposal, stored: &ClusterObjectDeployment) -> Result<()> {
-        let plan = Self::new(proposal, stored).await;
-        let Ok((plan, _)) =
-            plan.inspect_err(|error| output::warn(&format!("the objects are not checked: {error:#}")))
-        else {
-            return Ok(());
-        };
+        let warn = |error: &anyhow::Error| output::warn(&format!("the objects are not checked: {error:#}"));
+        let Ok((plan, _)) = Self::new(proposal, stored).await.inspect_err(warn) else { return Ok(()) };
         let mut lines: Vec<_> = plan.hindrances().collect();
         if lines.len() > NAMED {
             let more = lines.split_off(NAMED).len();
@@ -93,6 +85,6 @@ impl Plan {
         ensure!(lines.is_empty(), "{} would be stuck:\n  {}", plan.name, lines.join("\n  "));
         let dropped =
             plan.objects.iter().filter(|object| [Verb::Delete, Verb::Release].contains(&object.action));
-        Ok(text::objects(&Vec::from_iter(dropped)).iter().try_for_each(|line| output::print(line))?)
+        Ok(output::print_all(text::objects(&Vec::from_iter(dropped)))?)
     }
 }

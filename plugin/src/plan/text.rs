@@ -46,12 +46,8 @@ pub(super) fn objects(objects: &[&Object]) -> Vec<String> {
     }
     let verb = Style::new().magenta().apply_to(Verb::Delete.name());
     let sums = disposal::summed_up(&plain).into_iter().map(|line| format!("{verb:<8} {}", one_line(&line)));
-    objects
-        .iter()
-        .filter(|object| !is_plain(object))
-        .flat_map(|object| object_lines(object))
-        .chain(sums)
-        .collect()
+    let others = objects.iter().filter(|object| !is_plain(object));
+    others.flat_map(|object| object_lines(object)).chain(sums).collect()
 }
 
 fn object_lines(Object { action, note, restarts, diff, id, .. }: &Object) -> Vec<String> {

@@ -3,8 +3,6 @@
 pub(super) mod tree;
 mod version;
 
-use std::fmt;
-
 use anyhow::{Context, Result};
 use objectset_openapi::{
     keys::is_paused,
@@ -26,31 +24,30 @@ pub(super) struct Snapshot {
 }
 
 /// Where a deployment stands, in a word or two.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, strum::Display)]
 pub(super) enum State {
     Ready,
     Progressing,
+    #[strum(to_string = "Rolling back")]
     RollingBack,
     Deleting,
+    #[strum(to_string = "Not ready")]
     NotReady,
     Blocked,
     Failed,
+    #[strum(to_string = "Rolled back")]
     RolledBack,
 }
 
-impl fmt::Display for State {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Ready => "Ready",
-            Self::Progressing => "Progressing",
-            Self::RollingBack => "Rolling back",
-            Self::Deleting => "Deleting",
-            Self::NotReady => "Not ready",
-            Self::Blocked => "Blocked",
-            Self::Failed => "Failed",
-            Self::RolledBack => "Rolled back",
-        })
-    }
+/// A revision's Ready condition.
+pub(super) fn readiness(set: &ClusterObjectSet) -> Option<&Condition> {
+    Condition::find(&set.status.conditions, Condition::READY)
+}
+
+/// What a revision is busy with, if its Ready condition has one of these reasons.
+fn activity(set: &ClusterObjectSet, reasons: &[&str]) -> Option<String> {
+    let ready = readiness(set).filter(|ready| reasons.contains(&&*ready.reason))?;
+    Some(one_line(&format!("{}: {}", set.name(), ready.message)))
 }
 
 impl Snapshot {
@@ -62,9 +59,8 @@ impl Snapshot {
 
     /// Reads a deployment that must exist, and its revisions.
     pub(super) async fn read(cluster: &Cluster, name: &str, only_active: bool) -> Result<Self> {
-        Self::find(cluster, name, only_active)
-            .await?
-            .with_context(|| format!("there is no deployment named {name}"))
+        let found = Self::find(cluster, name, only_active).await?;
+        found.with_context(|| format!("there is no deployment named {name}"))
     }
 
     /// Whether the status speaks of the current template.
@@ -123,7 +119,7 @@ impl Snapshot {
 
     /// Whether the latest revision has a Job that has failed, or a Deployment that is overdue.
     pub(super) fn has_failed_object(&self) -> bool {
-        let ready = self.rolling().and_then(|set| Condition::find(&set.status.conditions, Condition::READY));
+        let ready = self.rolling().and_then(readiness);
         let may_roll_back = self.deployment.spec.failure_policy == Some(FailurePolicy::Rollback)
             && self.reason() != progress::PROGRESSED;
         ready.is_some_and(|ready| ready.reason == progress::OBJECT_FAILED) && !may_roll_back
@@ -143,20 +139,14 @@ impl Snapshot {
 
     /// The line that announces a rollback.
     pub(super) fn rollback_notice(&self) -> Option<String> {
-        let (name, FailedTemplate { revision, restored_revision, .. }) =
-            (self.deployment.name(), self.failed_template()?);
-        Some(format!(
-            "{name}-{revision} has failed, so {name} returns to the content of {name}-{restored_revision}"
-        ))
+        let FailedTemplate { revision, restored_revision: restored, .. } = self.failed_template()?;
+        let name = self.deployment.name();
+        Some(format!("{name}-{revision} has failed, so {name} returns to the content of {name}-{restored}"))
     }
 
     /// What the latest revision waits for, where no phase shows it.
     pub(super) fn activity(&self) -> Option<String> {
-        let set = self.rolling()?;
-        let ready = Condition::find(&set.status.conditions, Condition::READY)?;
-        ["Soaking", "WaitingForDependencies"]
-            .contains(&&*ready.reason)
-            .then(|| one_line(&format!("{}: {}", set.name(), ready.message)))
+        activity(self.rolling()?, &["Soaking", "WaitingForDependencies"])
     }
 
     /// The objects of the latest revision that have something to complain of.
@@ -168,10 +158,8 @@ impl Snapshot {
     pub(super) fn obstacles(&self) -> Vec<String> {
         let phases = self.rolling().map(tree::phases).unwrap_or_default();
         let failure = self.failed_template().map(|failed| one_line(&failed.message));
-        let mut lines: Vec<_> = failure
-            .into_iter()
-            .chain(phases.iter().flat_map(|phase| phase.problems(tree::DETAILS)))
-            .collect();
+        let mut lines = Vec::from_iter(failure);
+        lines.extend(phases.iter().flat_map(|phase| phase.problems(tree::DETAILS)));
         if lines.is_empty() && !self.is_ready() {
             let ready =
                 self.condition(Condition::READY).map(|ready| one_line(without_remedy(&ready.message)));
@@ -182,11 +170,7 @@ impl Snapshot {
 
     /// What holds up an uninstall.
     pub(super) fn teardown(&self) -> Vec<String> {
-        let activity = |set: &ClusterObjectSet| {
-            let ready = Condition::find(&set.status.conditions, Condition::READY)?;
-            (ready.reason == "Archiving").then(|| one_line(&format!("{}: {}", set.name(), ready.message)))
-        };
-        self.revisions.iter().rev().filter_map(activity).collect()
+        self.revisions.iter().rev().filter_map(|set| activity(set, &["Archiving"])).collect()
     }
 
     pub(super) fn remedy(&self) -> String {

@@ -131,10 +131,8 @@ impl Repair {
             let mut outer = schema.clone();
             let names_metadata =
                 |branch: &Value| path.is_empty() && !branch["properties"]["metadata"].is_null();
-            if branches(&mut junctor)
-                .iter_mut()
-                .all(|branch| !names_metadata(branch) && fit(branch, &mut outer))
-            {
+            let fits = |branch: &mut Value| !names_metadata(branch) && fit(branch, &mut outer);
+            if branches(&mut junctor).iter_mut().all(fits) {
                 outer.insert(keyword.into(), junctor);
                 *schema = outer;
             } else {
@@ -167,10 +165,8 @@ fn mark_int_or_string(schema: &mut Schema) {
     let pair = [json!({"type": "integer"}), json!({"type": "string"})];
     for keyword in ["anyOf", "oneOf"] {
         let choices = schema.get(keyword).map(items).unwrap_or_default();
-        if choices.len() == 2
-            && pair.iter().all(|each| choices.contains(each))
-            && !schema.contains_key("type")
-        {
+        let is_pair = choices.len() == 2 && pair.iter().all(|each| choices.contains(each));
+        if is_pair && !schema.contains_key("type") {
             schema.remove(keyword);
             schema.extend([(INT_OR_STRING.into(), true.into()), ("anyOf".into(), json!(pair))]);
         }

@@ -25,12 +25,9 @@ impl Csv {
             Err(found) => bail!("a bundle has one ClusterServiceVersion, and this one has {}", found.len()),
         };
         drop_nulls(&mut csv.value);
-        let dropped = super::prune::unknown_fields(&mut csv.value);
-        warnings.extend(
-            dropped
-                .iter()
-                .map(|path| format!("{}: dropped the unknown field {path}, as OLM does", csv.origin)),
-        );
+        for path in super::prune::unknown_fields(&mut csv.value) {
+            warnings.push(format!("{}: dropped the unknown field {path}, as OLM does", csv.origin));
+        }
         Ok(Self {
             name: csv.name().into(),
             annotations: Option::deserialize(&csv.value["metadata"]["annotations"])

@@ -15,6 +15,7 @@ use csv::{Csv, InstallMode};
 use install::Install;
 pub(crate) use namespace::Placement;
 use objectset_openapi::keys;
+pub(crate) use rbac::bound_role;
 use serde_json::{Value, json};
 
 use super::{
@@ -77,13 +78,10 @@ fn list(file: Option<&File>, field: &str, warnings: &mut Vec<String>) -> Result<
 fn package_name(file: &File, warnings: &mut Vec<String>) -> Result<String> {
     let annotations = metadata(file, "annotations", warnings)?;
     let format = annotations[MEDIA_TYPE].as_str().unwrap_or("registry+v1");
-    ensure!(
-        format == "registry+v1",
-        "{}: the bundle is {format}, and only registry+v1 is supported",
-        file.name
-    );
+    let name = &file.name;
+    ensure!(format == "registry+v1", "{name}: the bundle is {format}, and only registry+v1 is supported");
     let package = annotations[PACKAGE].as_str().filter(|name| !name.is_empty());
-    Ok(package.with_context(|| format!("{}: the annotation {PACKAGE} is missing", file.name))?.into())
+    Ok(package.with_context(|| format!("{name}: the annotation {PACKAGE} is missing"))?.into())
 }
 
 fn annotations(csv: &Csv, package: String, mut properties: Vec<Value>) -> Result<BTreeMap<String, String>> {
@@ -109,11 +107,8 @@ fn check_renderable(csv: &Csv, shipped: &[Manifest]) -> Result<()> {
         csv.spec.apiservicedefinitions.owned.iter().map(|api| format!("{}.{}", api.version, api.group));
     let services: Vec<_> = services.collect();
     ensure!(services.is_empty(), "owned API services cannot be rendered: {}", services.join(", "));
-    let strategy = &csv.spec.install.strategy;
-    ensure!(
-        matches!(strategy.as_str(), "deployment" | ""),
-        "the install strategy {strategy} cannot be rendered"
-    );
+    let strategy = csv.spec.install.strategy.as_str();
+    ensure!(matches!(strategy, "deployment" | ""), "the install strategy {strategy} cannot be rendered");
     for owned in &csv.spec.customresourcedefinitions.owned {
         let is_shipped = shipped.iter().any(|object| object.is(CRD) && object.name() == owned.name);
         ensure!(is_shipped, "the owned CRD {} is not in the bundle", owned.name);
@@ -157,9 +152,8 @@ impl Install<'_> {
         let mut generated = rbac::service_accounts(self, |name| !shipped("ServiceAccount", name));
         generated.extend(rbac::roles(self)?);
         for deployment in &self.csv.spec.install.spec.deployments {
-            generated.push(
-                self.deployment(deployment).with_context(|| format!("deployment {}", deployment.name))?,
-            );
+            let context = || format!("deployment {}", deployment.name);
+            generated.push(self.deployment(deployment).with_context(context)?);
         }
         generated.extend(webhooks::render(self, objects)?);
 

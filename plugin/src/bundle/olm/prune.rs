@@ -28,9 +28,8 @@ pub(super) fn unknown_fields(csv: &mut Value) -> Vec<String> {
     let mut dropped = Vec::new();
     for (list, key, typed) in PARTS {
         let items = csv.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
-        for (position, part) in
-            items.enumerate().filter_map(|(position, item)| Some((position, item.get_mut(key)?)))
-        {
+        for (position, item) in items.enumerate() {
+            let Some(part) = item.get_mut(key) else { continue };
             let path = format!("{}[{position}].{key}", list[1..].replace('/', "."));
             typed(part).into_iter().for_each(|known| retain(part, &known, &path, &mut dropped));
         }

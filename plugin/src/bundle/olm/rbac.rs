@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use objectset_openapi::v1::ServiceAccountReference;
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
@@ -69,16 +70,29 @@ fn role_and_binding(
     let hash = digest(&SHA256, &serde_json::to_vec(permission)?);
     let base = format!("{}-{}", install.csv.name, account(permission));
     let name = suffixed(&base, &hex::encode(&hash.as_ref()[..8]));
-    let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
-    let (api_version, metadata) = (format!("{GROUP}/v1"), json!({"name": name, "namespace": namespace}));
-    Ok([
-        json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": permission.rules}),
-        json!({
-            "apiVersion": api_version,
-            "kind": format!("{kind}Binding"),
-            "metadata": metadata,
-            "roleRef": {"apiGroup": GROUP, "kind": kind, "name": name},
-            "subjects": [{"kind": "ServiceAccount", "name": account(permission), "namespace": install.namespace}],
-        }),
-    ])
+    let account =
+        ServiceAccountReference { namespace: install.namespace.into(), name: account(permission).into() };
+    Ok(bound_role(&name, namespace, json!(permission.rules), &account))
+}
+
+/// A role and its binding in a namespace or, with none, for the whole cluster.
+pub(crate) fn bound_role(
+    name: &str,
+    namespace: Option<&str>,
+    rules: Value,
+    account: &ServiceAccountReference,
+) -> [Value; 2] {
+    let (kind, metadata) = match namespace {
+        None => ("ClusterRole", json!({"name": name})),
+        Some(namespace) => ("Role", json!({"name": name, "namespace": namespace})),
+    };
+    let api_version = format!("{GROUP}/v1");
+    let binding = json!({
+        "apiVersion": api_version,
+        "kind": format!("{kind}Binding"),
+        "metadata": metadata,
+        "roleRef": {"apiGroup": GROUP, "kind": kind, "name": name},
+        "subjects": [{"kind": "ServiceAccount", "namespace": account.namespace, "name": account.name}],
+    });
+    [json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules}), binding]
 }

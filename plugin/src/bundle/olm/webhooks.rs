@@ -37,12 +37,7 @@ pub(super) fn render(install: &Install, shipped: &mut [Manifest]) -> Result<Vec<
         let is_served = deployments.iter().any(|each| each.name == *deployment);
         ensure!(is_served, "the webhook {name} names the deployment {deployment}, which the bundle lacks");
         match webhook.r#type {
-            WebhookType::Validating => {
-                objects.push(configuration(install, webhook, "ValidatingWebhookConfiguration"))
-            }
-            WebhookType::Mutating => {
-                objects.push(configuration(install, webhook, "MutatingWebhookConfiguration"))
-            }
+            WebhookType::Validating | WebhookType::Mutating => objects.push(configuration(install, webhook)),
             WebhookType::Conversion => convert_through(install, webhook, shipped)?,
         }
     }
@@ -63,10 +58,11 @@ fn client_config(install: &Install, webhook: &Webhook) -> Value {
     json!({"service": service})
 }
 
-fn configuration(install: &Install, webhook: &Webhook, kind: &str) -> Value {
+fn configuration(install: &Install, webhook: &Webhook) -> Value {
     let name = webhook.generate_name.trim_end_matches('-');
     let mut entry = json!({"name": name, "clientConfig": client_config(install, webhook)});
-    let own_field = (webhook.r#type == WebhookType::Mutating).then_some("reinvocationPolicy");
+    let is_mutating = webhook.r#type == WebhookType::Mutating;
+    let own_field = is_mutating.then_some("reinvocationPolicy");
     for field in SHARED_FIELDS.into_iter().chain(own_field) {
         if let Some(value) = webhook.rest.get(field) {
             entry[field] = value.clone();
@@ -77,6 +73,7 @@ fn configuration(install: &Install, webhook: &Webhook, kind: &str) -> Value {
             json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": [watched]});
         entry["namespaceSelector"] = json!({"matchExpressions": [only_watched]});
     }
+    let kind = if is_mutating { "MutatingWebhookConfiguration" } else { "ValidatingWebhookConfiguration" };
     let mut configuration = install.object("admissionregistration.k8s.io/v1", kind, name);
     configuration["webhooks"] = json!([entry]);
     certificates::trust(install, &mut configuration, &service_name(&webhook.deployment_name));
