@@ -31,13 +31,10 @@ pub(super) struct Interpreter<'a> {
 }
 
 impl<'a> Interpreter<'a> {
-    pub fn new(variables: &'a Variables, budget: &'a mut Budget) -> Self {
-        Self { variables, locals: Vec::new(), budget, patterns: Patterns::default() }
-    }
-
-    pub fn run(mut self, expression: &'a IdedExpr) -> Outcome {
-        let value = self.evaluate(expression)?;
-        self.budget.weigh(&value)?;
+    pub fn run(expression: &'a IdedExpr, variables: &'a Variables, budget: &'a mut Budget) -> Outcome {
+        let mut interpreter = Self { variables, locals: Vec::new(), budget, patterns: Patterns::default() };
+        let value = interpreter.evaluate(expression)?;
+        interpreter.budget.weigh(&value)?;
         Ok(value)
     }
 

@@ -104,7 +104,7 @@ impl Program {
     }
 
     fn run(&self, variables: &Variables, budget: &mut Budget) -> Result<Value, CelError> {
-        let run = AssertUnwindSafe(|| Interpreter::new(variables, budget).run(&self.0));
+        let run = AssertUnwindSafe(|| Interpreter::run(&self.0, variables, budget));
         // Some library functions panic on arguments that are out of range.
         match std::panic::catch_unwind(run) {
             // A failure that `||` has swallowed may have been the budget's.

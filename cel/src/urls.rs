@@ -66,14 +66,12 @@ impl Url {
             _ => return None,
         };
         let (user, host) = authority.rsplit_once('@').unwrap_or(("", authority));
+        let ascii_host = host.replace(|each: char| !each.is_ascii(), "").replace("%25", "");
         let is_valid = !text.contains(|each: char| each.is_ascii_control())
             && holds_only(user, "-._:~!$&'()*+,;=%@")
-            && holds_only(
-                &host.replace(|each: char| !each.is_ascii(), "").replace("%25", ""),
-                "-._:~!$&'()*+,;=[]<>\"",
-            )
+            && holds_only(&ascii_host, "-._:~!$&'()*+,;=[]<>\"")
             && (!host.starts_with('[') || split_port(host).0.ends_with(']'))
-            && holds_digits(split_port(host).1)
+            && split_port(host).1.bytes().all(|each| each.is_ascii_digit())
             && [user, path].into_iter().all(has_valid_escapes);
         is_valid.then(|| Self {
             scheme: scheme.to_ascii_lowercase(),
@@ -112,10 +110,6 @@ fn split_port(host: &str) -> (&str, &str) {
 /// Whether the text has nothing but ASCII letters, digits and these signs.
 fn holds_only(text: &str, signs: &str) -> bool {
     text.chars().all(|each| each.is_ascii_alphanumeric() || signs.contains(each))
-}
-
-fn holds_digits(text: &str) -> bool {
-    text.bytes().all(|each| each.is_ascii_digit())
 }
 
 fn has_valid_escapes(text: &str) -> bool {

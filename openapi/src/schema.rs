@@ -84,8 +84,9 @@ pub struct Schema {
 }
 
 /// The JSON type that a schema asks for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Type {
     /// An object with declared fields, or a map.
     Object,
@@ -102,13 +103,7 @@ pub enum Type {
 impl Type {
     /// The type's name in OpenAPI, such as `object`.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Object => "object",
-            Self::Array => "array",
-            Self::String => "string",
-            Self::Integer => "integer",
-            Self::Boolean => "boolean",
-        }
+        self.into()
     }
 }
 

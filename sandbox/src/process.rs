@@ -168,11 +168,8 @@ impl Process {
     fn log_tail(&self) -> String {
         let log = self.log();
         let lines: Vec<_> = log.lines().collect();
-        format!(
-            "The end of {}:\n{}",
-            self.log.display(),
-            lines[lines.len().saturating_sub(LOG_LINES)..].join("\n")
-        )
+        let tail = lines[lines.len().saturating_sub(LOG_LINES)..].join("\n");
+        format!("The end of {}:\n{tail}", self.log.display())
     }
 }
 

@@ -35,10 +35,8 @@ pub(super) async fn prepare(client: &Client, group: &str) -> Result<()> {
     let service = json!({"spec": {"type": "ExternalName", "externalName": "localhost"}});
     apply(Api::<Service>::namespaced(client.clone(), NAMESPACE), NAME, service).await?;
     // The last run's APIService names a dead port, and a failed OpenAPI download is retried only after a minute.
-    match Api::<APIService>::all(client.clone())
-        .delete(&format!("v1.{group}"), &DeleteParams::default())
-        .await
-    {
+    let api_services = Api::<APIService>::all(client.clone());
+    match api_services.delete(&format!("v1.{group}"), &DeleteParams::default()).await {
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
         deleted => Ok(deleted.map(drop)?),
     }
@@ -65,16 +63,13 @@ pub(super) async fn register(client: &Client, group: &str, port: u16, ca: &str) 
 /// Fails unless discovery and OpenAPI list the group, as kubectl and the garbage collector need.
 pub(super) async fn check_published(client: &Client, group: &str) -> Result<()> {
     let discovery = client.list_api_groups_aggregated().await?;
-    let ours = discovery
-        .items
-        .iter()
-        .filter(|each| each.metadata.as_ref().and_then(|meta| meta.name.as_deref()) == Some(group));
+    let groups = discovery.items.iter();
+    let ours =
+        groups.filter(|each| each.metadata.as_ref().and_then(|meta| meta.name.as_deref()) == Some(group));
     let mut versions = ours.flat_map(|each| &each.versions);
     ensure!(versions.any(|version| !version.resources.is_empty()), "discovery lacks {group}");
-    ensure!(
-        get(client, "/openapi/v3").await?.contains(&format!("apis/{group}/v1")),
-        "/openapi/v3 lacks {group}"
-    );
+    let index = get(client, "/openapi/v3").await?;
+    ensure!(index.contains(&format!("apis/{group}/v1")), "/openapi/v3 lacks {group}");
     Ok(())
 }
 

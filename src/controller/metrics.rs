@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use objectset_rollout::{Action, Failure, Outcome};
+use objectset_storage::new_metric;
 use prometheus_client::{
     metrics::{
         counter::Counter,
@@ -26,32 +27,19 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new(registry: &mut Registry) -> Self {
-        let metrics = Self {
-            leader: Gauge::default(),
-            reconciles: Histogram::new(exponential_buckets(0.0001, 4.0, 8)),
-            actions: Family::default(),
-            rollouts: Histogram::new(exponential_buckets(1.0, 2.0, 13)),
-            sets: Family::default(),
-            watches: Gauge::default(),
-        };
-        let Self { leader, reconciles, actions, rollouts, sets, watches } = metrics.clone();
-        registry.register("controller_leader", "Whether this replica runs the controllers", leader);
-        registry.register_with_unit(
-            "controller_reconcile_duration",
-            "Time to decide what one group needs",
-            Unit::Seconds,
-            reconciles,
-        );
-        registry.register("controller_actions", "Reads and writes that the controllers made", actions);
-        registry.register("controller_watches", "Watches that the controllers hold on the cluster", watches);
-        registry.register_with_unit(
-            "rollout_duration",
-            "Time from a revision's creation to its completion",
-            Unit::Seconds,
-            rollouts,
-        );
-        registry.register("sets", "ClusterObjectSets by the reason of their Ready condition", sets);
-        metrics
+        let leader = new_metric(registry, "controller_leader", "Whether this replica runs the controllers");
+        let reconciles = Histogram::new(exponential_buckets(0.0001, 4.0, 8));
+        let help = "Time to decide what one group needs";
+        registry.register_with_unit("controller_reconcile_duration", help, Unit::Seconds, reconciles.clone());
+        let actions =
+            new_metric(registry, "controller_actions", "Reads and writes that the controllers made");
+        let watches =
+            new_metric(registry, "controller_watches", "Watches that the controllers hold on the cluster");
+        let rollouts = Histogram::new(exponential_buckets(1.0, 2.0, 13));
+        let help = "Time from a revision's creation to its completion";
+        registry.register_with_unit("rollout_duration", help, Unit::Seconds, rollouts.clone());
+        let sets = new_metric(registry, "sets", "ClusterObjectSets by the reason of their Ready condition");
+        Self { leader, reconciles, actions, rollouts, sets, watches }
     }
 
     pub(super) fn set_leading(&self, leading: bool) {

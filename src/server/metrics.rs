@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use http::StatusCode;
+use objectset_storage::new_metric;
 use prometheus_client::{
     encoding::text::encode,
     metrics::{
@@ -33,25 +34,13 @@ pub(super) struct Metrics {
 impl Metrics {
     /// Creates the metrics, and adds them to `registry`.
     pub fn new(registry: &mut Registry) -> Self {
-        let metrics = Self {
-            requests: Family::default(),
-            duration: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.0005, 2.0, 17))),
-            watches: Gauge::default(),
-            stalled_watches: Counter::default(),
-        };
-        registry.register("requests", "Requests answered", metrics.requests.clone());
-        registry.register(
-            "request_duration_seconds",
-            "Time until an answer started",
-            metrics.duration.clone(),
-        );
-        registry.register("watches", "Watches that are open", metrics.watches.clone());
-        registry.register(
-            "stalled_watches",
-            "Watches cut off for not reading",
-            metrics.stalled_watches.clone(),
-        );
-        metrics
+        let requests = new_metric(registry, "requests", "Requests answered");
+        let duration: Family<_, _> =
+            Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.0005, 2.0, 17)));
+        registry.register("request_duration_seconds", "Time until an answer started", duration.clone());
+        let watches = new_metric(registry, "watches", "Watches that are open");
+        let stalled_watches = new_metric(registry, "stalled_watches", "Watches cut off for not reading");
+        Self { requests, duration, watches, stalled_watches }
     }
 
     /// Counts one answered request, and records how long it took.

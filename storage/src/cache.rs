@@ -21,9 +21,10 @@ const HISTORY_MAX_BYTES: usize = 128 << 20;
 const CHANGE_BYTES: usize = 256;
 
 /// Whether the cache can be served from.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) enum Health {
     /// Requests wait a moment, and watches stay open.
+    #[default]
     Connecting,
     Serving,
     Unavailable(String),
@@ -82,6 +83,7 @@ struct Remembered {
 pub(crate) type Objects = BTreeMap<&'static str, BTreeMap<String, Entry>>;
 
 /// The store as of one revision, and the changes that led there.
+#[derive(Default)]
 pub(crate) struct Cache {
     pub health: Health,
     /// The etcd revision of the last change that the cache holds.
@@ -102,21 +104,6 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    pub fn new() -> Self {
-        Self {
-            health: Health::Connecting,
-            revision: 0,
-            stamp: None,
-            epoch: 0,
-            weight: 0,
-            objects: Objects::new(),
-            damaged: BTreeMap::new(),
-            history: VecDeque::new(),
-            history_bytes: 0,
-            history_start: 0,
-        }
-    }
-
     pub fn replace(&mut self, objects: Objects, revision: i64, stamp: Option<Stamp>) {
         let (health, epoch) = (self.health.clone(), self.epoch + 1);
         let count =
@@ -132,7 +119,7 @@ impl Cache {
             revision,
             stamp,
             history_start: revision,
-            ..Self::new()
+            ..Self::default()
         };
     }
 
@@ -151,11 +138,8 @@ impl Cache {
     /// The entries whose names sort after `name`.
     pub fn after<'a>(&'a self, kind: &KindInfo, name: &'a str) -> impl Iterator<Item = &'a Entry> {
         let range = (Bound::Excluded(name), Bound::Unbounded);
-        self.objects
-            .get(kind.plural)
-            .into_iter()
-            .flat_map(move |objects| objects.range::<str, _>(range))
-            .map(|(_, entry)| entry)
+        let objects = self.objects.get(kind.plural).into_iter();
+        objects.flat_map(move |objects| objects.range::<str, _>(range)).map(|(_, entry)| entry)
     }
 
     pub fn apply(&mut self, kind: &'static KindInfo, name: &str, new: Option<Entry>, revision: i64) {
@@ -173,11 +157,8 @@ impl Cache {
             [Ok(old), Ok(new)] => {
                 let bytes = CHANGE_BYTES + old.as_ref().map_or(0, |old| old.size);
                 self.history_bytes += bytes;
-                self.history.push_back(Remembered {
-                    event: Change { kind, revision, old, new },
-                    at: Instant::now(),
-                    bytes,
-                });
+                let event = Change { kind, revision, old, new };
+                self.history.push_back(Remembered { event, at: Instant::now(), bytes });
             }
             // No event can describe damage, so watchers must list again.
             _ => {

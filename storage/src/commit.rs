@@ -27,16 +27,12 @@ impl Store {
             return Ok(write.new.clone());
         }
         let shared = &*self.shared;
-        let committed = match Box::pin(commit(shared, write)).await {
-            Err(Error::Full) if shared.space.reclaim().await => Box::pin(commit(shared, write)).await,
-            outcome => outcome,
+        let revision = match Box::pin(commit(shared, write)).await {
+            Err(Error::Full) if shared.space.reclaim().await => Box::pin(commit(shared, write)).await?,
+            outcome => outcome?,
         };
-        let revision = committed?;
-        Ok(if write.effect() == Effect::Put {
-            with_revision(write.new.clone(), revision)
-        } else {
-            write.new.clone()
-        })
+        let object = write.new.clone();
+        Ok(if write.effect() == Effect::Put { with_revision(object, revision) } else { object })
     }
 }
 

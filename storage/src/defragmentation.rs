@@ -42,11 +42,9 @@ pub(crate) async fn run(etcd: &Etcd, urgency: Urgency) -> Result<()> {
     let seconds = (TIMEOUT.as_secs() * due.len() as u64) as i64;
     let grant = |mut client: Client| async move { client.lease_grant(seconds, None).await };
     let (lease, key) = (etcd.call("lease", WRITE_TIMEOUT, 0, grant).await?.id(), etcd.keys.defragmenting());
-    let lock = Txn::new().when([Compare::version(&*key, CompareOp::Equal, 0)]).and_then([TxnOp::put(
-        key,
-        "",
-        Some(PutOptions::new().with_lease(lease)),
-    )]);
+    let is_free = Compare::version(&*key, CompareOp::Equal, 0);
+    let take = TxnOp::put(key, "", Some(PutOptions::new().with_lease(lease)));
+    let lock = Txn::new().when([is_free]).and_then([take]);
     let outcome =
         async { defragment(if etcd.txn(lock).await?.succeeded() { &due } else { &[] }).await }.await;
     let revoke = |mut client: Client| async move { client.lease_revoke(lease).await };

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    convert::Infallible,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
@@ -103,11 +104,7 @@ impl<G: Guard> Feed<G> {
         }
     }
 
-    async fn follow(
-        &mut self,
-        inspector: &Inspector,
-        found: Option<Stamp>,
-    ) -> Result<std::convert::Infallible> {
+    async fn follow(&mut self, inspector: &Inspector, found: Option<Stamp>) -> Result<Infallible> {
         let shared = self.shared.clone();
         let etcd = &shared.etcd;
         let must_reload = shared.must_reload.swap(false, Ordering::Relaxed);
@@ -159,14 +156,10 @@ impl<G: Guard> Feed<G> {
     }
 
     async fn consult_guard(&self, inspector: &Inspector) -> Result<Stamp> {
-        let verdict = self
-            .shared
-            .pulse
-            .beating(timeout(GUARD_TIMEOUT, self.guard.admit(inspector, self.seen.as_ref())))
-            .await;
-        verdict
-            .unwrap_or_else(|_| Err("the store's guard does not answer".into()))
-            .map_err(Error::Unavailable)
+        let admission = timeout(GUARD_TIMEOUT, self.guard.admit(inspector, self.seen.as_ref()));
+        let verdict = self.shared.pulse.beating(admission).await;
+        let unanswered = |_| Err("the store's guard does not answer".into());
+        verdict.unwrap_or_else(unanswered).map_err(Error::Unavailable)
     }
 
     /// The marker, and etcd's current revision.
@@ -203,11 +196,8 @@ impl<G: Guard> Feed<G> {
         self.shared.change(|cache| cache.replace(Objects::new(), 0, None));
         self.shared.contents.lock().clear();
         for distance in REPLAY_DISTANCES.into_iter().filter(|distance| !seeks_damage || *distance == 0) {
-            let at = if distance == 0 {
-                now
-            } else {
-                (marker.mod_revision() - distance).max(marker.create_revision())
-            };
+            let past = (marker.mod_revision() - distance).max(marker.create_revision());
+            let at = if distance == 0 { now } else { past };
             let then = match etcd.marker(at).await {
                 Ok(Some(then)) if then.value() == marker.value() => then,
                 Ok(_) | Err(Error::Expired(_)) => continue,

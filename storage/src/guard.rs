@@ -58,9 +58,8 @@ impl Guard for TrustFirstStore {
         async move {
             let Some(seen) = seen else { return etcd.initialize().await.map_err(|error| error.to_string()) };
             let found = etcd.stamp().await.map_err(|error| error.to_string())?;
-            found
-                .filter(|found| found.continues(seen))
-                .ok_or_else(|| "etcd has lost writes that it held before".into())
+            let intact = found.filter(|found| found.continues(seen));
+            intact.ok_or_else(|| "etcd has lost writes that it held before".into())
         }
         .boxed()
     }
@@ -93,12 +92,10 @@ impl Inspector {
 
     /// Gives the store an identity, unless it has one.
     pub async fn initialize(&self) -> Result<Stamp> {
-        match self.stamp().await? {
-            Some(stamp) => Ok(stamp),
-            None => {
-                self.put_identity(vec![Compare::version(self.0.keys.marker(), CompareOp::Equal, 0)]).await
-            }
+        if let Some(stamp) = self.stamp().await? {
+            return Ok(stamp);
         }
+        self.put_identity(vec![Compare::version(self.0.keys.marker(), CompareOp::Equal, 0)]).await
     }
 
     /// Gives the store a new identity, which makes every replica stop and consult its guard.

@@ -66,6 +66,7 @@ pub use follower::{Follower, Update};
 pub use group::{GroupRecords, group_of};
 pub use guard::{Guard, Inspector, Stamp, TrustFirstStore};
 pub use head::{Detail, Head};
+pub use metrics::new_metric;
 pub use object::{Object, typed};
 pub use pulse::Pulse;
 pub use quota::{Limits, OverQuota};

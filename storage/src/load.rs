@@ -41,11 +41,8 @@ impl Etcd {
             async move {
                 let Some((last_key, revision)) = position else { return Result::<_>::Ok(None) };
                 let mut page = self.get(&format!("{last_key}\0"), options, revision).await?;
-                let revision = if revision == 0 {
-                    page.header().map_or(0, |header| header.revision())
-                } else {
-                    revision
-                };
+                let current = page.header().map_or(0, |header| header.revision());
+                let revision = if revision == 0 { current } else { revision };
                 let (heads, count) = (page.take_kvs(), page.count() as usize);
                 let last = heads.last().filter(|_| page.more());
                 let next = last.map(|last| (String::from_utf8_lossy(last.key()).into_owned(), revision));
@@ -119,11 +116,8 @@ impl Shared {
         mut take: impl FnMut(Loaded),
     ) -> Result<()> {
         let decoded = Vec::from_iter(stored.iter().map(|stored| self.decode(kind, stored)));
-        let unknown = decoded
-            .iter()
-            .flat_map(|each| &each.head)
-            .filter(|(.., known)| known.is_none())
-            .map(|(_, id, _)| *id);
+        let heads = decoded.iter().flat_map(|each| &each.head);
+        let unknown = heads.filter(|(.., known)| known.is_none()).map(|(_, id, _)| *id);
         let mut prefetched = self.etcd.prefetch(Vec::from_iter(unknown).into_iter(), revision).await?;
         for each in decoded {
             take(self.complete(kind, each, revision, &mut prefetched).await?);

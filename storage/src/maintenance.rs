@@ -51,10 +51,8 @@ async fn pass(shared: &Shared, previous: Option<Sighting>) -> Result<Sighting> {
             continue;
         };
         let idle = Compare::mod_revision(upload.key(), CompareOp::Equal, upload.mod_revision());
-        etcd.txn(
-            Txn::new().when([idle]).and_then([TxnOp::delete(upload.key(), None), delete_chunks(shared, id)]),
-        )
-        .await?;
+        let sweep = [TxnOp::delete(upload.key(), None), delete_chunks(shared, id)];
+        etcd.txn(Txn::new().when([idle]).and_then(sweep)).await?;
     }
     if let Err(error) = defragmentation::run(etcd, Urgency::Routine).await {
         tracing::warn!(%error, "etcd was not defragmented");

@@ -9,12 +9,18 @@ use prometheus_client::{
         gauge::Gauge,
         histogram::{Histogram, exponential_buckets},
     },
-    registry::Registry,
+    registry::{Metric, Registry},
 };
 
 type Label = [(&'static str, &'static str); 1];
 
-#[derive(Clone)]
+/// Adds a new metric to `registry`, and returns the handle that updates it.
+pub fn new_metric<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
 pub(crate) struct Metrics {
     duration: Family<Label, Histogram, fn() -> Histogram>,
     errors: Family<Label, Counter>,
@@ -31,59 +37,26 @@ pub(crate) struct Metrics {
 
 impl Metrics {
     pub fn new(registry: &mut Registry) -> Self {
-        let metrics = Self {
-            duration: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.0005, 2.0, 15))),
-            errors: Family::default(),
-            written_bytes: Counter::default(),
-            used_bytes: Gauge::default(),
-            usable_bytes: Gauge::default(),
-            objects: Family::default(),
-            damaged: Family::default(),
-            available: Gauge::default(),
-            weight: Gauge::default(),
-            quota: Gauge::default(),
-            cached_bytes: Gauge::default(),
-        };
-        registry.register("etcd_request_duration_seconds", "Time that etcd took", metrics.duration.clone());
-        registry.register("etcd_request_errors", "Requests to etcd that failed", metrics.errors.clone());
-        registry.register(
-            "etcd_written_bytes",
-            "Bytes of records sent to etcd",
-            metrics.written_bytes.clone(),
-        );
-        registry.register(
-            "etcd_used_bytes",
-            "Bytes that etcd's keys and history take",
-            metrics.used_bytes.clone(),
-        );
-        registry.register(
-            "etcd_usable_bytes",
-            "Used bytes past which new content is refused, or 0",
-            metrics.usable_bytes.clone(),
-        );
-        registry.register("stored_objects", "Objects in the store", metrics.objects.clone());
-        registry.register(
-            "store_weight_bytes",
-            "What the records count against the quota",
-            metrics.weight.clone(),
-        );
-        registry.register(
-            "store_quota_bytes",
-            "The weight past which writes are refused",
-            metrics.quota.clone(),
-        );
-        registry.register(
-            "content_cache_bytes",
-            "Bytes of whole objects in memory",
-            metrics.cached_bytes.clone(),
-        );
-        registry.register("damaged_records", "Records that cannot be read", metrics.damaged.clone());
-        registry.register(
-            "store_available",
-            "1 while etcd is reachable and trusted",
-            metrics.available.clone(),
-        );
-        metrics
+        let duration: Family<_, _> =
+            Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.0005, 2.0, 15)));
+        registry.register("etcd_request_duration_seconds", "Time that etcd took", duration.clone());
+        Self {
+            duration,
+            errors: new_metric(registry, "etcd_request_errors", "Requests to etcd that failed"),
+            written_bytes: new_metric(registry, "etcd_written_bytes", "Bytes of records sent to etcd"),
+            used_bytes: new_metric(registry, "etcd_used_bytes", "Bytes that etcd's keys and history take"),
+            usable_bytes: new_metric(
+                registry,
+                "etcd_usable_bytes",
+                "Used bytes past which new content is refused, or 0",
+            ),
+            objects: new_metric(registry, "stored_objects", "Objects in the store"),
+            weight: new_metric(registry, "store_weight_bytes", "What the records count against the quota"),
+            quota: new_metric(registry, "store_quota_bytes", "The weight past which writes are refused"),
+            cached_bytes: new_metric(registry, "content_cache_bytes", "Bytes of whole objects in memory"),
+            damaged: new_metric(registry, "damaged_records", "Records that cannot be read"),
+            available: new_metric(registry, "store_available", "1 while etcd is reachable and trusted"),
+        }
     }
 
     pub fn observe(&self, operation: &'static str, took: Duration, succeeded: bool) {

@@ -174,11 +174,8 @@ pub(crate) fn head_of(kind: &KindInfo, object: &Json) -> Json {
 pub(crate) fn check_size(kind: &KindInfo, object: &Json) -> Result<()> {
     let within =
         |what, size, limit| if size > limit { Err(Error::TooLarge { what, size, limit }) } else { Ok(()) };
-    within(
-        "the phases and the last-applied annotation",
-        Content::of(kind, object).size(),
-        limits::REQUEST_BYTES,
-    )?;
+    let content = Content::of(kind, object);
+    within("the phases and the last-applied annotation", content.size(), limits::REQUEST_BYTES)?;
     within("an object without its phases", head_of(kind, object).size(), limits::HEAD_BYTES)
 }
 

@@ -9,7 +9,6 @@ use std::{
     time::Duration,
 };
 
-use objectset_openapi::v1::KindInfo;
 use parking_lot::{Mutex, RwLock};
 use prometheus_client::registry::Registry;
 use tokio::{
@@ -20,7 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 use crate::{
-    ClientTls, Error, Guard, Limits, Pulse, Result, Stamp, Watch,
+    ClientTls, Error, Guard, Limits, Pulse, Result, Stamp,
     cache::{Cache, Health},
     content_cache::ContentCache,
     etcd::Etcd,
@@ -111,12 +110,6 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    /// Counts bytes that are sent to etcd.
-    pub fn count_written(&self, bytes: usize) {
-        self.etcd.metrics.written_bytes.inc_by(bytes as u64);
-        self.space.take(bytes);
-    }
-
     /// Changes the cache, and wakes whoever waits on it.
     pub fn change(&self, change: impl FnOnce(&mut Cache)) {
         change(&mut self.cache.write());
@@ -203,7 +196,7 @@ impl Store {
             limits,
             must_reload: AtomicBool::new(false),
             etcd: Arc::new(etcd),
-            cache: RwLock::new(Cache::new()),
+            cache: RwLock::default(),
             changed: watch::Sender::new(()),
             last_change: watch::Sender::new(None),
             recheck: Notify::new(),
@@ -247,16 +240,5 @@ impl Store {
     /// Makes the store consult its guard again.
     pub fn recheck(&self) {
         self.shared.recheck.notify_one();
-    }
-
-    /// Follows the changes of a kind after `revision`. If the cache no longer has them all, the watch says so with
-    /// [`Error::Expired`], and the caller must list again.
-    pub async fn watch(&self, kind: &'static KindInfo, revision: i64) -> Result<Watch> {
-        let is_ahead = self.shared.read_at(0, |cache| Ok(revision > cache.revision)).await?;
-        // A revision that even a current cache has not reached is from before a restore.
-        let start = |cache: &Cache| {
-            Ok(Watch::new(self.clone(), kind, revision, (revision <= cache.revision).then_some(cache.epoch)))
-        };
-        self.shared.read(if is_ahead { Freshness::Latest } else { Freshness::Any }, start).await
     }
 }

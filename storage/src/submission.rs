@@ -120,12 +120,11 @@ impl Normalizer {
             };
             members.push((key.clone(), normal));
         }
-        for (key, property) in
-            schema.properties.iter().filter(|(key, _)| !self.partial && object[key].is_null())
-        {
+        let missing = schema.properties.iter().filter(|(key, _)| !self.partial && object[key].is_null());
+        for (key, property) in missing {
             if let Some(default) = &property.default {
-                members
-                    .push((key.into(), Json::encode(default)?.open(Some(property), &mut Budget::default())?));
+                let default = Json::encode(default)?.open(Some(property), &mut Budget::default())?;
+                members.push((key.into(), default));
             }
         }
         Ok(members.into_iter().collect())
@@ -162,29 +161,18 @@ impl Normalizer {
     /// vanishes, a missing required one is empty, and times are in UTC to the second.
     fn typed(&mut self, value: &Json, schema: &'static Schema, path: &Path) -> Result<Json> {
         let expected = schema.type_.name();
-        if value.is_null() {
-            return if expected == "object" {
-                self.typed(&Json::empty_object(), schema, path)
-            } else {
-                Ok("".into())
-            };
-        }
-        if value.type_name() != expected {
-            return Err(wrong_type(path, expected, value));
-        }
-        if schema.preserve_unknown_fields {
-            return Ok(if let Json::Raw(_) = value {
-                value.clone()
-            } else {
-                Json::parse(&value.to_string())?
-            });
+        match value {
+            Json::Null if expected == "object" => return self.typed(&Json::empty_object(), schema, path),
+            Json::Null => return Ok("".into()),
+            _ if value.type_name() != expected => return Err(wrong_type(path, expected, value)),
+            Json::Raw(_) if schema.preserve_unknown_fields => return Ok(value.clone()),
+            _ if schema.preserve_unknown_fields => return Ok(Json::parse(&value.to_string())?),
+            _ => {}
         }
         match (value.open(Some(schema), &mut self.budget)?, &schema.items) {
             (Json::Array(items), Some(schema)) => {
-                let normal = items
-                    .iter()
-                    .enumerate()
-                    .map(|(index, item)| self.typed(item, schema, &path.index(index)));
+                let items = items.iter().enumerate();
+                let normal = items.map(|(index, item)| self.typed(item, schema, &path.index(index)));
                 Ok(normal.collect::<Result<Vec<_>>>()?.into())
             }
             (object @ Json::Object(_), _) => self.typed_members(&object, schema, path),

@@ -32,7 +32,8 @@ impl<'a> Transaction<'a> {
     }
 
     pub fn put(&mut self, key: String, value: Vec<u8>) {
-        self.shared.count_written(value.len());
+        self.shared.etcd.metrics.written_bytes.inc_by(value.len() as u64);
+        self.shared.space.take(value.len());
         self.operations.push(TxnOp::put(key, value, None));
     }
 

@@ -4,7 +4,7 @@
 use objectset_openapi::v1::KindInfo;
 use tokio::sync::watch::Receiver;
 
-use crate::{Change, Error, Result, Store, cache::Health};
+use crate::{Change, Error, Freshness, Result, Store, cache::Health};
 
 /// The changes of one kind, from a revision on.
 pub struct Watch {
@@ -16,11 +16,21 @@ pub struct Watch {
     changed: Receiver<()>,
 }
 
-impl Watch {
-    pub(crate) fn new(store: Store, kind: &'static KindInfo, revision: i64, epoch: Option<u64>) -> Self {
-        Self { changed: store.shared.changed.subscribe(), store, kind, revision, epoch }
+impl Store {
+    /// Follows the changes of a kind after `revision`. If the cache no longer has them all, the watch says so with
+    /// [`Error::Expired`], and the caller must list again.
+    pub async fn watch(&self, kind: &'static KindInfo, revision: i64) -> Result<Watch> {
+        let is_ahead = self.shared.read_at(0, |cache| Ok(revision > cache.revision)).await?;
+        let watch = self.shared.read(if is_ahead { Freshness::Latest } else { Freshness::Any }, |cache| {
+            // A revision that even a current cache has not reached is from before a restore.
+            let epoch = (revision <= cache.revision).then_some(cache.epoch);
+            Ok(Watch { store: self.clone(), kind, revision, epoch, changed: self.shared.changed.subscribe() })
+        });
+        watch.await
     }
+}
 
+impl Watch {
     /// Every change up to this revision has been returned.
     pub fn revision(&self) -> i64 {
         self.revision

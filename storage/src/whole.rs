@@ -139,14 +139,11 @@ impl Shared {
         };
         let known = self.cache.read().last_held(head.content);
         let last_held = match known {
-            Some(last_held) => last_held,
+            Some(_) => known,
             // The write that has replaced it may be on its way here.
-            None => self
-                .read(Freshness::Latest, |cache| Ok(cache.last_held(head.content)))
-                .await?
-                .unwrap_or(revision),
+            None => self.read(Freshness::Latest, |cache| Ok(cache.last_held(head.content))).await?,
         };
-        let read = self.etcd.content(owner, head.content, last_held, prefetched).await;
+        let read = self.etcd.content(owner, head.content, last_held.unwrap_or(revision), prefetched).await;
         let is_current = || {
             let cache = self.cache.read();
             cache.get(head.kind, head.name()).is_some_and(|entry| entry.head().content == head.content)

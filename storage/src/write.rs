@@ -79,10 +79,8 @@ impl Preconditions {
         for (field, wanted) in [("uid", &self.uid), ("resourceVersion", &self.resource_version)] {
             let found = object.json()["metadata"][field].text();
             if let Some(wanted) = wanted.as_ref().filter(|wanted| *wanted != found) {
-                let wanted = quote(wanted);
-                return Err(Error::Conflict(format!(
-                    "Precondition failed: {field} is {found:?}, not {wanted}"
-                )));
+                let message = format!("Precondition failed: {field} is {found:?}, not {}", quote(wanted));
+                return Err(Error::Conflict(message));
             }
         }
         Ok(())
@@ -111,11 +109,8 @@ impl Write {
         let Submission { kind, json: mut new } = submission;
         new.set(&["metadata", "resourceVersion"], Json::Null);
         if new["metadata"]["uid"].text().is_empty() {
-            return Err(Error::Invalid(vec![FieldError::new(
-                "metadata.uid",
-                Fault::Required,
-                "a backup has it",
-            )]));
+            let missing = FieldError::new("metadata.uid", Fault::Required, "a backup has it");
+            return Err(Error::Invalid(vec![missing]));
         }
         rules::check_restored(kind, &new)?;
         record::check_size(kind, &new)?;
@@ -292,10 +287,6 @@ fn finalizers_for(current: &[Json], propagation: Option<Propagation>) -> Vec<Jso
     if wanted.as_ref().is_some_and(|wanted| current.contains(wanted)) {
         return current.to_vec();
     }
-    current
-        .iter()
-        .filter(|name| ![ORPHAN, FOREGROUND].contains(&name.text()))
-        .cloned()
-        .chain(wanted)
-        .collect()
+    let others = current.iter().filter(|name| ![ORPHAN, FOREGROUND].contains(&name.text()));
+    others.cloned().chain(wanted).collect()
 }

@@ -7,10 +7,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Cell, CollisionProtection, Column, Condition, GROUP_MAX_LENGTH, GROUP_PATTERN, Kind, KindInfo, Phase,
-    Probe, REASON, ReplacePolicy, ServiceAccountReference, is_default, resource,
+    Cell, CollisionProtection, Column, Condition, GROUP_MAX_LENGTH, GROUP_PATTERN, KindInfo, Phase, Probe,
+    REASON, ReplacePolicy, ServiceAccountReference, is_default, resource,
 };
-use crate::{RawJson, limits, meta, schema::Schema};
+use crate::{limits, meta, schema::Schema};
 
 /// How many archived revisions a deployment keeps unless it says otherwise.
 pub const DEFAULT_REVISION_HISTORY_LIMIT: i32 = 5;
@@ -183,7 +183,7 @@ pub struct FailedTemplate {
     pub message: String,
 }
 
-resource!(ClusterObjectDeployment, DeploymentSpec);
+resource!(ClusterObjectDeployment, DeploymentSpec, INFO, spec.template.spec.phases);
 
 static SCHEMA: LazyLock<Schema> = LazyLock::new(Schema::of::<ClusterObjectDeployment>);
 
@@ -217,28 +217,3 @@ static INFO: KindInfo = KindInfo {
     ],
     schema: &SCHEMA,
 };
-
-impl Kind for ClusterObjectDeployment {
-    const INFO: &'static KindInfo = &INFO;
-
-    fn status(&self) -> &impl Serialize {
-        &self.status
-    }
-
-    fn manifests_mut(&mut self) -> impl Iterator<Item = &mut Option<RawJson>> {
-        self.spec
-            .template
-            .spec
-            .phases
-            .iter_mut()
-            .flat_map(|phase| &mut phase.objects)
-            .map(|entry| &mut entry.object)
-    }
-}
-
-impl ClusterObjectDeployment {
-    /// The declared objects, in the order of their rollout.
-    pub fn phases(&self) -> &[Phase] {
-        &self.spec.template.spec.phases
-    }
-}

@@ -73,9 +73,10 @@ pub enum Cell {
     ConditionReason(&'static str),
 }
 
-/// Gives a kind its constructor and the traits through which Kubernetes clients know it.
+/// Gives a kind its constructor, [`Kind`], and the traits through which Kubernetes clients know it. The last
+/// argument is the path of the field that holds its phases.
 macro_rules! resource {
-    ($kind:ident, $spec:ty) => {
+    ($kind:ident, $spec:ty, $info:ident, $($phases:ident).+) => {
         impl $kind {
             /// An object of the default API group, with no status yet.
             pub fn new(name: impl Into<String>, spec: $spec) -> Self {
@@ -91,6 +92,24 @@ macro_rules! resource {
             /// The object's `metadata.name`.
             pub fn name(&self) -> &str {
                 self.metadata.name.as_deref().unwrap_or_default()
+            }
+
+            /// The declared objects, in the order of their rollout.
+            pub fn phases(&self) -> &[Phase] {
+                &self.$($phases).+
+            }
+        }
+
+        impl crate::v1::Kind for $kind {
+            const INFO: &'static KindInfo = &$info;
+
+            fn status(&self) -> &impl Serialize {
+                &self.status
+            }
+
+            fn manifests_mut(&mut self) -> impl Iterator<Item = &mut Option<crate::RawJson>> {
+                let entries = self.$($phases).+.iter_mut().flat_map(|phase| &mut phase.objects);
+                entries.map(|entry| &mut entry.object)
             }
         }
 

@@ -7,10 +7,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Cell, CollisionProtection, Column, Condition, DNS_LABEL, Kind, KindInfo, Phase, Probe, REASON,
-    ReplacePolicy, ServiceAccountReference, TemplateSpec, is_default, resource,
+    Cell, CollisionProtection, Column, Condition, DNS_LABEL, KindInfo, Phase, Probe, REASON, ReplacePolicy,
+    ServiceAccountReference, TemplateSpec, is_default, resource,
 };
-use crate::{RawJson, limits, meta, schema::Schema};
+use crate::{limits, meta, schema::Schema};
 
 /// The form of a group's name, which is also the name of its deployment.
 pub const GROUP_PATTERN: &str = "^[a-z]([a-z0-9-]*[a-z0-9])?$";
@@ -326,7 +326,7 @@ pub struct Diagnostic {
     pub messages: Vec<String>,
 }
 
-resource!(ClusterObjectSet, SetSpec);
+resource!(ClusterObjectSet, SetSpec, INFO, spec.phases);
 
 static SCHEMA: LazyLock<Schema> = LazyLock::new(Schema::of::<ClusterObjectSet>);
 
@@ -353,22 +353,3 @@ static INFO: KindInfo = KindInfo {
     ],
     schema: &SCHEMA,
 };
-
-impl Kind for ClusterObjectSet {
-    const INFO: &'static KindInfo = &INFO;
-
-    fn status(&self) -> &impl Serialize {
-        &self.status
-    }
-
-    fn manifests_mut(&mut self) -> impl Iterator<Item = &mut Option<RawJson>> {
-        self.spec.phases.iter_mut().flat_map(|phase| &mut phase.objects).map(|entry| &mut entry.object)
-    }
-}
-
-impl ClusterObjectSet {
-    /// The declared objects, in the order of their rollout.
-    pub fn phases(&self) -> &[Phase] {
-        &self.spec.phases
-    }
-}

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use objectset_openapi::{RawJsonError, limits};
+use serde::de::Error;
 
 use super::{Budget, Json, JsonError};
 
@@ -54,9 +55,7 @@ impl JsonPatch {
             return Err(JsonError::TooManyOperations);
         }
         if list.type_name() != "array" || list.items().iter().any(|each| each.type_name() != "object") {
-            return Err(
-                <serde_json::Error as serde::de::Error>::custom("expected an array of operations").into()
-            );
+            return Err(serde_json::Error::custom("expected an array of operations").into());
         }
         let operations =
             list.items().iter().map(|each| each.open(None, budget)).collect::<Result<Vec<_>, _>>()?;

@@ -107,12 +107,8 @@ fn check_manifest(manifest: &Json, path: &Path, findings: &mut Findings) -> Opti
         }
     }
     metadata::check_common(&metadata, &metadata_path, errors);
-    metadata::check_settings(
-        &metadata["annotations"],
-        &Json::Null,
-        &metadata_path.field("annotations"),
-        errors,
-    );
+    let annotations_path = metadata_path.field("annotations");
+    metadata::check_settings(&metadata["annotations"], &Json::Null, &annotations_path, errors);
     let group = api_version.text().rsplit_once('/').map_or("", |(group, _)| group);
     Some([group, kind.as_str()?, metadata["namespace"].text(), metadata["name"].as_str()?].map(String::from))
 }
@@ -137,11 +133,8 @@ fn check_probe(probe: &Json, path: &Path, errors: &mut Errors) {
             && Program::remembered(rule).is_none()
             && let Err(CelError::Compile(problem)) = blocking(usize::MAX, || Program::compile(rule))
         {
-            errors.invalid(
-                &path.field("cel").field("rule"),
-                &rule.into(),
-                format_args!("does not compile: {problem}"),
-            );
+            let why = format_args!("does not compile: {problem}");
+            errors.invalid(&path.field("cel").field("rule"), &rule.into(), why);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The rules of a `ClusterObjectDeployment`: it must be able to become revisions.
 
 use objectset_openapi::v1::{ClusterObjectDeployment, DeploymentSpec, GROUP_MAX_LENGTH, Kind};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Findings, Rules, content, metadata};
 use crate::{field::Path, json::Json, names};
@@ -9,13 +9,9 @@ use crate::{field::Path, json::Json, names};
 pub(super) static RULES: Rules = Rules {
     kind: ClusterObjectDeployment::INFO,
     phases: &["spec", "template", "spec", "phases"],
-    blank_spec,
+    blank_spec: |_| json!(DeploymentSpec::default()),
     check,
 };
-
-fn blank_spec(_: &str) -> Value {
-    json!(DeploymentSpec::default())
-}
 
 fn check(new: &Json, old: &Json, findings: &mut Findings) {
     let (template, path) = (&new["spec"]["template"], Path::top("spec.template"));

@@ -75,11 +75,8 @@ pub(super) fn check_common(metadata: &Json, path: &Path, errors: &mut Errors) {
         errors.check(&path, finalizer.text(), names::qualified_name);
     }
     if finalizers.contains(&ORPHAN.into()) && finalizers.contains(&FOREGROUND.into()) {
-        errors.add(
-            &path,
-            Fault::Invalid,
-            format_args!("finalizer {ORPHAN} and {FOREGROUND} cannot be both set"),
-        );
+        let detail = format_args!("finalizer {ORPHAN} and {FOREGROUND} cannot be both set");
+        errors.add(&path, Fault::Invalid, detail);
     }
 }
 
@@ -108,11 +105,8 @@ pub(super) fn check_annotations(annotations: &Json, path: &Path, errors: &mut Er
 pub(super) fn check_settings(annotations: &Json, stored: &Json, path: &Path, errors: &mut Errors) {
     for (key, value) in annotations.members().iter().filter(|(key, value)| stored[key] != *value) {
         if let Err(supported) = keys::check_setting(key, value.text()) {
-            errors.add(
-                path,
-                Fault::NotSupported,
-                format_args!("{} for {key}: {supported}", quote(value.text())),
-            );
+            let detail = format_args!("{} for {key}: {supported}", quote(value.text()));
+            errors.add(path, Fault::NotSupported, detail);
         }
     }
 }

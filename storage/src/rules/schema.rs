@@ -40,11 +40,8 @@ fn check_string(value: &Json, text: &str, schema: &Schema, path: &Path, errors: 
     }
     if !schema.allowed.is_empty() && !schema.allowed.iter().any(|allowed| allowed == text) {
         let allowed = schema.allowed.join("\", \"");
-        errors.add(
-            path,
-            Fault::NotSupported,
-            format_args!("{}: supported values: \"{allowed}\"", quote(text)),
-        );
+        let detail = format_args!("{}: supported values: \"{allowed}\"", quote(text));
+        errors.add(path, Fault::NotSupported, detail);
     }
     if schema.is_date_time() && parse_time(text).is_none() {
         let detail = format_args!("{}: must be a date-time such as 2026-01-02T15:04:05Z", quote(text));

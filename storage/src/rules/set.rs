@@ -10,6 +10,7 @@ pub(super) static RULES: Rules =
     Rules { kind: ClusterObjectSet::INFO, phases: &["spec", "phases"], blank_spec, check };
 
 const SPEC: Path = Path::top("spec");
+const STATUS: Path = Path::top("status");
 
 fn blank_spec(name: &str) -> Value {
     let (group, revision) = name.rsplit_once('-').unwrap_or((name, ""));
@@ -25,11 +26,8 @@ fn check(new: &Json, old: &Json, findings: &mut Findings) {
     if let (Some(group), Some(revision)) = (new["spec"]["group"].as_str(), new["spec"]["revision"].as_i64())
         && name.text() != format!("{group}-{revision}")
     {
-        errors.invalid(
-            &Path::top("metadata.name"),
-            name,
-            "metadata.name must be <spec.group>-<spec.revision>",
-        );
+        let why = "metadata.name must be <spec.group>-<spec.revision>";
+        errors.invalid(&Path::top("metadata.name"), name, why);
     }
     if old.is_null() {
         return;
@@ -46,11 +44,7 @@ fn check(new: &Json, old: &Json, findings: &mut Findings) {
     for field in ["completedAt", "observedPhases"] {
         let (new, old) = (&new["status"][field], &old["status"][field]);
         if !old.is_null() && new != old {
-            errors.invalid(
-                &Path::top("status").field(field),
-                new,
-                format_args!("{field} is immutable once set"),
-            );
+            errors.invalid(&STATUS.field(field), new, format_args!("{field} is immutable once set"));
         }
     }
 }
