@@ -39,7 +39,7 @@ pub enum Update {
 }
 
 impl Store {
-    /// Follows the whole store.
+    /// Follows the whole store. No change is reported before a first [`Update::Snapshot`].
     pub fn follow(&self) -> Follower {
         let changed = self.shared.changed.subscribe();
         Follower { store: self.clone(), position: None, told_unavailable: false, changed }
@@ -47,7 +47,7 @@ impl Store {
 }
 
 impl Follower {
-    /// Waits for an update. Cancel safe.
+    /// Waits until [`Self::try_next`] has an update. Cancel safe.
     pub async fn next(&mut self) -> Update {
         loop {
             self.changed.mark_unchanged();

@@ -34,7 +34,7 @@ pub(crate) fn has_gained_nothing(keys: &Keys, group: &str, revision: i64) -> [Co
 }
 
 impl Store {
-    /// The records of a group, from the cache.
+    /// The records of a group, from the cache, which may lag: see [`Write::provided_no_more_than`](crate::Write).
     pub async fn group(&self, group: &str) -> Result<GroupRecords> {
         let [first, end] = set_names(group);
         let records = self.shared.read_at(0, |cache| {

@@ -75,7 +75,7 @@ impl Inspector {
         Ok(self.0.marker(0).await?.as_ref().map(Stamp::of))
     }
 
-    /// Reads the UID of every stored object.
+    /// Reads the UID of every stored object. One head that cannot be read fails it, as [`Error::Damaged`].
     pub async fn uids(&self) -> Result<HashSet<String>> {
         let mut uids = HashSet::new();
         for kind in KINDS {
@@ -90,7 +90,7 @@ impl Inspector {
         Ok(uids)
     }
 
-    /// Gives the store an identity, unless it has one.
+    /// Gives the store an identity, unless it has one, and returns its stamp. Replicas may race to do so.
     pub async fn initialize(&self) -> Result<Stamp> {
         if let Some(stamp) = self.stamp().await? {
             return Ok(stamp);

@@ -98,7 +98,7 @@ impl Head {
         self.summary["metadata"]["name"].text()
     }
 
-    /// The `resourceVersion`.
+    /// The `resourceVersion`: the etcd revision that wrote this head.
     pub fn revision(&self) -> i64 {
         self.revision
     }
@@ -131,14 +131,14 @@ impl Head {
         if let Form::Placeholder(object, _) = &self.form { Some(object) } else { None }
     }
 
-    /// Fails if the record is damaged.
+    /// Fails with [`Error::Damaged`] if this is the head of a placeholder.
     pub fn require_intact(&self) -> Result<()> {
         let Form::Placeholder(_, cause) = &self.form else { return Ok(()) };
         let [key, problem] = (**cause).clone();
         Err(Error::Damaged { key, problem })
     }
 
-    /// The length of the object's JSON, with this much of it.
+    /// Estimates the length of the object's JSON at this `detail`, without reading its content.
     pub fn size(&self, detail: Detail) -> usize {
         self.size + if self.needs_content(detail) { self.extent.text } else { 0 }
     }

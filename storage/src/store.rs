@@ -237,7 +237,7 @@ impl Store {
         self.shared.last_change.subscribe()
     }
 
-    /// Makes the store consult its guard again.
+    /// Makes the store reconnect and consult its guard again. It returns before the verdict.
     pub fn recheck(&self) {
         self.shared.recheck.notify_one();
     }

@@ -21,6 +21,7 @@ pub struct Submission {
 impl Submission {
     /// Normalizes `json` as an object of `kind`. Also returns the paths of the unknown fields that it pruned.
     /// Whatever equals the same part of `stored` is known to be normal, and is not looked into.
+    /// Fails as [`Error::Malformed`] or [`Error::Json`] on what cannot be read as an object of the kind.
     pub fn new(kind: &'static KindInfo, json: &Json, stored: &Json) -> Result<(Self, Vec<String>)> {
         if json.type_name() != "object" {
             return Err(wrong_type(&Path::top("body"), "object", json));
@@ -35,7 +36,7 @@ impl Submission {
         &self.json
     }
 
-    /// Sets or, with `Null`, removes a member of `metadata`.
+    /// Sets or, with `Null`, removes a member of `metadata`. A wrong type is [`Error::Malformed`].
     pub fn set_metadata(&mut self, field: &'static str, value: impl Into<Json>) -> Result<()> {
         let change = Json::from_iter([(field, value.into())]);
         let normal = Normalizer::new(self.kind).metadata(&change, &Path::top("metadata"))?;

@@ -88,7 +88,8 @@ impl Preconditions {
 }
 
 impl Write {
-    /// Creates an object, and sets the metadata that is the server's to set.
+    /// Creates an object, and sets the metadata that is the server's to set. Fails as [`Error::Invalid`] or
+    /// [`Error::TooLarge`]. A name that is taken shows only in the commit, as [`Error::Overtaken`].
     pub fn create(submission: Submission, now: Timestamp) -> Result<Self> {
         let Submission { kind, json: mut new } = submission;
         for field in
@@ -117,7 +118,8 @@ impl Write {
         Ok(Self::new(kind, None, new, Effect::Put))
     }
 
-    /// Replaces a part of `old`. The submission must carry the `resourceVersion` of `old`.
+    /// Replaces a part of `old`. Fails as [`Error::Conflict`] if the submission carries another
+    /// `resourceVersion`, as [`Error::Invalid`] if it carries none or breaks a rule, or as [`Error::TooLarge`].
     pub fn update(old: &Arc<Object>, submission: Submission, part: Part) -> Result<Self> {
         let (stored, given) = (old.json(), submission.json);
         check_version(&given["metadata"]["resourceVersion"], old)?;
@@ -142,7 +144,7 @@ impl Write {
     }
 
     /// Removes the object, or marks it as being deleted if finalizers hold it. With no `propagation`,
-    /// the finalizers that the object has decide.
+    /// the finalizers that the object has decide. Only the `preconditions` can fail it.
     pub fn delete(
         old: &Arc<Object>,
         preconditions: &Preconditions,
@@ -188,12 +190,12 @@ impl Write {
         Self { kind, old: old.cloned(), new, provided: None, known_group: None, effect, warnings: Vec::new() }
     }
 
-    /// Makes the commit depend on a group having no further records than these.
+    /// Makes the commit fail as [`Error::Overtaken`] if the group has gained a record since these were read.
     pub fn provided_no_more_than(self, records: &GroupRecords) -> Self {
         Self { known_group: Some((records.group.clone(), records.revision)), ..self }
     }
 
-    /// Makes the commit depend on a second object too: it must not have changed since `other` was read.
+    /// Makes the commit fail as [`Error::Overtaken`] if `other` has changed. It replaces an earlier `other`.
     pub fn provided(self, other: Arc<Object>) -> Self {
         Self { provided: Some(other), ..self }
     }

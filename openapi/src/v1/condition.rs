@@ -57,12 +57,12 @@ impl Condition {
     /// The type of the condition that says whether a deployment's rollout is under way, or what stopped it.
     pub const PROGRESSING: &str = "Progressing";
 
-    /// Finds the condition of this type.
+    /// The first condition of this type. A stored status has at most one.
     pub fn find<'a>(conditions: &'a [Self], type_: &str) -> Option<&'a Self> {
         conditions.iter().find(|condition| condition.type_ == type_)
     }
 
-    /// Whether the status is `True`.
+    /// Whether the status is `True`, whichever generation it speaks of.
     pub fn is_true(&self) -> bool {
         self.status == ConditionStatus::True
     }

@@ -18,9 +18,9 @@ pub trait Kind:
     /// The kind's names, schema and columns.
     const INFO: &'static KindInfo;
 
-    /// The object's status.
+    /// The object's status, which serializes as the value of its `status` field.
     fn status(&self) -> &impl Serialize;
-    /// The inline manifest of each entry, in the order of the phases.
+    /// The inline manifest of each entry, in the order of the phases. A reference yields `None`.
     fn manifests_mut(&mut self) -> impl Iterator<Item = &mut Option<RawJson>>;
 }
 
@@ -89,7 +89,7 @@ macro_rules! resource {
                 }
             }
 
-            /// The object's `metadata.name`.
+            /// The object's `metadata.name`, or `""` if it has none.
             pub fn name(&self) -> &str {
                 self.metadata.name.as_deref().unwrap_or_default()
             }

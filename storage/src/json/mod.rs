@@ -126,12 +126,12 @@ impl<K: Into<Key>> FromIterator<(K, Json)> for Json {
 }
 
 impl Json {
-    /// Creates `{}`.
+    /// An opened object with no members.
     pub fn empty_object() -> Self {
         Self::Object(Map::default())
     }
 
-    /// Whether the value is `null`.
+    /// Whether the value is `null`, as a missing member is too.
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Null)
     }
@@ -166,12 +166,13 @@ impl Json {
         if let Self::Object(map) = self { map.get(key) } else { None }
     }
 
-    /// The value at a path, or `Null`.
+    /// The value at a path, or `Null` if a step is missing or lies in an unopened value.
     pub fn at<'a>(&self, path: impl IntoIterator<Item = &'a str>) -> &Self {
         path.into_iter().fold(self, |value, key| &value[key])
     }
 
-    /// Sets the value at a path, making objects on the way. `Null` removes it instead.
+    /// Sets the value at a path. `Null` removes it instead. Whatever on the way is no opened object is replaced
+    /// by one, so a raw object must be [opened](Self::open) first.
     pub fn set(&mut self, path: &[&'static str], value: impl Into<Self>) {
         let value = value.into();
         let Some((key, rest)) = path.split_first() else { return *self = value };
