@@ -74,7 +74,7 @@ fn escape(text: &str) -> (usize, String) {
         }
         'p' | 'P' | 'x' if rest.starts_with('{') => {
             let whole = text.split_inclusive('}').next().unwrap_or(text);
-            (whole.len(), whole.replace("p{^", "P{"))
+            (whole.len(), whole.replace("p{^", "P{").replace("P{^", "p{"))
         }
         _ => (length, text[..length].into()),
     }
