@@ -5,6 +5,7 @@ use std::time::Duration;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Api, Client, ResourceExt, core::PartialObjectMeta};
 use objectset_openapi::VERSION;
+use objectset_storage::new_metric;
 use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 
 use crate::{
@@ -18,8 +19,7 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// until no such CRD is left. One that appears later is only logged and counted: by then the cluster depends
 /// on our discovery.
 pub(crate) fn check(client: Client, group: &str, registry: &mut Registry, readiness: Readiness) {
-    let gauge = Gauge::<i64>::default();
-    registry.register("shadowed_crds", "CRDs that serve the API group and version", gauge.clone());
+    let gauge: Gauge = new_metric(registry, "shadowed_crds", "CRDs that serve the API group and version");
     readiness.set("crds", Err("the cluster's CRDs have not been listed yet".into()));
     let (group, mut candidates) = (group.to_owned(), candidates(&client, group.to_owned()));
     tokio::spawn(async move {

@@ -17,7 +17,7 @@ use anyhow::{Context, Result};
 use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client};
-use objectset_storage::{Guard, Inspector, Stamp};
+use objectset_storage::{Guard, Inspector, Stamp, new_metric};
 use parking_lot::Mutex;
 use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 use tokio::time::Instant;
@@ -45,8 +45,7 @@ pub struct StoreGuard {
 impl StoreGuard {
     /// Creates the guard for an API group, and registers its `store_refused` metric.
     pub fn new(client: Client, group: &str, registry: &mut Registry) -> Self {
-        let refused = Gauge::default();
-        registry.register("store_refused", "1 while the store guard refuses etcd's content", refused.clone());
+        let refused = new_metric(registry, "store_refused", "1 while the store guard refuses etcd's content");
         let record = Record::new(client.clone(), group);
         Self { client, group: group.into(), record, last_census: Mutex::new(None), refused }
     }
