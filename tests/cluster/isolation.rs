@@ -9,7 +9,7 @@ use crate::{
     harness::{Cluster, Command, Http, Private, Scratch, build, eventually, options, peak_memory, tools},
     operations::balancer::Balancer,
     rollout::{
-        app::{App, condition, items, with_template},
+        app::{App, condition, items, with, with_template},
         references::{reference, zipped},
     },
 };
@@ -22,11 +22,18 @@ const IDLE_MEMORY: u64 = 30 << 20;
 #[tokio::test]
 async fn slow_probes_do_not_stop_another_group() {
     let (slow, _lease) = App::alone("slow").await;
-    let probes = json!({"progressionProbes": [build::slow_probe()]});
-    slow.apply(&with_template(slow.deployment(&[&Vec::from_iter(&slow.configs(3, ""))]), probes)).await;
-    slow.until(&slow.config("c0", ""), "its first object", |_| true).await;
-    slow.neighbour("bystander").roll_out(&[&[&slow.workload("a")]]).await;
+    let apply = async |probe: Value| {
+        let deployment = slow.deployment(&[&Vec::from_iter(&slow.configs(3, ""))]);
+        slow.apply(&with_template(deployment, json!({"progressionProbes": [probe]}))).await;
+    };
+    // Costly probes get only idle processor time, so the verdict is awaited of one that spends its budget at once.
+    let cel = json!({"rule": "lists.range(2000000).size() > 0", "message": "too costly"});
+    apply(with(build::slow_probe(), json!({"assertions": [{"type": "CEL", "cel": cel}]}))).await;
     slow.until_reason(1, "ObjectsNotReady", "the expression exceeds the cost limit").await;
+
+    apply(build::slow_probe()).await;
+    slow.until_reason(2, "ObjectsNotReady", "is not applied yet").await;
+    slow.neighbour("bystander").roll_out(&[&[&slow.workload("a")]]).await;
     slow.uninstall().await;
 }
 

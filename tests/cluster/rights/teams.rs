@@ -9,7 +9,7 @@ use crate::{
 
 async fn lifecycle(name: &'static str) {
     let team = Team::new(name).await;
-    Command::shell(&team.kubeconfig, &documented("A member of the group", name)).ok().await;
+    Command::shell(&team.kubeconfig, &documented("A member of the team", name)).ok().await;
 
     let release = |text: &str| {
         let secret = team.secret("password", json!({"stringData": {"text": text}}));
