@@ -52,10 +52,16 @@ pub const REPLACE: &str = "olm.operatorframework.io/replace";
 pub const IGNORE: &str = "olm.operatorframework.io/ignore";
 /// Annotation on a manifest: `"true"` gives its [`HELM_HOOK`] the meaning that it has in Helm.
 pub const HOOK: &str = "olm.operatorframework.io/hook";
-/// Annotation on a set: `install` or `upgrade`, where its number would have the wrong hooks run.
+/// Annotation on a manifest that is no hook: `"true"` has it outlast the `post-delete` hooks, which need it too.
+pub const FOR_HOOKS: &str = "olm.operatorframework.io/for-hooks";
+/// Annotation on a deployment: the generation that returns to earlier content, and so runs the rollback hooks.
+pub const UNDO: &str = "olm.operatorframework.io/undo";
+/// Annotation on a set: `install`, `upgrade` or `rollback`, where its number would have the wrong hooks run.
 pub const OCCASION: &str = "olm.operatorframework.io/occasion";
 /// Annotation on a set: with any value, its uninstall runs no `pre-delete` hooks, or no more.
 pub const PRE_DELETE: &str = "olm.operatorframework.io/pre-delete";
+/// Annotation on a set: the same for the `post-delete` hooks.
+pub const POST_DELETE: &str = "olm.operatorframework.io/post-delete";
 /// Annotation on a set: digests of the objects that it is replacing, which older revisions must not create.
 pub const REPLACING: &str = "olm.operatorframework.io/replacing";
 /// Annotation on a set that is a rollback: the deployment's `status.failedTemplate`, as JSON.
@@ -74,6 +80,8 @@ pub const MIGRATION: &str = "olm.operatorframework.io/migration";
 pub const HELM_RELEASE: &str = "olm.operatorframework.io/helm-release";
 /// Helm's annotation that makes an object a hook, and says when it runs.
 pub const HELM_HOOK: &str = "helm.sh/hook";
+/// Helm's annotation that says when a hook is deleted.
+pub const HELM_HOOK_DELETE_POLICY: &str = "helm.sh/hook-delete-policy";
 /// Helm's form of [`KEEP`], with the value `"keep"`.
 pub const HELM_RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 /// Finalizer that holds a set until its objects are gone.
@@ -128,6 +136,7 @@ pub const SETTINGS: &[(&str, &[&str])] = &[
     (SHARED, &["true", "false"]),
     (REPLACE, &["Never", "Safe", "Always"]),
     (HOOK, &["true", "false"]),
+    (FOR_HOOKS, &["true", "false"]),
     (ALLOW, &[CRD_CHANGE]),
     (IGNORE, &[]),
 ];
@@ -177,6 +186,7 @@ pub fn is_revision_state(key: &str) -> bool {
         OCCASION,
         ORPHANING,
         PAUSED,
+        POST_DELETE,
         PRE_DELETE,
         REPLACING,
         RETRY_OF,

@@ -23,3 +23,5 @@ pub const ROLLBACK_FAILED: &str = "RollbackFailed";
 
 /// The reason of the diagnostic by which a revision tells of an object that its teardown left in the cluster.
 pub const RELEASED: &str = "Released";
+/// Why the objects of a revision that is deleted with the policy Orphan are released.
+pub const ORPHANED: &str = "its revision was deleted with the policy Orphan";

@@ -10,20 +10,21 @@ use kube::{
 use objectset_cluster::Selection;
 use objectset_openapi::{keys, v1::CollisionProtection};
 use objectset_rollout::{Identity, Live, Resource};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     apply::roll_out,
     args::{Rollout, Target, TemplateOptions},
-    bundle::{Content, HelmRelease, Settings},
+    bundle::{Content, HelmRelease, Manifest, Rendered, Settings},
+    chart,
     choices::Choices,
     cluster::{self, Cluster, collection_of},
     connection,
     follow::{Expected, follow},
-    home,
     output::{self, counted},
     rehearsal::Change,
     source::{self, Proposal},
+    unknown_fields,
 };
 
 /// Makes the deployment `name` from a release, and removes Helm's records once that is ready.
@@ -37,14 +38,14 @@ pub(super) async fn adopt(
 ) -> Result<()> {
     let cluster = Cluster::connect(target).await?;
     let current = cluster.find_deployment(name).await?;
-    let namespace = target.namespace.clone().or_else(|| home::recorded(current.as_ref()?));
+    let noted = current.as_ref().and_then(source::helm_release).cloned();
+    let namespace = target.namespace.clone().or_else(|| Some(noted.as_ref()?.split_once('/')?.0.into()));
     let namespace = namespace.unwrap_or_else(|| connection::default_namespace(target));
     let (records, adopted) =
         (records(&cluster, &namespace, release).await?, format!("{namespace}/{release}"));
     if cluster.revisions(name, false).await?.iter().any(|set| set.status.completed_at.is_some()) {
-        let noted = current.as_ref().and_then(source::helm_release);
         ensure!(
-            noted == Some(&adopted),
+            noted.as_ref() == Some(&adopted),
             "{name} is installed already, and not from the Helm release {adopted}; choose another name"
         );
         if rollout.waiting.wait && !rollout.dry_run {
@@ -54,27 +55,8 @@ pub(super) async fn adopt(
         let latest = records
             .last()
             .with_context(|| format!("there is no Helm release {release} in the namespace {namespace}"))?;
-        let choices = Choices::default().with_options(options, target);
-        let settings = Settings {
-            collision_protection: CollisionProtection::IfNoController,
-            namespace: Some(namespace.clone()),
-            helm_release: Some(adopted.clone()),
-            ..source::settings(name, options, &choices, target, &cluster.api_group)
-        };
-        let input = read(&cluster, latest).await?.into_input(&latest.id.to_string());
-        let mut content = Content::read(&input, &settings, None)?;
-        content.skip_rollout_hooks();
-        content.annotate_deployment(keys::NAMESPACE, namespace.clone());
-        content.annotate_deployment(keys::FLAGS, choices.note());
-        let rendered = source::build(content, &settings, cluster::discover(&cluster.client)).await?;
-        let proposal = Proposal {
-            cluster: cluster.clone(),
-            current,
-            rendered,
-            new_namespace: None,
-            changed_settings: Vec::new(),
-        };
-        roll_out(proposal, Change::Apply(options), rollout).await?;
+        let rendered = first_revision(&cluster, name, latest, &adopted, options).await?;
+        roll_out(Proposal::of(&cluster, current, rendered), Change::Adopt(options), rollout).await?;
     }
     if rollout.dry_run || !rollout.waiting.wait {
         return Ok(output::print("Helm's records stay until this command has seen the deployment Ready")?);
@@ -95,6 +77,65 @@ pub(super) async fn adopt(
     }
     let removed = counted(records.len(), "record");
     Ok(output::print(&format!("Helm no longer knows {adopted}: removed {removed}"))?)
+}
+
+/// The deployment that has just what the release in a `record` has installed. `adopted` is how it names the release.
+async fn first_revision(
+    cluster: &Cluster,
+    name: &str,
+    record: &Live,
+    adopted: &str,
+    options: &TemplateOptions,
+) -> Result<Rendered> {
+    let (release, target) = (read(cluster, record).await?, &cluster.target);
+    let namespace =
+        if release.namespace.is_empty() { &record.id.namespace } else { &release.namespace }.clone();
+    let choices = Choices::default().with_options(options, target);
+    let settings = Settings {
+        collision_protection: CollisionProtection::IfNoController,
+        namespace: Some(namespace.clone()),
+        helm_release: Some(adopted.into()),
+        ..source::settings(name, options, &choices, target, &cluster.api_group)
+    };
+    let mut content = Content::read(&release.into_input(), &settings, None)?;
+    content.skip_rollout_hooks();
+    content.annotate_deployment(keys::NAMESPACE, namespace);
+    content.annotate_deployment(keys::FLAGS, choices.note());
+    source::settle(&mut content, cluster::discover(&cluster.client)).await?;
+    chart::leave_foreign_definitions_out(cluster, &mut content, &settings, |_| false).await?;
+    for object in std::mem::take(&mut content.objects) {
+        let is_definition = content.definitions.contains(&object.identity());
+        content.objects.extend(as_installed(cluster, object, is_definition).await?);
+    }
+    unknown_fields::drop_from(cluster, content.objects.iter_mut()).await;
+    content.render(&settings)
+}
+
+/// The manifest, where Helm does not keep the cluster up to it. Helm installs the CRDs of `crds/` once and never upgrades
+/// them, and a Job may be gone once it has run.
+async fn as_installed(
+    cluster: &Cluster,
+    mut object: Manifest,
+    is_definition: bool,
+) -> Result<Option<Manifest>> {
+    if !is_definition && (!object.identity().is_job() || object.is_hook()) {
+        return Ok(Some(object));
+    }
+    let Some(mut live) = cluster.live(&object).await? else {
+        output::warn(&format!("{} is not in the cluster, so it is left out", object.identity()));
+        return Ok(None);
+    };
+    if is_definition {
+        let mut metadata = live["metadata"].take();
+        metadata["annotations"][keys::SHARED] = json!(object.annotation(keys::SHARED));
+        let [mut labels, mut annotations] = ["labels", "annotations"].map(|field| metadata[field].take());
+        labels.as_object_mut().map(|labels| labels.remove(keys::OWNER_NAME));
+        annotations.as_object_mut().map(|annotations| annotations.remove(keys::REVISION));
+        object.value["metadata"] =
+            json!({"name": object.name(), "labels": labels, "annotations": annotations});
+        object.value["spec"] = live["spec"].take();
+    }
+    Manifest::new(object.value, object.origin).map(Some)
 }
 
 /// Helm's record of each version of the release, oldest first.

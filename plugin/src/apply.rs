@@ -11,8 +11,10 @@ use crate::{
     args::{Rollout, Source, Target},
     bundle::Rendered,
     census::Places,
+    chart,
     cluster::{Cluster, collection_of},
     declared::Declared,
+    drift,
     follow::{Expected, follow},
     output::{self, counted, one_line},
     ownership::claim_template,
@@ -23,11 +25,17 @@ use crate::{
     source::Proposal,
 };
 
-/// Installs or upgrades from files.
+/// Installs or upgrades from files or a chart.
 pub(super) async fn apply(source: &Source, target: &Target, rollout: &Rollout) -> Result<()> {
     let proposal = Proposal::new(source, target, &rollout.consent).await?;
     proposal.check_bundle().await?;
-    roll_out(proposal, Change::Apply(&source.options), rollout).await
+    let notes = proposal.notes.clone();
+    roll_out(proposal, Change::Apply(&source.options), rollout).await?;
+    if !rollout.dry_run && !notes.trim().is_empty() {
+        output::print("\nNotes:")?;
+        chart::print_notes(&notes)?;
+    }
+    Ok(())
 }
 
 /// Checks, writes and follows a deployment.
@@ -35,6 +43,9 @@ pub(super) async fn roll_out(mut proposal: Proposal, change: Change<'_>, rollout
     let Rehearsal { mut stored, refusal, dropped } = prepare(&mut proposal, change, &rollout.consent).await?;
     if let Some(refusal) = refusal {
         bail!(refusal);
+    }
+    if let Change::Adopt(_) = change {
+        drift::check(&proposal, &stored, &rollout.consent).await?;
     }
     let (cluster, name) = (&proposal.cluster, proposal.rendered.deployment.name());
     let follows = rollout.waiting.wait && !rollout.dry_run;

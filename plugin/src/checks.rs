@@ -39,9 +39,9 @@ pub(super) fn downgrade(current: &ClusterObjectDeployment, next: &ClusterObjectD
 }
 
 /// One way in which a change is not safe.
-struct Finding {
-    risk: Risk,
-    message: String,
+pub(super) struct Finding {
+    pub risk: Risk,
+    pub message: String,
 }
 
 /// What the checks say of a change.
@@ -65,8 +65,9 @@ pub(super) struct Checks<'a> {
 }
 
 impl Checks<'_> {
-    /// Finds the ways in which the change is not safe, and warns of those that the user allows.
-    pub(super) async fn run(&self) -> Result<Verdict> {
+    /// Finds the ways in which the change is not safe, and warns of those that the user allows. `findings` are those
+    /// of other checks.
+    pub(super) async fn run(&self, mut findings: Vec<Finding>) -> Result<Verdict> {
         let current =
             BTreeSet::from_iter(self.current.into_iter().flat_map(|objects| objects.keys().cloned()));
         let next = identities(self.next);
@@ -76,7 +77,7 @@ impl Checks<'_> {
                 Some(format!("cannot tell whether objects would move to another namespace: {error:#}"))
             }
         };
-        let mut findings = Vec::from_iter(moved.map(|message| Finding { risk: Risk::Move, message }));
+        findings.extend(moved.map(|message| Finding { risk: Risk::Move, message }));
         let mut given_up = self.deletions(&next).await;
         // The rollout itself rewrites or deletes these.
         let declared = &current | &next;
@@ -114,7 +115,8 @@ impl Checks<'_> {
         let refused: Vec<_> = findings.iter().filter(|finding| !self.consent.allows(finding.risk)).collect();
         if !refused.is_empty() {
             let list: String = refused.iter().map(|finding| format!("\n  - {}", finding.message)).collect();
-            let loses_data = refused.iter().any(|finding| finding.risk != Risk::ServiceAccount);
+            let loses_data =
+                refused.iter().any(|finding| ![Risk::ServiceAccount, Risk::Source].contains(&finding.risk));
             let danger = if loses_data { "can lose data" } else { "is not safe" };
             return Ok(Verdict::Refused(format!(
                 "this change {danger}:{list}\nNothing was written. To go on regardless, add --allow={}.",

@@ -16,8 +16,8 @@ use kube::{
 };
 use objectset_cluster::Cluster as Requests;
 use objectset_openapi::{
-    VERSION, keys,
-    v1::{ClusterObjectDeployment, ClusterObjectSet, Kind, Phase},
+    VERSION, keys, progress,
+    v1::{ClusterObjectDeployment, ClusterObjectSet, Condition, Kind, Phase},
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{
@@ -79,6 +79,15 @@ pub(super) fn segment(name: &str) -> String {
 /// The requests for one of Kubernetes' own kinds, in a namespace if it has one.
 pub(super) fn collection_of<K: Resource<DynamicType = ()>>(namespace: Option<&str>) -> Request {
     Request::new(K::url_path(&(), namespace.map(segment).as_deref()))
+}
+
+/// The requests for any kind, in a namespace if it has one.
+pub(super) fn collection_for(resource: &objectset_rollout::Resource, namespace: &str) -> Request {
+    let (type_, plural) = (&resource.type_, segment(&resource.plural));
+    let group = if type_.group.is_empty() { "api".into() } else { format!("apis/{}", segment(&type_.group)) };
+    let namespace =
+        if resource.namespaced { format!("/namespaces/{}", segment(namespace)) } else { String::new() };
+    Request::new(format!("/{group}/{}{namespace}/{plural}", segment(&type_.version)))
 }
 
 /// Asks discovery for the scope of every kind that the cluster serves outside the core group.
@@ -153,7 +162,8 @@ impl Cluster {
         Ok(String::from_utf8_lossy(&body).into())
     }
 
-    async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T> {
+    /// Sends a request, and decodes the answer.
+    pub(super) async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T> {
         Ok(serde_json::from_str(&self.text(request).await?)?)
     }
 
@@ -191,6 +201,23 @@ impl Cluster {
             Err(error) if !has_code(&error, 409) => Err(error),
             _ => Ok(()),
         }
+    }
+
+    /// The requests for the kind of a manifest, in its namespace. `None` if the kind is not served.
+    pub(super) async fn collection_with(&self, object: &Manifest) -> Result<Option<Request>> {
+        let resource = self.requests.discover(&object.object_type()).await?;
+        Ok(resource.map(|resource| collection_for(&resource, object.namespace().unwrap_or_default())))
+    }
+
+    /// The object in the cluster that a manifest stands for.
+    pub(super) async fn live(&self, object: &Manifest) -> Result<Option<Value>> {
+        let Some(collection) = self.collection_with(object).await? else { return Ok(None) };
+        self.get(&collection, object.name()).await
+    }
+
+    /// Sends an object by server-side apply, and takes any field that another manager owns.
+    pub(super) async fn force_apply(&self, collection: &Request, name: &str, object: &Value) -> Result<()> {
+        self.text(collection.patch(name, &write_params(false).force(), &Patch::Apply(object))).await.map(drop)
     }
 
     /// Deletes an object.
@@ -265,6 +292,30 @@ impl Cluster {
         self.find_revision(name, number).await?.with_context(|| {
             format!("{name} has no revision {number}; `kubectl cod history {name}` lists those that it has")
         })
+    }
+
+    /// The revision with this number, or else the newest active one.
+    pub(super) async fn revision_or_latest(
+        &self,
+        name: &str,
+        number: Option<i64>,
+    ) -> Result<ClusterObjectSet> {
+        let Some(number) = number else {
+            let latest = self.revisions(name, true).await?.pop();
+            return latest.with_context(|| format!("there is no active revision of {name}"));
+        };
+        self.revision(name, number).await
+    }
+
+    /// Whether a revision of the deployment has completed, so that the next is an upgrade.
+    pub(super) async fn has_completed(&self, deployment: &ClusterObjectDeployment) -> Result<bool> {
+        let progressing = Condition::find(&deployment.status.conditions, Condition::PROGRESSING);
+        Ok(progressing.is_some_and(|condition| condition.reason == progress::PROGRESSED)
+            || self
+                .revisions(deployment.name(), false)
+                .await?
+                .iter()
+                .any(|set| set.status.completed_at.is_some()))
     }
 
     /// The group's revisions, oldest first.

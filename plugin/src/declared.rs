@@ -43,11 +43,7 @@ pub(super) fn inline(phases: &[Phase]) -> Declared {
 }
 
 fn of_manifests(objects: &[Manifest]) -> Declared {
-    let entry = |object: &Manifest| {
-        let id = object.identity();
-        (id.clone(), ObjectType::new(object.api_version(), &id.kind).into())
-    };
-    objects.iter().map(entry).collect()
+    objects.iter().map(|object| (object.identity(), object.object_type())).collect()
 }
 
 /// The objects that a revision may have installed.

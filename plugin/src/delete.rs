@@ -25,6 +25,12 @@ use crate::{
 /// What stands for a timeout of zero.
 const FOR_EVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
+/// When a command that starts now stops waiting.
+pub(super) fn deadline(timeout: Option<Duration>) -> Instant {
+    let timeout = Some(timeout.unwrap_or(DEFAULT_TIMEOUT)).filter(|timeout| !timeout.is_zero());
+    Instant::now() + timeout.unwrap_or(FOR_EVER).min(FOR_EVER)
+}
+
 /// After an interruption, the same command goes on.
 pub(super) async fn delete(
     cluster: &Cluster,
@@ -32,9 +38,7 @@ pub(super) async fn delete(
     delete_data: bool,
     waiting: &Waiting,
 ) -> Result<()> {
-    let timeout = Some(waiting.timeout.unwrap_or(DEFAULT_TIMEOUT)).filter(|timeout| !timeout.is_zero());
-    let deadline = Instant::now() + timeout.unwrap_or(FOR_EVER).min(FOR_EVER);
-    let mut disposal = Disposal::default();
+    let (deadline, mut disposal) = (deadline(waiting.timeout), Disposal::default());
     match cluster.find_deployment(name).await? {
         Some(deployment) => {
             let Some(outcome) = uninstall(cluster, &deployment, delete_data, waiting.wait, deadline).await?

@@ -47,8 +47,13 @@ fn kustomize(folder: &Path) -> Result<File> {
 async fn paths(paths: &[PathBuf], plain_http: bool) -> Result<Input> {
     let (mut input, mut bundles) = (Input::default(), Vec::new());
     for path in paths {
+        ensure!(
+            path.extension().is_none_or(|extension| extension != "tgz") || path.is_dir(),
+            "{} is an archive; use --chart for a Helm chart",
+            path.display()
+        );
         if path == Path::new("-") {
-            input.files.push(load("standard input".into(), Ok(io::stdin()))?);
+            input.files.push(file(path)?);
         } else if let Some(reference) = path.to_str().and_then(|path| path.strip_prefix(oci::SCHEME)) {
             let oci::Image { folder, pinned } = oci::pull(reference, plain_http).await?;
             input.images.push(pinned);
@@ -98,8 +103,12 @@ fn folder(path: &Path) -> Result<Vec<File>> {
     Ok(files)
 }
 
-fn file(path: &Path) -> Result<File> {
-    load(path.display().to_string(), fs::File::open(path))
+/// Reads one file, or standard input for `-`.
+pub(super) fn file(path: &Path) -> Result<File> {
+    match path == Path::new("-") {
+        true => load("standard input".into(), Ok(io::stdin())),
+        false => load(path.display().to_string(), fs::File::open(path)),
+    }
 }
 
 fn load(name: String, source: io::Result<impl Read>) -> Result<File> {

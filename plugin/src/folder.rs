@@ -16,7 +16,7 @@ pub(super) const PROPERTIES: &str = "metadata/properties.yaml";
 pub(super) const DEPENDENCIES: &str = "metadata/dependencies.yaml";
 /// Files that mark a folder as the input of another tool, and what to do with it.
 pub(super) const TEMPLATED: [(&str, &str); 2] = [
-    ("Chart.yaml", "pipe the output of `helm template` into `-f -`"),
+    ("Chart.yaml", "use --chart for a Helm chart"),
     ("kustomization.yaml", "use -k, which runs `kubectl kustomize`"),
 ];
 

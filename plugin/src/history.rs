@@ -5,7 +5,12 @@ use objectset_openapi::v1::{ClusterObjectSet, FailedTemplate, LifecycleState};
 use objectset_rollout::{rolled_back_by, without_remedy};
 use serde::Serialize;
 
-use crate::{args::Output, cluster::Cluster, output, report};
+use crate::{
+    args::Output,
+    cluster::Cluster,
+    output,
+    report::{self, Package},
+};
 
 /// One revision, in the shape of `-o json`.
 #[derive(Serialize)]
@@ -14,7 +19,8 @@ struct Entry {
     revision: i64,
     state: LifecycleState,
     reason: Option<String>,
-    version: Option<String>,
+    #[serde(flatten)]
+    package: Package,
     completed_at: Option<String>,
     objects: usize,
     /// Why it has failed, or is not ready.
@@ -34,7 +40,7 @@ impl Entry {
             revision: set.spec.revision,
             state: set.spec.lifecycle_state,
             reason: failure.map(|failed| &failed.reason).or(ready.map(|ready| &ready.reason)).cloned(),
-            version: report::version(&set.metadata, &set.spec.phases),
+            package: Package::of_revision(set),
             completed_at: set.status.completed_at.as_ref().map(|time| time.0.to_string()),
             objects: set.spec.phases.iter().map(|phase| phase.objects.len()).sum(),
             cause: cause.map(String::from),
@@ -46,7 +52,7 @@ impl Entry {
         let [revision, state, objects] =
             [self.revision.to_string(), format!("{:?}", self.state), self.objects.to_string()].map(Some);
         let note = self.cause.or(self.restores.map(|number| format!("Rollback to revision {number}")));
-        [revision, state, self.reason, self.version, self.completed_at, objects, note]
+        [revision, state, self.reason, self.package.label(), self.completed_at, objects, note]
     }
 }
 

@@ -17,11 +17,16 @@ const SURVEY_PAUSE: Duration = Duration::from_secs(1);
 /// How often to start over, since an object has changed between the look at it and its deletion.
 const TRIES: usize = 5;
 
-/// The objects that the group has released. A user who may not look everywhere gets those of one namespace.
-async fn find(cluster: &Cluster, group: &str) -> Result<Vec<Live>> {
+/// The objects that the group has released. A user who may not look everywhere gets those of one namespace:
+/// that of `-n`, or else the group's `home`, or else the context's.
+pub(super) async fn find(cluster: &Cluster, group: &str, home: Option<String>) -> Result<Vec<Live>> {
     let (requests, mut found) = (&cluster.requests, Vec::<Live>::new());
-    let own =
-        cluster.target.namespace.clone().unwrap_or_else(|| connection::default_namespace(&cluster.target));
+    let own = cluster
+        .target
+        .namespace
+        .clone()
+        .or(home)
+        .unwrap_or_else(|| connection::default_namespace(&cluster.target));
     for namespace in ["", &own] {
         let Found { objects: more, gap } = requests.find_released(group, namespace).await?;
         found.retain(|known| more.iter().all(|live| live.id != known.id));
@@ -45,7 +50,7 @@ pub(super) async fn delete(
     disposal: &mut Disposal,
 ) -> Result<bool> {
     for attempt in 0..TRIES {
-        let objects = find(cluster, group).await?;
+        let objects = find(cluster, group, None).await?;
         if objects.is_empty() {
             return Ok(attempt > 0);
         }

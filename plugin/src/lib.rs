@@ -5,6 +5,7 @@ mod apply;
 mod args;
 mod bundle;
 mod census;
+mod chart;
 mod checks;
 mod choices;
 mod cluster;
@@ -13,6 +14,7 @@ mod connection;
 mod declared;
 mod delete;
 mod disposal;
+mod drift;
 mod files;
 mod folder;
 mod follow;
@@ -22,6 +24,7 @@ mod home;
 mod leftovers;
 mod logs;
 mod oci;
+mod orphan;
 mod output;
 mod ownership;
 mod plan;
@@ -29,13 +32,17 @@ mod rehearsal;
 mod released;
 mod report;
 mod rights;
+mod secret_change;
+mod show;
 mod source;
 mod status;
 mod steer;
+mod test_hooks;
+mod unknown_fields;
 
 use std::{path::Path, process::ExitCode};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use args::{Cli, Command, Named};
 use clap::{CommandFactory, FromArgMatches};
 use cluster::Cluster;
@@ -75,8 +82,8 @@ async fn run(Cli { command, target }: Cli) -> Result<ExitCode> {
         home::check(&cluster, name).await.map(|()| cluster)
     };
     match command {
-        Command::Diff { source, consent } => return source::diff(&source, &target, &consent).await,
-        Command::Render { source, output } => source::render(&source, &target, output).await,
+        Command::Diff { source, consent } => return show::diff(&source, &target, &consent).await,
+        Command::Render { source, output, consent } => show::render(&source, &target, &consent, output).await,
         Command::Rights { source, output, consent } => {
             rights::rights(source, &target, &consent, output).await
         }
@@ -96,7 +103,16 @@ async fn run(Cli { command, target }: Cli) -> Result<ExitCode> {
             return Ok(if exit_code { code } else { ExitCode::SUCCESS });
         }
         Command::Manifests { named: Named { name }, revision } => {
-            source::manifests(&connect_for(&name).await?, &name, revision).await
+            show::manifests(&connect_for(&name).await?, &name, revision).await
+        }
+        Command::Values { named: Named { name }, revision, output } => {
+            chart::show_values(&connect_for(&name).await?, &name, revision, output).await
+        }
+        Command::Notes { named: Named { name }, revision } => {
+            chart::show_notes(&connect_for(&name).await?, &name, revision).await
+        }
+        Command::Test { named: Named { name }, timeout } => {
+            test_hooks::test(&connect_for(&name).await?, &name, timeout).await
         }
         Command::History { named: Named { name }, output } => {
             history::history(&connect_for(&name).await?, &name, output).await
@@ -104,7 +120,11 @@ async fn run(Cli { command, target }: Cli) -> Result<ExitCode> {
         Command::Retry { named: Named { name }, waiting } => {
             steer::retry(&connect_for(&name).await?, &name, &waiting).await
         }
-        Command::Delete { named: Named { name }, delete_data, waiting } => {
+        Command::Delete { named: Named { name }, orphan: true, waiting, .. } => {
+            ensure!(waiting.wait, "--orphan cannot do without waiting");
+            orphan::orphan(&connect().await?, &name, delete::deadline(waiting.timeout)).await
+        }
+        Command::Delete { named: Named { name }, delete_data, waiting, .. } => {
             delete::delete(&connect().await?, &name, delete_data, &waiting).await
         }
         Command::Undo { named: Named { name }, to_revision, rollout } => {

@@ -17,7 +17,7 @@ use crate::{
 
 /// The containers whose logs one command prints.
 const CONTAINERS: usize = 3;
-const BYTES: i64 = 16 << 10;
+const BYTES: i64 = 64 << 10;
 const PATIENCE: Duration = Duration::from_secs(3);
 /// How the kubelet answers for a run whose log it has removed.
 const GONE: &str = "unable to retrieve container logs";
@@ -39,22 +39,33 @@ impl Logs {
             self.0.len() < CONTAINERS && self.0.insert([each.namespace.clone(), each.name.clone()])
         });
         let Some(CrashedContainer { namespace, pod, name: container, .. }) = next else { return Vec::new() };
-        let title = format!("container {container} of pod {namespace}/{pod}");
-        let params = LogParams {
-            container: Some(container.clone()),
-            tail_lines: Some(count as i64),
-            limit_bytes: Some(BYTES),
-            ..Default::default()
-        };
-        match read(cluster, namespace, pod, params).await {
-            Ok(log) if log.trim().is_empty() => vec![one_line(&format!("The log of {title} is empty."))],
-            Ok(log) => {
-                let lines =
-                    log.lines().take(count).map(|line| format!("  {} {}", style("|").dim(), one_line(line)));
-                [one_line(&format!("The log of {title} ends:"))].into_iter().chain(lines).collect()
-            }
-            Err(error) => vec![one_line(&format!("The log of {title} cannot be read: {error:#}"))],
+        tail(cluster, namespace, pod, container, count).await
+    }
+}
+
+/// Printable lines with the end of a container's log, or with why that cannot be read.
+pub(super) async fn tail(
+    cluster: &Cluster,
+    namespace: &str,
+    pod: &str,
+    container: &str,
+    count: usize,
+) -> Vec<String> {
+    let title = format!("container {container} of pod {namespace}/{pod}");
+    let params = LogParams {
+        container: Some(container.into()),
+        tail_lines: Some(count as i64),
+        limit_bytes: Some(BYTES),
+        ..Default::default()
+    };
+    match read(cluster, namespace, pod, params).await {
+        Ok(log) if log.trim().is_empty() => vec![one_line(&format!("The log of {title} is empty."))],
+        Ok(log) => {
+            let lines =
+                log.lines().take(count).map(|line| format!("  {} {}", style("|").dim(), one_line(line)));
+            [one_line(&format!("The log of {title} ends:"))].into_iter().chain(lines).collect()
         }
+        Err(error) => vec![one_line(&format!("The log of {title} cannot be read: {error:#}"))],
     }
 }
 

@@ -9,9 +9,10 @@ use crate::cluster::{Cluster, FIELD_MANAGER, has_code};
 
 const CONFLICT_RETRIES: usize = 5;
 /// The fields that a cleared setting leaves out, each after its parent.
-const OPTIONAL_SETTINGS: [(&str, &str); 7] = [
+const OPTIONAL_SETTINGS: [(&str, &str); 8] = [
     ("/spec", "failurePolicy"),
     ("/spec", "revisionHistoryLimit"),
+    ("/spec/template/spec", "chart"),
     ("/spec/template/spec", "dependsOn"),
     ("/spec/template/spec", "minReadySeconds"),
     ("/spec/template/spec", "progressDeadlineMinutes"),

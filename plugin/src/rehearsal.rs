@@ -7,11 +7,12 @@ use objectset_openapi::{
 };
 
 use crate::{
-    args::{Consent, TemplateOptions},
+    args::{Consent, Risk, TemplateOptions},
     bundle::Rendered,
-    checks::{self, Checks, Verdict},
+    checks::{self, Checks, Finding, Verdict},
     declared::{self, Declared},
     ownership::rehearse,
+    secret_change,
     source::Proposal,
 };
 
@@ -20,6 +21,8 @@ use crate::{
 pub(super) enum Change<'a> {
     /// From manifests, with these options.
     Apply(&'a TemplateOptions),
+    /// From a Helm release.
+    Adopt(&'a TemplateOptions),
     /// From an earlier revision.
     Undo,
 }
@@ -40,6 +43,8 @@ pub(super) async fn prepare(
     change: Change<'_>,
     consent: &Consent,
 ) -> Result<Rehearsal> {
+    let findings =
+        if let Change::Apply(_) = change { findings_of_input(proposal).await? } else { Vec::new() };
     let Proposal { cluster, current, rendered: Rendered { deployment, objects, .. }, .. } = proposal;
     let (cluster, current, name) = (&*cluster, current.as_ref(), deployment.name());
     let is_leaving = current.is_some_and(|current| current.metadata.deletion_timestamp.is_some());
@@ -50,8 +55,8 @@ pub(super) async fn prepare(
     };
     let accounts = [current, Some(deployment)].map(|each| each?.spec.template.spec.service_account.as_ref());
     let checks = Checks { cluster, name, current: replaced.as_ref(), next: objects, accounts, consent };
-    let verdict = checks.run().await?;
-    if matches!(change, Change::Apply(options) if options.replace.as_ref().is_none_or(|given| given.0.is_none()))
+    let verdict = checks.run(findings).await?;
+    if matches!(change, Change::Apply(options) | Change::Adopt(options) if options.replace.as_ref().is_none_or(|given| given.0.is_none()))
     {
         omit_policy_if_unchanged(deployment, current);
     }
@@ -61,13 +66,36 @@ pub(super) async fn prepare(
         Verdict::Refused(refusal) => Some(refusal),
         Verdict::Allowed(given_up) => {
             let generation = stored.metadata.generation;
-            [deployment, &mut stored].into_iter().for_each(|each| discard(each, generation, &given_up));
+            // A package that is no chart and has no rollback hooks goes back as it goes forward.
+            let has_rollback_hooks = deployment.spec.template.spec.chart.is_some()
+                || objects.iter().any(|it| it.runs_on("rollback"));
+            let is_undo = matches!(change, Change::Undo) && has_rollback_hooks;
+            [deployment, &mut stored].into_iter().for_each(|each| note(each, generation, &given_up, is_undo));
             None
         }
     };
     let (mut dropped, next) = (replaced.unwrap_or_default(), checks::identities(objects));
     dropped.retain(|id, _| !next.contains(id));
     Ok(Rehearsal { stored, refusal, dropped })
+}
+
+/// What is not safe about where the new manifests come from.
+async fn findings_of_input(
+    Proposal { cluster, current, rendered, chart, .. }: &Proposal,
+) -> Result<Vec<Finding>> {
+    let changes = secret_change::findings(cluster, current.as_ref(), rendered, chart.as_ref()).await?;
+    let mut findings =
+        Vec::from_iter(changes.into_iter().map(|message| Finding { risk: Risk::SecretChange, message }));
+    let stored = current.as_ref().and_then(|current| current.spec.template.spec.chart.as_ref());
+    if let Some(stored) = stored.filter(|_| chart.is_none()) {
+        let name = rendered.deployment.name();
+        let message = format!(
+            "{name} comes from the chart {}, and would lose its stored values; use --chart",
+            stored.name
+        );
+        findings.push(Finding { risk: Risk::Source, message });
+    }
+    Ok(findings)
 }
 
 /// Unchanged input makes no revision. So a template that has no `replacePolicy` does not get the plugin's default,
@@ -87,11 +115,18 @@ fn omit_policy_if_unchanged(
     }
 }
 
-/// Adds the annotation that gives up the data in these holders to the controller. It holds for one generation,
-/// so that it can do no harm once that is undone.
-fn discard(deployment: &mut ClusterObjectDeployment, generation: Option<i64>, uids: &[String]) {
-    if let Some(generation) = generation.filter(|_| !uids.is_empty()) {
-        let annotations = deployment.metadata.annotations.get_or_insert_default();
-        annotations.insert(keys::DISCARD.into(), format!("{generation}:{}", uids.join(",")));
+/// Tells the controller of the holders whose data is `given_up`, and of an undo. The annotations hold for one
+/// generation, so that they can do no harm once that is past.
+fn note(
+    deployment: &mut ClusterObjectDeployment,
+    generation: Option<i64>,
+    given_up: &[String],
+    is_undo: bool,
+) {
+    let Some(generation) = generation else { return };
+    let discard =
+        (!given_up.is_empty()).then(|| (keys::DISCARD, format!("{generation}:{}", given_up.join(","))));
+    for (key, value) in discard.into_iter().chain(is_undo.then(|| (keys::UNDO, generation.to_string()))) {
+        deployment.metadata.annotations.get_or_insert_default().insert(key.into(), value);
     }
 }

@@ -11,7 +11,8 @@ use crate::{
     connection,
     forecast::Forecaster,
     home, output,
-    source::{Proposal, print_objects},
+    show::print_objects,
+    source::Proposal,
 };
 
 /// Runs `kubectl cod rights`. The rules also cover the installed revisions, which an upgrade takes down.

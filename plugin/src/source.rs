@@ -1,26 +1,22 @@
-//! Turns `-f` into a deployment, and runs the commands that only show manifests: `render`, `diff` and `manifests`.
+//! Turns `-f` or `--chart` into a deployment.
 
-use std::process::ExitCode;
+use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use objectset_openapi::{
-    DEFAULT_GROUP, keys,
-    v1::{ClusterObjectDeployment, CollisionProtection, FailurePolicy, ReplacePolicy},
-    yaml,
-};
-use serde_json::{
-    json,
-    value::{RawValue, to_raw_value},
+    keys,
+    v1::{Chart, ClusterObjectDeployment, CollisionProtection, FailurePolicy, ReplacePolicy},
 };
 
-use super::{
-    args::{Consent, Format, Risk, Source, Target, TemplateOptions},
+use crate::{
+    args::{Consent, Risk, Source, Target, TemplateOptions},
+    bundle::{Content, Input, Manifest, Placement, Rendered, Scopes, Settings},
+    chart::{self, Installed, Renderer},
     checks,
     choices::{ChangedSetting, Choices},
     cluster::{self, Cluster},
-    connection, declared, files, home, output,
+    connection, declared, files, home, output, unknown_fields,
 };
-use crate::bundle::{self, Content, Manifest, Placement, Rendered, Scopes, Settings};
 
 /// A deployment that is rendered for a cluster, beside the deployment that is there now.
 pub(super) struct Proposal {
@@ -30,12 +26,26 @@ pub(super) struct Proposal {
     /// The namespace that `--create-namespace` has to make.
     pub new_namespace: Option<String>,
     pub changed_settings: Vec<ChangedSetting>,
+    /// The chart that it was rendered from, and its notes.
+    pub chart: Option<Renderer>,
+    pub notes: String,
 }
 
 impl Proposal {
+    /// For content that comes from the cluster.
+    pub(super) fn of(
+        cluster: &Cluster,
+        current: Option<ClusterObjectDeployment>,
+        rendered: Rendered,
+    ) -> Self {
+        let (new_namespace, changed_settings, chart, notes) = Default::default();
+        Self { cluster: cluster.clone(), current, rendered, new_namespace, changed_settings, chart, notes }
+    }
+
     /// Reads the files, fetches the current deployment and renders the new one. It writes nothing.
     pub(super) async fn new(source: &Source, target: &Target, consent: &Consent) -> Result<Self> {
-        let input = files::read(source).await?;
+        let mut input =
+            if source.chart.reference.is_some() { Input::default() } else { files::read(source).await? };
         let cluster = Cluster::connect(target).await?;
         let current = cluster.find_deployment(&source.name).await?;
         let (mut remembered, mut home) = (Choices::default(), None);
@@ -50,6 +60,14 @@ impl Proposal {
         if !matches!(earlier, Some(Placement::Managed(_))) && (earlier.is_some() || input.bundle.is_none()) {
             settings.namespace = settings.namespace.or(home.clone());
         }
+        let namespace = settings.namespace.clone().unwrap_or(settings.default_namespace.clone());
+        let mut chart = None;
+        if let Some(reference) = &source.chart.reference {
+            let installed = Installed::of(&cluster, current.as_ref()).await?;
+            let renderer =
+                Renderer::new(reference, source, &namespace, Some(cluster.client.clone()), installed);
+            input = chart.insert(renderer.await?).render().await?;
+        }
         let mut content = Content::read(&input, &settings, earlier.as_ref())?;
         if current.as_ref().is_some_and(|current| !Choices::are_noted(current)) {
             // What the manifests themselves ignore came from no flag.
@@ -61,14 +79,25 @@ impl Proposal {
         content.annotate_deployment(keys::NAMESPACE, home);
         content.annotate_deployment(keys::FLAGS, choices.note());
         let changed_settings = current.as_ref().map_or(Vec::new(), |_| choices.changes_from(&remembered));
-        let rendered = build(content, &settings, cluster::discover(&cluster.client)).await?;
-        let namespace = settings.namespace.unwrap_or(settings.default_namespace);
+        settle(&mut content, cluster::discover(&cluster.client)).await?;
+        fit_to_cluster(&mut content, &cluster, current.as_ref(), &settings).await?;
+        let mut rendered = content.render(&settings)?;
+        let (earlier, next) =
+            (chart.as_ref().and_then(|it| it.current.as_ref()), input.chart.map(|it| it.stored));
+        let mut notes = next.as_ref().map(|stored| stored.notes.clone()).unwrap_or_default();
+        if let (Some(current), Some(earlier), Some(next)) = (&current, earlier, &next)
+            && current.status.failed_template.is_none()
+            && next.has_same_input(earlier)
+            && keep_stored_values(&mut rendered, current)
+        {
+            notes.clone_from(&earlier.notes);
+        }
         let is_declared = |object: &Manifest| object.identity().is_namespace() && object.name() == namespace;
         let is_managed =
             matches!(Placement::of(&rendered.deployment.spec.template), Some(Placement::Managed(_)));
         let is_wanted = source.create_namespace && !is_managed && !rendered.objects.iter().any(is_declared);
         let new_namespace = (is_wanted && !cluster.has_namespace(&namespace).await?).then_some(namespace);
-        Ok(Self { cluster, current, rendered, new_namespace, changed_settings })
+        Ok(Self { cluster, current, rendered, new_namespace, changed_settings, chart, notes })
     }
 
     /// Refuses a bundle whose namespace is missing, and warns of one that is older than the installed one.
@@ -84,6 +113,43 @@ impl Proposal {
         downgrade.inspect(|warning| output::warn(warning));
         Ok(())
     }
+}
+
+/// Takes out what Helm would not have sent, or the cluster would not have kept.
+async fn fit_to_cluster(
+    content: &mut Content,
+    cluster: &Cluster,
+    current: Option<&ClusterObjectDeployment>,
+    settings: &Settings,
+) -> Result<()> {
+    let (is_adopted, mut installed) = (settings.helm_release.is_some(), BTreeMap::new());
+    if let Some(current) = current.filter(|_| is_adopted || !content.definitions.is_empty()) {
+        let objects = cluster.readable_objects(current.phases()).await;
+        installed.extend(objects.into_iter().map(|object| (object.identity(), object.value)));
+    }
+    chart::leave_foreign_definitions_out(cluster, content, settings, |id| installed.contains_key(id)).await?;
+    let is_changed =
+        |object: &&mut Manifest| is_adopted && installed.get(&object.identity()) != Some(&object.value);
+    unknown_fields::drop_from(cluster, content.objects.iter_mut().filter(is_changed)).await;
+    Ok(())
+}
+
+/// Refers to the values that are stored, if the template is then the current one. Notes that depend on the time, or on
+/// whether it is an upgrade, must not make a revision. Returns whether it does.
+fn keep_stored_values(rendered: &mut Rendered, current: &ClusterObjectDeployment) -> bool {
+    let (template, current) = (&mut rendered.deployment.spec.template, &current.spec.template);
+    let Some((fresh, stored)) = template.spec.chart.clone().zip(current.spec.chart.as_ref()) else {
+        return false;
+    };
+    template.spec.chart = Some(Chart { values_ref: stored.values_ref.clone(), ..fresh.clone() });
+    let is_unchanged = template == current && fresh.values_ref.namespace == stored.values_ref.namespace;
+    match is_unchanged {
+        true => {
+            rendered.secrets.retain(|secret| secret.metadata.name.as_ref() != Some(&fresh.values_ref.name))
+        }
+        false => template.spec.chart = Some(fresh),
+    }
+    is_unchanged
 }
 
 /// The Helm release that a deployment has adopted.
@@ -116,7 +182,8 @@ async fn recall(
     }
 }
 
-fn settings_of(source: &Source, choices: &Choices, target: &Target, api_group: &str) -> Settings {
+/// The settings of a command that has an input.
+pub(super) fn settings_of(source: &Source, choices: &Choices, target: &Target, api_group: &str) -> Settings {
     Settings {
         collision_protection: source.collision_protection,
         ..settings(&source.name, &source.options, choices, target, api_group)
@@ -153,65 +220,13 @@ pub(super) fn settings(
     }
 }
 
-/// Prints the content's warnings, and renders it. `discovery` runs only if it is needed.
-pub(super) async fn build(
-    content: Content,
-    settings: &Settings,
+/// [Settles](Content::settle) the content, and prints its warnings. `discovery` runs only if it is needed.
+pub(super) async fn settle(
+    content: &mut Content,
     discovery: impl Future<Output = Result<Scopes>>,
-) -> Result<Rendered> {
-    content.warnings.iter().for_each(|warning| output::warn(warning));
+) -> Result<()> {
     let discovered = if content.needs_discovery() { discovery.await? } else { Scopes::new() };
-    content.render(settings, &discovered)
-}
-
-/// Runs `kubectl cod render`: prints the Secrets and the deployment that `apply` would send.
-pub(super) async fn render(source: &Source, target: &Target, format: Format) -> Result<()> {
-    let choices = Choices::default().with_source(source, target);
-    let settings =
-        settings_of(source, &choices, target, target.api_group.as_deref().unwrap_or(DEFAULT_GROUP));
-    // With no cluster to ask, the error names the kind whose scope is unknown.
-    let discovery = async { cluster::discover(&connection::client(target)?).await };
-    let discovery = async { Ok(discovery.await.unwrap_or_default()) };
-    let mut content = Content::read(&files::read(source).await?, &settings, None)?;
-    target.namespace.iter().for_each(|name| content.annotate_deployment(keys::NAMESPACE, name.clone()));
-    content.annotate_deployment(keys::FLAGS, choices.note());
-    let rendered = build(content, &settings, discovery).await?;
-    let secrets = rendered.secrets.iter().map(to_raw_value);
-    let items = secrets.chain([to_raw_value(&rendered.deployment)]).collect::<Result<Vec<_>, _>>()?;
-    print_objects(&items, format)
-}
-
-/// Prints objects as a YAML stream, or as a JSON list.
-pub(super) fn print_objects(items: &[Box<RawValue>], format: Format) -> Result<()> {
-    match format {
-        Format::Yaml => print_documents(items.iter().map(|item| item.get())),
-        Format::Json => Ok(output::json(&json!({"apiVersion": "v1", "kind": "List", "items": items}))?),
-    }
-}
-
-/// Prints JSON objects as a YAML stream.
-fn print_documents(objects: impl Iterator<Item = impl AsRef<str>>) -> Result<()> {
-    let documents = objects.map(|object| yaml::from_json(object.as_ref())).collect::<Result<Vec<_>, _>>()?;
-    Ok(output::print(documents.join("---\n").trim_end_matches('\n'))?)
-}
-
-/// Runs `kubectl cod manifests`: prints the objects of a revision.
-pub(super) async fn manifests(cluster: &Cluster, name: &str, revision: Option<i64>) -> Result<()> {
-    let set = match revision {
-        Some(number) => cluster.revision(name, number).await?,
-        None => {
-            let latest = cluster.revisions(name, true).await?.pop();
-            latest.with_context(|| format!("there is no active revision of {name}"))?
-        }
-    };
-    print_documents(cluster.objects(&set.spec.phases).await?.iter().map(|object| object.value.to_string()))
-}
-
-/// Runs `kubectl cod diff`: prints the objects that `apply` would change, and exits 1 if there are any.
-pub(super) async fn diff(source: &Source, target: &Target, consent: &Consent) -> Result<ExitCode> {
-    let Proposal { cluster, current, rendered, .. } = Proposal::new(source, target, consent).await?;
-    let current = cluster.objects(current.as_ref().map_or(&[], ClusterObjectDeployment::phases)).await?;
-    let diffs = bundle::diff(&current, &rendered.objects)?;
-    output::print_all(diffs.iter().flat_map(|diff| diff.lines()).map(output::diff_line))?;
-    Ok(ExitCode::from(u8::from(!diffs.is_empty())))
+    let settled = content.settle(&discovered);
+    content.warnings.iter().for_each(|warning| output::warn(warning));
+    settled
 }

@@ -16,7 +16,7 @@ use crate::{
     logs::Logs,
     output::{self, clipped, one_line},
     released,
-    report::{Snapshot, State, tree, version},
+    report::{Package, Snapshot, State, tree},
 };
 
 /// The rows and columns that the status of a broken deployment keeps to, where there is no terminal to ask.
@@ -31,7 +31,8 @@ struct Summary {
     name: String,
     namespace: Option<String>,
     revision: Option<i64>,
-    version: Option<String>,
+    #[serde(flatten)]
+    package: Package,
     state: String,
     paused: bool,
     /// What is wrong, in one word.
@@ -49,10 +50,7 @@ impl Summary {
             namespace: home::recorded(deployment)
                 .or_else(|| home::of(deployment, declared::inline(deployment.phases()).keys())),
             revision: deployment.status.revision,
-            version: match snapshot.latest() {
-                Some(set) => version(&set.metadata, &set.spec.phases),
-                None => version(&deployment.metadata, deployment.phases()),
-            },
+            package: snapshot.latest().map_or_else(|| Package::of_template(deployment), Package::of_revision),
             state: state.to_string(),
             paused: snapshot.pause_notice().is_some(),
             reason: (![State::Ready, State::Deleting].contains(&state) && !reason.is_empty())
@@ -98,7 +96,7 @@ pub(super) async fn list(cluster: &Cluster, format: Output) -> Result<()> {
     let row = |each: Summary| {
         let state = Some(each.state());
         let revision = each.revision.map(|number| number.to_string());
-        [Some(each.name), revision, each.version, state, each.namespace, each.cause]
+        [Some(each.name), revision, each.package.label(), state, each.namespace, each.cause]
     };
     let header = ["NAME", "REVISION", "VERSION", "STATE", "NAMESPACE", "CAUSE"];
     Ok(output::table(header, summaries.into_iter().map(row))?)
@@ -150,7 +148,7 @@ fn field(label: &str, value: &str) -> String {
 fn revision_fields(snapshot: &Snapshot) -> [String; 2] {
     let describe = |set: Option<&ClusterObjectSet>| {
         let Some(set) = set else { return "none".to_owned() };
-        let version = version(&set.metadata, &set.spec.phases).map(|version| format!(", version {version}"));
+        let version = Package::of_revision(set).label().map(|version| format!(", version {version}"));
         let completed = set.status.completed_at.as_ref().map(|time| format!(", completed {}", time.0));
         let details: String = version.into_iter().chain(completed).collect();
         one_line(&format!("revision {}{details}", set.spec.revision))

@@ -50,14 +50,7 @@ pub(super) async fn undo(
         objects: cluster.objects(&target.spec.phases).await?,
     };
     output::print(&format!("Returning {name} to the content of revision {}", target.spec.revision))?;
-    let proposal = Proposal {
-        cluster: cluster.clone(),
-        current: Some(current),
-        rendered,
-        new_namespace: None,
-        changed_settings: Vec::new(),
-    };
-    roll_out(proposal, Change::Undo, rollout).await
+    roll_out(Proposal::of(cluster, Some(current), rendered), Change::Undo, rollout).await
 }
 
 /// Asks for a new revision of a template that has failed.

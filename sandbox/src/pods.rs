@@ -7,12 +7,13 @@ use kube::{
     api::{Patch, PatchParams},
     runtime::{WatchStreamExt, watcher},
 };
+use objectset_openapi::keys::HELM_HOOK;
 use serde_json::{Value, json};
 
 /// The annotation that holds a pod back: with the value `"false"` it is not ready, and does not finish.
 pub const READY_ANNOTATION: &str = "sandbox.olm.operatorframework.io/ready";
 
-/// Watches all pods for ever, and marks each one ready or, if a Job owns it, succeeded.
+/// Watches all pods for ever, and marks each one ready or, if it is a Job's or a hook, succeeded.
 pub(super) async fn mark_ready(client: Client) {
     let pods = watcher(Api::<Pod>::all(client.clone()), watcher::Config::default());
     let pods = pods.default_backoff().applied_objects().filter_map(|pod| async { pod.ok() });
@@ -37,7 +38,11 @@ async fn mark(client: &Client, pod: Pod) {
 fn next_status(pod: &Pod) -> Option<Value> {
     let status = pod.status.as_ref()?;
     let held = pod.annotations().get(READY_ANNOTATION).is_some_and(|value| value == "false");
-    let (phase, ready) = match (held, pod.owner_references().iter().any(|owner| owner.kind == "Job")) {
+    let finishes = match pod.owner_references().iter().find(|owner| owner.controller == Some(true)) {
+        Some(controller) => controller.kind == "Job",
+        None => pod.annotations().contains_key(HELM_HOOK),
+    };
+    let (phase, ready) = match (held, finishes) {
         (true, _) => ("Running", "False"),
         (false, true) => ("Succeeded", "False"),
         (false, false) => ("Running", "True"),

@@ -25,6 +25,8 @@ pub enum Program {
     Kubectl,
     /// `helm`, the package manager.
     Helm,
+    /// Helm 3, whatever version is in `PATH`.
+    Helm3,
 }
 
 /// Packages that are installed together, into a folder of this name.
@@ -35,6 +37,7 @@ struct Environment {
 
 const ETCD: Environment = Environment { name: "etcd", packages: &["etcd"] };
 const HELM: Environment = Environment { name: "helm-4", packages: &["kubernetes-helm=4"] };
+const HELM_3: Environment = Environment { name: "helm-3", packages: &["kubernetes-helm=3"] };
 const KUBERNETES: Environment = Environment {
     name: "kubernetes-1.34.3",
     packages: &["kubernetes-server=1.34.3", "kubernetes-client=1.34.3"],
@@ -52,6 +55,7 @@ impl Program {
             Self::KubeControllerManager => ("kube-controller-manager", KUBERNETES),
             Self::Kubectl => ("kubectl", KUBERNETES),
             Self::Helm => ("helm", HELM),
+            Self::Helm3 => return Ok(HELM_3.install("helm")?.join("bin/helm")),
         };
         match find("KUBEBUILDER_ASSETS", name).or_else(|| find("PATH", name)) {
             Some(path) => Ok(std::path::absolute(path)?),

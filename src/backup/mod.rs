@@ -16,7 +16,7 @@ use kube::{Api, Client};
 use objectset_openapi::{
     VERSION,
     keys::DEFAULT_SECRET_NAMESPACE,
-    v1::{ClusterObjectDeployment, ClusterObjectSet, Condition, Kind, Phase},
+    v1::{ClusterObjectDeployment, ClusterObjectSet, Condition, Kind, SecretReference},
 };
 use objectset_storage::{Damage, names};
 use serde::Deserialize;
@@ -73,9 +73,12 @@ async fn save(client: &Client, args: &Args, out: impl io::Write) -> Result<()> {
     let header = Header::new(&args.cluster.api_group, cluster_identity(client).await?);
     let mut snapshot =
         Snapshot { client, args, file: Writer::new(out, header)?, version: None, secrets: BTreeSet::new() };
-    let deployments =
-        snapshot.save_all(|it: &ClusterObjectDeployment| (it.phases(), &it.status.conditions)).await?;
-    let sets = snapshot.save_all(|it: &ClusterObjectSet| (it.phases(), &it.status.conditions)).await?;
+    let deployments = snapshot
+        .save_all(|it: &ClusterObjectDeployment| (it.secret_references().collect(), &it.status.conditions))
+        .await?;
+    let sets = snapshot
+        .save_all(|it: &ClusterObjectSet| (it.secret_references().collect(), &it.status.conditions))
+        .await?;
     let mut secrets = 0;
     for (namespace, name) in &snapshot.secrets {
         let found = Api::<Secret>::namespaced(client.clone(), namespace).get_opt(name).await;
@@ -108,7 +111,10 @@ struct Page<'a> {
 
 impl<W: io::Write> Snapshot<'_, W> {
     /// Saves the records of one kind, and returns their number.
-    async fn save_all<K: Kind>(&mut self, parts: fn(&K) -> (&[Phase], &[Condition])) -> Result<usize> {
+    async fn save_all<K: Kind>(
+        &mut self,
+        parts: fn(&K) -> (Vec<&SecretReference>, &[Condition]),
+    ) -> Result<usize> {
         let (mut token, mut count) = (None, 0);
         loop {
             let text =
@@ -116,15 +122,14 @@ impl<W: io::Write> Snapshot<'_, W> {
             let Page { metadata, items } = serde_json::from_str(&text)?;
             for item in items {
                 let record: K = serde_json::from_str(item.get())?;
-                let (phases, conditions) = parts(&record);
+                let (references, conditions) = parts(&record);
                 ensure!(
                     conditions.iter().all(|condition| condition.reason != Damage::REASON),
                     "{} {:?} is damaged, and only earlier backups have it whole; repair or remove it first",
                     K::INFO.kind,
                     record.metadata().name.as_deref().unwrap_or_default()
                 );
-                let objects = phases.iter().flat_map(|phase| &phase.objects);
-                for reference in objects.filter_map(|it| it.reference.as_ref()) {
+                for reference in references {
                     let namespace = reference.namespace.as_ref().filter(|namespace| !namespace.is_empty());
                     let namespace = namespace.unwrap_or(&self.args.secret_namespace);
                     self.secrets.insert((namespace.clone(), reference.name.clone()));

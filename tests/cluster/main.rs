@@ -9,6 +9,7 @@ pub mod harness;
 
 mod admission;
 mod api;
+mod charts;
 mod containers;
 mod data;
 mod deletion;

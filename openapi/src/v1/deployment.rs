@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Cell, CollisionProtection, Column, Condition, GROUP_MAX_LENGTH, GROUP_PATTERN, KindInfo, Phase, Probe,
-    REASON, ReplacePolicy, ServiceAccountReference, is_default, resource,
+    Cell, Chart, CollisionProtection, Column, Condition, GROUP_MAX_LENGTH, GROUP_PATTERN, KindInfo, Phase,
+    Probe, REASON, ReplacePolicy, ServiceAccountReference, is_default, resource,
 };
 use crate::{limits, meta, schema::Schema};
 
@@ -131,6 +131,9 @@ pub struct TemplateSpec {
     /// Without one, the revision has the server's own rights.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service_account: Option<ServiceAccountReference>,
+    /// The Helm chart that the phases were rendered from. kubectl cod sets it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chart: Option<Chart>,
 }
 
 /// The observed state of a ClusterObjectDeployment.
@@ -183,7 +186,7 @@ pub struct FailedTemplate {
     pub message: String,
 }
 
-resource!(ClusterObjectDeployment, DeploymentSpec, INFO, spec.template.spec.phases);
+resource!(ClusterObjectDeployment, DeploymentSpec, INFO, spec.template.spec);
 
 static SCHEMA: LazyLock<Schema> = LazyLock::new(Schema::of::<ClusterObjectDeployment>);
 

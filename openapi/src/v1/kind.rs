@@ -74,9 +74,9 @@ pub enum Cell {
 }
 
 /// Gives a kind its constructor, [`Kind`], and the traits through which Kubernetes clients know it. The last
-/// argument is the path of the field that holds its phases.
+/// argument is the path of the spec that holds its phases.
 macro_rules! resource {
-    ($kind:ident, $spec:ty, $info:ident, $($phases:ident).+) => {
+    ($kind:ident, $spec:ty, $info:ident, $($content:ident).+) => {
         impl $kind {
             /// An object of the default API group, with no status yet.
             pub fn new(name: impl Into<String>, spec: $spec) -> Self {
@@ -96,7 +96,14 @@ macro_rules! resource {
 
             /// The declared objects, in the order of their rollout.
             pub fn phases(&self) -> &[Phase] {
-                &self.$($phases).+
+                &self.$($content).+.phases
+            }
+
+            /// The keys of Secrets that it refers to: its packed manifests, and the values of its chart.
+            pub fn secret_references(&self) -> impl Iterator<Item = &crate::v1::SecretReference> {
+                let entries = self.phases().iter().flat_map(|phase| &phase.objects);
+                let values = self.$($content).+.chart.iter().map(|chart| &chart.values_ref);
+                entries.filter_map(|entry| entry.reference.as_ref()).chain(values)
             }
         }
 
@@ -108,7 +115,7 @@ macro_rules! resource {
             }
 
             fn manifests_mut(&mut self) -> impl Iterator<Item = &mut Option<crate::RawJson>> {
-                let entries = self.$($phases).+.iter_mut().flat_map(|phase| &mut phase.objects);
+                let entries = self.$($content).+.phases.iter_mut().flat_map(|phase| &mut phase.objects);
                 entries.map(|entry| &mut entry.object)
             }
         }

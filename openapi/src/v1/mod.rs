@@ -16,6 +16,7 @@
 //! The other types, such as conditions and probes, can be written as literals, and get no further fields.
 
 mod account;
+mod chart;
 mod condition;
 mod deployment;
 mod entry;
@@ -25,6 +26,7 @@ mod probe;
 mod set;
 
 pub use account::*;
+pub use chart::*;
 pub use condition::*;
 pub use deployment::*;
 pub use entry::*;

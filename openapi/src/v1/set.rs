@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Cell, CollisionProtection, Column, Condition, DNS_LABEL, KindInfo, Phase, Probe, REASON, ReplacePolicy,
-    ServiceAccountReference, TemplateSpec, is_default, resource,
+    Cell, Chart, CollisionProtection, Column, Condition, DNS_LABEL, KindInfo, Phase, Probe, REASON,
+    ReplacePolicy, ServiceAccountReference, TemplateSpec, is_default, resource,
 };
 use crate::{limits, meta, schema::Schema};
 
@@ -87,6 +87,9 @@ pub struct SetSpec {
     /// Without one, the revision has the server's own rights. Immutable.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service_account: Option<ServiceAccountReference>,
+    /// The Helm chart that the phases were rendered from. Immutable.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chart: Option<Chart>,
 }
 
 impl SetSpec {
@@ -101,6 +104,7 @@ impl SetSpec {
             min_ready_seconds,
             depends_on,
             service_account,
+            chart,
         } = template;
         Self {
             group: group.into(),
@@ -114,6 +118,7 @@ impl SetSpec {
             min_ready_seconds,
             depends_on,
             service_account,
+            chart,
         }
     }
 
@@ -128,6 +133,7 @@ impl SetSpec {
             min_ready_seconds: self.min_ready_seconds,
             depends_on: self.depends_on.clone(),
             service_account: self.service_account.clone(),
+            chart: self.chart.clone(),
         }
     }
 }
@@ -194,6 +200,30 @@ pub struct SetStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = limits::CRASHED_CONTAINERS))]
     pub crashed_containers: Vec<CrashedContainer>,
+    /// The hook that has failed, if its delete policy hook-failed has it deleted. The revision does not run it again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_hook: Option<FailedHook>,
+}
+
+/// A Job or a Pod that has failed as a hook.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FailedHook {
+    /// Job or Pod.
+    #[schemars(length(max = 63))]
+    pub kind: String,
+    /// Its namespace.
+    #[schemars(length(max = 63))]
+    pub namespace: String,
+    /// Its name.
+    #[schemars(length(max = 253))]
+    pub name: String,
+    /// How it has failed, for people.
+    #[schemars(length(min = 1, max = limits::MESSAGE_CHARS))]
+    pub message: String,
+    /// When the failure was reported.
+    #[schemars(with = "meta::DateTime")]
+    pub failed_at: Time,
 }
 
 /// A container that has ended although it should be running, or has ended with an error.
@@ -326,7 +356,7 @@ pub struct Diagnostic {
     pub messages: Vec<String>,
 }
 
-resource!(ClusterObjectSet, SetSpec, INFO, spec.phases);
+resource!(ClusterObjectSet, SetSpec, INFO, spec);
 
 static SCHEMA: LazyLock<Schema> = LazyLock::new(Schema::of::<ClusterObjectSet>);
 

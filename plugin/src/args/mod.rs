@@ -1,10 +1,12 @@
 //! The command line.
 
+mod chart;
 mod target;
 mod values;
 
 use std::{path::PathBuf, time::Duration};
 
+pub(super) use chart::ChartOptions;
 use clap::{
     ArgAction, Args, Parser, Subcommand, ValueEnum,
     builder::{PossibleValuesParser, TypedValueParser},
@@ -19,7 +21,7 @@ use values::{
 
 use crate::bundle::{Certificates, IgnoreRule, Pack};
 
-/// Roll out manifests or an OLM bundle as a ClusterObjectDeployment
+/// Roll out manifests, a Helm chart or an OLM bundle as a ClusterObjectDeployment
 #[derive(Parser)]
 #[command(name = "kubectl-cod", bin_name = "kubectl cod")]
 pub(super) struct Cli {
@@ -67,6 +69,8 @@ pub(super) enum Command {
         /// The output format
         #[arg(short, long, default_value = "yaml")]
         output: Format,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// Print the least roles and bindings that let a ServiceAccount install, upgrade and remove the input
     Rights {
@@ -112,6 +116,33 @@ pub(super) enum Command {
         #[arg(long, value_name = "N")]
         revision: Option<i64>,
     },
+    /// Print the values that a chart was given
+    Values {
+        #[command(flatten)]
+        named: Named,
+        /// The revision [default: the latest]
+        #[arg(long, value_name = "N")]
+        revision: Option<i64>,
+        /// The output format
+        #[arg(short, long, default_value = "yaml")]
+        output: Format,
+    },
+    /// Print a chart's notes
+    Notes {
+        #[command(flatten)]
+        named: Named,
+        /// The revision [default: the latest]
+        #[arg(long, value_name = "N")]
+        revision: Option<i64>,
+    },
+    /// Run the test hooks. Exits 1 if one fails
+    Test {
+        #[command(flatten)]
+        named: Named,
+        /// How long each may take; 0 is for ever
+        #[arg(long, default_value = "5m", value_parser = duration)]
+        timeout: Duration,
+    },
     /// List the revisions
     History {
         #[command(flatten)]
@@ -143,6 +174,9 @@ pub(super) enum Command {
         /// Also delete the data, for good, and whatever an earlier upgrade or uninstall of this name has kept
         #[arg(long)]
         delete_data: bool,
+        /// Leave every object running, for Helm to take over
+        #[arg(long, conflicts_with = "delete_data")]
+        orphan: bool,
         #[command(flatten)]
         waiting: Waiting,
     },
@@ -165,10 +199,11 @@ pub(super) struct Source {
     /// The deployment
     #[arg(value_parser = deployment_name)]
     pub name: String,
-    /// Files, folders, an OLM bundle's folder, oci://IMAGE, or - for standard input
-    #[arg(short = 'f', long = "filename", value_name = "PATH", required_unless_present = "kustomize", num_args = 1..)]
+    /// Files, folders, an OLM bundle's folder, oci://IMAGE, or - for standard input. With --chart, values files
+    #[arg(short = 'f', long = "filename", visible_alias = "values", value_name = "PATH", num_args = 1..)]
+    #[arg(required_unless_present_any = ["kustomize", "chart"])]
     pub paths: Vec<PathBuf>,
-    /// Pull oci:// images over HTTP, from a local registry that has no TLS
+    /// Pull from oci:// over HTTP, from a local registry that has no TLS
     #[arg(long)]
     pub plain_http: bool,
     /// A folder with a kustomization, which kubectl builds
@@ -188,6 +223,8 @@ pub(super) struct Source {
     /// Where a bundle's webhooks get their certificates [default: cert-manager]
     #[arg(long, value_name = "PROVIDER", value_parser = word_or_empty::<Certificates>(), help_heading = SETTINGS)]
     pub certificates: Option<Given<Certificates>>,
+    #[command(flatten)]
+    pub chart: ChartOptions,
 }
 
 const SETTINGS: &str = "Settings (a deployment keeps each until you change it, and an empty value clears it)";
@@ -280,9 +317,15 @@ pub(super) enum Risk {
     Move,
     /// The deployment loses its ServiceAccount, and so gains the server's rights
     ServiceAccount,
+    /// A Secret gets another value, which a chart may have made up
+    SecretChange,
+    /// A deployment that comes from a chart gets other input, and loses its stored values
+    Source,
+    /// An adoption reverts what differs from the release
+    Drift,
 }
 
-/// The output format of `render` and `rights`.
+/// The output format of `render`, `rights` and `values`.
 #[derive(Clone, Copy, ValueEnum)]
 pub(super) enum Format {
     Yaml,

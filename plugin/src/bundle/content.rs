@@ -8,15 +8,19 @@ use objectset_openapi::{
     VERSION, keys,
     v1::{ClusterObjectDeployment, DeploymentSpec, FailurePolicy, ReplacePolicy, TemplateMetadata},
 };
+use objectset_rollout::ObjectId;
 
 use super::{
-    IgnoreRule, Input, Manifest, Placement, Scope, Scopes, Settings, crd, hooks, input, kinds, olm, pack,
-    phases, probes,
+    CRD, ChartSource, IgnoreRule, Input, Manifest, Placement, Scope, Scopes, Settings, crd, hooks, input,
+    kinds, olm, pack, phases, probes,
 };
 
 /// The objects of the input. Some may still lack a namespace.
 pub(crate) struct Content {
-    objects: Vec<Manifest>,
+    pub objects: Vec<Manifest>,
+    /// The CRDs among them that are from a chart's `crds/`.
+    pub definitions: BTreeSet<ObjectId>,
+    chart: Option<ChartSource>,
     annotations: BTreeMap<String, String>,
     /// Where those go.
     pub namespace: String,
@@ -39,6 +43,8 @@ impl Content {
     pub(crate) fn read(input: &Input, settings: &Settings, earlier: Option<&Placement>) -> Result<Self> {
         let mut content = Self {
             objects: Vec::new(),
+            definitions: BTreeSet::new(),
+            chart: input.chart.clone(),
             annotations: BTreeMap::new(),
             namespace: settings.namespace.as_ref().unwrap_or(&settings.default_namespace).clone(),
             placement: None,
@@ -55,11 +61,24 @@ impl Content {
             content.annotations.insert(keys::BUNDLE_REFERENCE.into(), input.images.join(","));
         }
         content.objects.extend(input::manifests(&input.files, &mut content.warnings)?);
+        content.add_definitions(input::manifests(&input.definitions, &mut Vec::new())?);
         ensure!(!content.objects.is_empty(), "the input holds no objects");
         settings.ignore.iter().try_for_each(|rule| rule.annotate(&mut content.objects))?;
         refuse_unknown_settings(&content.objects)?;
         refuse_removed_versions(&content.objects)?;
         Ok(content)
+    }
+
+    /// Adds the objects of a chart's `crds/`. As in Helm, the first of a name counts, and other releases may have it too.
+    fn add_definitions(&mut self, definitions: Vec<Manifest>) {
+        let mut known = BTreeSet::from_iter(self.objects.iter().map(Manifest::id));
+        for mut definition in definitions.into_iter().filter(|each| known.insert(each.id())) {
+            if definition.annotation(keys::SHARED).is_none() {
+                definition.annotate(keys::SHARED, "true");
+            }
+            self.definitions.extend(definition.is(CRD).then(|| definition.identity()));
+            self.objects.push(definition);
+        }
     }
 
     /// Whether a rule would add a field to those that the manifests ignore.
@@ -79,10 +98,10 @@ impl Content {
 
     /// Drops the hooks of an install or an upgrade, for objects that are installed already.
     pub(crate) fn skip_rollout_hooks(&mut self) {
-        hooks::keep_only_pre_delete(&mut self.objects);
+        hooks::drop_install_and_upgrade(&mut self.objects);
     }
 
-    /// Whether [`Content::render`] needs scopes that only a cluster knows.
+    /// Whether [`Content::settle`] needs scopes that only a cluster knows.
     pub(crate) fn needs_discovery(&self) -> bool {
         let defined = self.defined_kinds();
         let mut unplaced = self.objects.iter().filter(|object| object.namespace().is_none());
@@ -93,11 +112,9 @@ impl Content {
         self.objects.iter().filter_map(crd::defined_kind).collect()
     }
 
-    /// Builds the deployment: fills in namespaces, sorts the objects into phases, packs them and adds probes.
-    /// `discovered` holds the scopes that the cluster reported.
-    pub(crate) fn render(mut self, settings: &Settings, discovered: &Scopes) -> Result<Rendered> {
-        let name = &settings.name;
-        ensure!(!settings.depends_on.contains(name), "--depends-on: {name} cannot depend on itself");
+    /// Gives each object its namespace, and a name that no other has. `discovered` holds the scopes that the cluster
+    /// reported.
+    pub(crate) fn settle(&mut self, discovered: &Scopes) -> Result<()> {
         let defined = self.defined_kinds();
         for object in self.objects.iter_mut().filter(|object| object.namespace().is_none()) {
             let scope = object.known_scope(&defined).or_else(|| discovered.get(&object.kind_name()).copied());
@@ -113,10 +130,18 @@ impl Content {
                 object.set_namespace(&self.namespace);
             }
         }
-        self.objects = without_duplicates(self.objects)?;
+        let objects = hooks::separate(std::mem::take(&mut self.objects), &mut self.warnings);
+        self.objects = without_duplicates(objects)?;
+        Ok(())
+    }
 
+    /// Builds the deployment from the [settled](Self::settle) objects: sorts them into phases, packs them and adds probes.
+    pub(crate) fn render(self, settings: &Settings) -> Result<Rendered> {
+        let (name, defined) = (&settings.name, self.defined_kinds());
+        ensure!(!settings.depends_on.contains(name), "--depends-on: {name} cannot depend on itself");
+        ensure!(!self.objects.is_empty(), "the input holds no objects of its own");
         let managed = self.placement.as_ref().and_then(Placement::managed);
-        let (phases, secrets) =
+        let (phases, mut secrets) =
             pack::pack(&phases::sort(&self.objects, &defined, self.placement.is_some()), managed, settings)?;
         let kinds: BTreeSet<_> = self.objects.iter().map(Manifest::kind_name).collect();
         let adopted = settings.helm_release.clone().map(|release| (keys::HELM_RELEASE.into(), release));
@@ -135,6 +160,12 @@ impl Content {
         template.depends_on = settings.depends_on.iter().cloned().collect();
         template.service_account = settings.service_account.clone();
         template.phases = phases;
+        if let Some((chart, secret)) =
+            self.chart.map(|chart| pack::pack_chart(chart, settings)).transpose()?
+        {
+            template.chart = Some(chart);
+            secrets.push(secret);
+        }
         template.progression_probes = probes::defaults(&kinds);
         let deployment = deployment(&settings.api_group, &settings.name, self.annotations, spec);
         Ok(Rendered { deployment, secrets, objects: self.objects })

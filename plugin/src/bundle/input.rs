@@ -6,15 +6,21 @@ use anyhow::{Context, Result, anyhow, ensure};
 use objectset_openapi::{RawJson, limits, yaml};
 use serde_json::{Value, value::RawValue};
 
-use super::{Manifest, crd, hooks};
+use super::{ChartSource, Manifest, crd, hooks};
 
-/// All that `-f` named: files of plain manifests, and at most one OLM bundle.
+/// What Helm prints ahead of each manifest, before the path of its template.
+pub(super) const HELM_SOURCE: &str = "# Source: ";
+
+/// All that `-f` named: files of plain manifests, and at most one OLM bundle. Or what a chart has rendered.
 #[derive(Default)]
 pub(crate) struct Input {
     pub files: Vec<File>,
     pub bundle: Option<BundleFiles>,
     /// The images that were pulled for it, each with its digest.
     pub images: Vec<String>,
+    pub chart: Option<ChartSource>,
+    /// The files of a chart's `crds/`.
+    pub definitions: Vec<File>,
 }
 
 impl From<Vec<File>> for Input {
@@ -33,17 +39,24 @@ pub(crate) struct BundleFiles {
 }
 
 /// A file's bytes, with the name that messages call it by.
+#[derive(Clone)]
 pub(crate) struct File {
     pub name: String,
     pub bytes: Vec<u8>,
 }
 
 impl File {
-    /// Parses the file as YAML or JSON. Returns each document that is not empty, with its place in the file.
-    pub(super) fn documents(&self, warnings: &mut Vec<String>) -> Result<Vec<(String, Value)>> {
+    /// Its text, whichever byte-order mark it has.
+    pub(crate) fn text(&self) -> Result<Cow<'_, str>> {
         let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&self.bytes);
         ensure!(!malformed, "{}: the text is not valid {}", self.name, encoding.name());
-        let documents = split(&text, self.name.ends_with(".json")).with_context(|| self.name.clone())?;
+        Ok(text)
+    }
+
+    /// Parses the file as YAML or JSON. Returns each document that is not empty, with its place in the file.
+    pub(super) fn documents(&self, warnings: &mut Vec<String>) -> Result<Vec<(String, Value)>> {
+        let documents =
+            split(&self.text()?, self.name.ends_with(".json")).with_context(|| self.name.clone())?;
         let parse = |(index, (line, json)): (usize, (usize, String))| {
             let origin = format!("{}, document {} (line {line})", self.name, index + 1);
             let read = || {
@@ -94,12 +107,15 @@ fn split_yaml(text: &str) -> Result<Vec<(usize, String)>> {
 
 /// Parses files into the objects to install.
 /// Lists are opened, old CRDs converted, and Helm's hooks marked or left out.
-pub(super) fn manifests(files: &[File], warnings: &mut Vec<String>) -> Result<Vec<Manifest>> {
+pub(crate) fn manifests(files: &[File], warnings: &mut Vec<String>) -> Result<Vec<Manifest>> {
     let mut objects = Vec::new();
     for file in files {
-        for (origin, value) in file.documents(warnings)? {
+        let (first, documents) = (objects.len(), file.documents(warnings)?);
+        for (origin, value) in documents.into_iter().filter(|(_, value)| !is_pull_report(value)) {
             flatten(value, origin, &mut objects)?;
         }
+        let is_from_helm = file.text()?.lines().any(|line| line.starts_with(HELM_SOURCE));
+        objects[first..].iter_mut().for_each(|object| object.is_from_helm = is_from_helm);
     }
     let mut objects = hooks::mark(objects, warnings);
     for object in &mut objects {
@@ -108,10 +124,16 @@ pub(super) fn manifests(files: &[File], warnings: &mut Vec<String>) -> Result<Ve
     Ok(objects)
 }
 
+/// Whether it is what some versions of Helm print ahead of the manifests of a chart from a registry.
+fn is_pull_report(document: &Value) -> bool {
+    document["Pulled"].is_string() && document["Digest"].is_string() && document["kind"].is_null()
+}
+
 fn flatten(mut value: Value, origin: String, objects: &mut Vec<Manifest>) -> Result<()> {
     let item_kind = value["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(str::to_owned);
     let Some((item_kind, items)) = item_kind.and_then(|kind| Some((kind, value.get_mut("items")?.take())))
     else {
+        hooks::name_unnamed(&mut value);
         objects.push(Manifest::new(value, origin)?);
         return Ok(());
     };

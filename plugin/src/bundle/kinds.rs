@@ -7,7 +7,7 @@ pub(crate) const CRD: (&str, &str) = ("apiextensions.k8s.io", "CustomResourceDef
 /// The API group and kind of a Namespace.
 pub(super) const NAMESPACE: (&str, &str) = ("", "Namespace");
 /// The API group and kind of a Secret.
-pub(super) const SECRET: (&str, &str) = ("", "Secret");
+pub(crate) const SECRET: (&str, &str) = ("", "Secret");
 
 /// A kind with its API group, which is empty for the core group.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

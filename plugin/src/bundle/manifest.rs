@@ -16,6 +16,8 @@ pub(crate) struct Manifest {
     pub value: Value,
     /// The file and document, for messages.
     pub origin: String,
+    /// Its file is the output of `helm template`.
+    pub is_from_helm: bool,
 }
 
 /// What tells one object from another: its group, kind, namespace and name.
@@ -40,7 +42,7 @@ impl Manifest {
     pub(crate) fn new(mut value: Value, origin: String) -> Result<Self> {
         check_identity(&value).with_context(|| format!("{origin}: not a Kubernetes manifest"))?;
         tidy_metadata(mapping_at(&mut value, &["metadata"])?).with_context(|| origin.clone())?;
-        Ok(Self { value, origin })
+        Ok(Self { value, origin, is_from_helm: false })
     }
 
     /// The string at a JSON pointer, unless it is missing or empty.
@@ -59,13 +61,18 @@ impl Manifest {
     }
 
     /// The object's `metadata.namespace`, unless it is missing or empty.
-    pub(super) fn namespace(&self) -> Option<&str> {
+    pub(crate) fn namespace(&self) -> Option<&str> {
         self.text("/metadata/namespace")
     }
 
     /// The value of one of the object's annotations.
     pub(crate) fn annotation(&self, key: &str) -> Option<&str> {
         self.value["metadata"]["annotations"][key].as_str()
+    }
+
+    /// Whether an annotation that is a comma-separated list has this item, as Helm reads it.
+    pub(crate) fn lists(&self, key: &str, item: &str) -> bool {
+        self.annotation(key).unwrap_or_default().split(',').any(|each| each.trim().eq_ignore_ascii_case(item))
     }
 
     /// The object's API group and kind.
@@ -94,8 +101,13 @@ impl Manifest {
 
     /// The object as the controller's rules know it.
     pub(crate) fn identity(&self) -> Arc<Identity> {
-        let ObjectId { kind, namespace, name } = self.id();
-        Identity::new(&ObjectType::new(self.api_version(), &kind.kind), namespace.unwrap_or_default(), name)
+        let ObjectId { namespace, name, .. } = self.id();
+        Identity::new(&self.object_type(), namespace.unwrap_or_default(), name)
+    }
+
+    /// Its kind, in its version.
+    pub(crate) fn object_type(&self) -> Arc<ObjectType> {
+        ObjectType::new(self.api_version(), self.text("/kind").unwrap_or_default()).into()
     }
 
     /// Sets `metadata.namespace`.

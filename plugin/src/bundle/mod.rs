@@ -1,5 +1,7 @@
-//! Turns manifests or an OLM bundle into a ClusterObjectDeployment and its Secrets. Nothing here does I/O.
+//! Turns manifests, a rendered chart or an OLM bundle into a ClusterObjectDeployment and its Secrets. Nothing here does I/O.
 
+mod assignments;
+mod chart;
 mod content;
 mod crd;
 mod diff;
@@ -16,14 +18,18 @@ mod probes;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod values;
 
+pub(crate) use assignments::Syntax;
+pub(crate) use chart::{ChartSource, StoredValues};
 pub(crate) use content::{Content, Rendered, deployment};
 pub(crate) use diff::{diff, unified};
-pub(crate) use helm::HelmRelease;
+pub(crate) use helm::{HelmRelease, template_output};
 pub(crate) use ignore::IgnoreRule;
-pub(crate) use input::{BundleFiles, File, Input};
-pub(crate) use kinds::{CRD, KindName, Scope, Scopes};
+pub(crate) use input::{BundleFiles, File, Input, manifests};
+pub(crate) use kinds::{CRD, KindName, SECRET, Scope, Scopes};
 pub(crate) use manifest::{Manifest, is_dns_label};
 pub(crate) use olm::{Placement, bound_role, watched_by};
 pub(crate) use pack::{entries, unpack};
 pub(crate) use settings::{Certificates, Pack, Settings};
+pub(crate) use values::Values;

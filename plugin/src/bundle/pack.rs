@@ -7,18 +7,20 @@ use flate2::{Compression, write::GzEncoder};
 use k8s_openapi::{ByteString, api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use objectset_openapi::{
     RawJson, keys, limits,
-    v1::{CollisionProtection, Phase, PhaseObject, SecretReference},
+    v1::{Chart, CollisionProtection, Phase, PhaseObject, SecretReference},
 };
 use objectset_rollout::unpack_manifest;
 use ring::digest::{self, SHA256};
 
 use super::{
-    Manifest, Pack, Settings,
+    ChartSource, Manifest, Pack, Settings,
     kinds::{CRD, NAMESPACE, SECRET},
     manifest::ObjectId,
 };
 
 const SECRET_BYTES: usize = 900 << 10;
+/// The key of the Secret that holds a chart's values.
+const VALUES_KEY: &str = "values";
 const GZIP_FROM_BYTES: usize = 64 << 10;
 
 /// The entries of all these phases, in order.
@@ -70,23 +72,47 @@ pub(super) fn pack(
                 .or(is_helms.then_some(CollisionProtection::IfNoController));
             objects.push(entry);
         }
-        secrets.extend(parcels.into_iter().map(|parcel| seal(parcel, &mut objects, settings)));
+        for parcel in parcels {
+            let secret = seal(parcel.iter().map(|(_, key, bytes)| (key, bytes)), settings);
+            for (position, key, _) in parcel {
+                objects[position].reference = Some(reference_to(&secret, key));
+            }
+            secrets.push(secret);
+        }
         phases.push(Phase::new(name, objects));
     }
     Ok((phases, secrets))
 }
 
-fn add(parcels: &mut Vec<Parcel>, position: usize, manifest: &Manifest, json: &RawJson) -> Result<()> {
-    let id = manifest.id();
-    let (key, mut bytes) = (key(&id), json.as_ref().to_vec());
-    ensure!(bytes.len() <= limits::PACKED_BYTES, "{id} is larger than 10 MiB, so it cannot be packed");
+/// A revision's `chart`, and the Secret that holds its values and notes.
+pub(super) fn pack_chart(source: ChartSource, settings: &Settings) -> Result<(Chart, Secret)> {
+    let ChartSource { name, version, release_name, stored } = source;
+    let (json, key) = (serde_json::to_vec(&stored)?, VALUES_KEY.to_owned());
+    let bytes = fitted(&json, &key).context("cannot store the values and the notes")?;
+    // What cannot be read again must not be stored.
+    unpack_manifest(&bytes).map_err(anyhow::Error::msg).context("cannot store the values")?;
+    let secret = seal([(&key, &bytes)].into_iter(), settings);
+    Ok((Chart { name, version, release_name, values_ref: reference_to(&secret, key) }, secret))
+}
+
+/// The JSON as a key of a Secret holds it.
+fn fitted(json: &[u8], key: &str) -> Result<Vec<u8>> {
+    ensure!(json.len() <= limits::PACKED_BYTES, "it is larger than 10 MiB");
+    let mut bytes = json.to_vec();
     if bytes.len() >= GZIP_FROM_BYTES {
         let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-        encoder.write_all(&bytes)?;
+        encoder.write_all(json)?;
         bytes = encoder.finish()?;
     }
+    ensure!(key.len() + bytes.len() <= SECRET_BYTES, "it is larger than 900 KiB when gzipped");
+    Ok(bytes)
+}
+
+fn add(parcels: &mut Vec<Parcel>, position: usize, manifest: &Manifest, json: &RawJson) -> Result<()> {
+    let id = manifest.id();
+    let key = key(&id);
+    let bytes = fitted(json.as_ref(), &key).with_context(|| format!("{id} cannot be packed"))?;
     let size = key.len() + bytes.len();
-    ensure!(size <= SECRET_BYTES, "{id} is larger than 900 KiB when gzipped, so it cannot be packed");
     let used = |parcel: &Parcel| parcel.iter().map(|(_, key, bytes)| key.len() + bytes.len()).sum::<usize>();
     match parcels.last_mut().filter(|parcel| used(parcel) + size <= SECRET_BYTES) {
         Some(parcel) => parcel.push((position, key, bytes)),
@@ -102,22 +128,24 @@ fn key(id: &ObjectId) -> String {
     format!("{readable:.200}.{}", hex::encode(&hash.as_ref()[..6]))
 }
 
-/// Makes the Secret, and points its objects at it.
-fn seal(parcel: Parcel, objects: &mut [PhaseObject], settings: &Settings) -> Secret {
-    let mut hash = digest::Context::new(&SHA256);
-    for (_, key, bytes) in &parcel {
+fn reference_to(Secret { metadata, .. }: &Secret, key: String) -> SecretReference {
+    SecretReference {
+        name: metadata.name.clone().unwrap_or_default(),
+        namespace: metadata.namespace.clone(),
+        key,
+    }
+}
+
+/// The Secret with these keys, named after its content.
+fn seal<'a>(entries: impl Iterator<Item = (&'a String, &'a Vec<u8>)>, settings: &Settings) -> Secret {
+    let (mut hash, mut data) = (digest::Context::new(&SHA256), BTreeMap::new());
+    for (key, bytes) in entries {
         hash.update(format!("{key} {} ", bytes.len()).as_bytes());
         hash.update(bytes);
+        data.insert(key.clone(), ByteString(bytes.clone()));
     }
     let name = format!("{}-{}", settings.name, hex::encode(&hash.finish().as_ref()[..10]));
     let namespace = Some(settings.secret_namespace.clone());
-    let mut data = BTreeMap::new();
-    for (position, key, bytes) in parcel {
-        let reference =
-            SecretReference { name: name.clone(), namespace: namespace.clone(), key: key.clone() };
-        objects[position].reference = Some(reference);
-        data.insert(key, ByteString(bytes));
-    }
     let labels = Some([(keys::OWNER_NAME.into(), settings.name.clone())].into());
     Secret {
         metadata: ObjectMeta { name: Some(name), namespace, labels, ..Default::default() },

@@ -1,6 +1,6 @@
 //! Sorts objects into phases, so that what an object needs comes before it.
 
-use objectset_openapi::limits;
+use objectset_openapi::{keys, limits};
 
 use super::{
     Manifest, Scopes,
@@ -15,7 +15,11 @@ const OWN_KINDS: &str = "resources";
 const DEFINITIONS: &str = "crds";
 const PRE_HOOKS: &str = "pre-install";
 const POST_HOOKS: &str = "post-install";
-const UNINSTALL_HOOKS: &str = "pre-delete";
+const PRE_DELETE_HOOKS: &str = "pre-delete";
+const POST_DELETE_HOOKS: &str = "post-delete";
+const TEST_HOOKS: &str = "test-hooks";
+/// Ahead of the usual phase's name, for an object that hooks need too.
+const EARLY: &str = "early-";
 
 /// The phases in order, each with groups and their kinds.
 #[rustfmt::skip]
@@ -47,7 +51,9 @@ const PHASES: &[(&str, &[(&str, &str)])] = &[
     ("admission", &[("admissionregistration.k8s.io", "*")]),
     (OWN_KINDS, &[]),
     (POST_HOOKS, &[]),
-    (UNINSTALL_HOOKS, &[]),
+    (PRE_DELETE_HOOKS, &[]),
+    (POST_DELETE_HOOKS, &[]),
+    (TEST_HOOKS, &[]),
 ];
 
 /// Sorts objects into phases, and returns those that have any. One that is too full continues as `<name>-2`.
@@ -58,20 +64,24 @@ pub(super) fn sort<'a>(
     defined: &Scopes,
     from_olm: bool,
 ) -> Vec<(String, Vec<&'a Manifest>)> {
-    let mut objects: Vec<_> =
-        objects.iter().map(|object| (phase_of(object, defined, from_olm), object)).collect();
+    let prefix =
+        |object: &Manifest| if object.annotation(keys::FOR_HOOKS) == Some("true") { EARLY } else { "" };
+    let place = |object| (prefix(object), phase_of(object, defined, from_olm));
+    let mut objects = Vec::from_iter(objects.iter().map(|object| (place(object), object)));
     objects.sort_by_cached_key(|(_, object)| (hooks::rank(object), object.id()));
-    let mut names: Vec<_> = PHASES.iter().map(|(name, _)| *name).collect();
-    if objects.iter().any(|(phase, _)| *phase == PRE_HOOKS) {
-        names.retain(|name| *name != DEFINITIONS);
-        names.insert(1, DEFINITIONS);
+    let mut places = Vec::from_iter(PHASES.iter().map(|(name, _)| ("", *name)));
+    if objects.iter().any(|((prefix, name), _)| *prefix == EARLY || *name == PRE_HOOKS) {
+        places.retain(|(_, name)| *name != DEFINITIONS);
+        let early = PHASES.iter().map(|(name, _)| (EARLY, *name));
+        places.splice(1..1, [("", DEFINITIONS)].into_iter().chain(early));
     }
     let mut phases = Vec::new();
-    for name in names {
-        let members: Vec<_> =
-            objects.iter().filter(|(phase, _)| *phase == name).map(|(_, object)| *object).collect();
+    for place @ (prefix, name) in places {
+        let members =
+            Vec::from_iter(objects.iter().filter(|(each, _)| *each == place).map(|(_, object)| *object));
         for (part, members) in (1..).zip(members.chunks(limits::OBJECTS_PER_PHASE)) {
-            phases.push((if part == 1 { name.into() } else { format!("{name}-{part}") }, members.to_vec()));
+            let part = if part == 1 { String::new() } else { format!("-{part}") };
+            phases.push((format!("{prefix}{name}{part}"), members.to_vec()));
         }
     }
     phases
@@ -81,7 +91,9 @@ fn phase_of(object: &Manifest, defined: &Scopes, from_olm: bool) -> &'static str
     match hooks::stage(object) {
         Some(Stage::Before) => return PRE_HOOKS,
         Some(Stage::After) => return POST_HOOKS,
-        Some(Stage::Uninstall) => return UNINSTALL_HOOKS,
+        Some(Stage::PreDelete) => return PRE_DELETE_HOOKS,
+        Some(Stage::PostDelete) => return POST_DELETE_HOOKS,
+        Some(Stage::Test) => return TEST_HOOKS,
         // The workload behind the Service may not turn ready until it has put its certificate in there.
         None if calls_service(object) && !from_olm => return OTHER_KINDS,
         None => {}

@@ -1,7 +1,9 @@
 mod crds;
+mod hooks;
 mod manifests;
 mod operators;
 mod probes;
+mod values;
 
 use std::collections::BTreeSet;
 
@@ -71,15 +73,20 @@ fn try_render(
     earlier: Option<&Placement>,
 ) -> Result<(Rendered, String), String> {
     let render = || {
-        let content = Content::read(input, settings, earlier)?;
+        let mut content = Content::read(input, settings, earlier)?;
+        content.settle(&Scopes::new())?;
         let warnings = content.warnings.join("\n");
-        anyhow::Ok((content.render(settings, &Scopes::new())?, warnings))
+        anyhow::Ok((content.render(settings)?, warnings))
     };
     render().map_err(|error| format!("{error:#}"))
 }
 
 fn render(input: &Input) -> Rendered {
     try_render(input, &settings(), None).unwrap().0
+}
+
+fn phase_names(rendered: &Rendered) -> String {
+    rendered.deployment.phases().iter().map(|phase| phase.name.as_str()).collect::<Vec<_>>().join(" ")
 }
 
 fn refusal(input: &Input) -> String {

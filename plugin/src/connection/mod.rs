@@ -52,6 +52,16 @@ fn client_with(target: &Target, impersonate: impl FnOnce(&mut AuthInfo)) -> Resu
     connect().context("cannot use the kubeconfig")
 }
 
+/// Whether the flags, a kubeconfig or a pod name a cluster, even one that cannot be used.
+pub(super) fn names_cluster(target: &Target) -> bool {
+    let is_named = target.server.is_some() || target.context.is_some() || target.cluster.is_some();
+    match kubeconfig(target) {
+        Ok(Some(config)) => is_named || config.current_context.is_some_and(|name| !name.is_empty()),
+        Ok(None) => is_named || Config::incluster().is_ok(),
+        Err(_) => true,
+    }
+}
+
 /// The namespace of the kubeconfig's context, or else `default`. Finding it takes no cluster.
 pub(super) fn default_namespace(target: &Target) -> String {
     let configured =

@@ -43,10 +43,7 @@ pub(super) async fn pull(reference: &str, plain_http: bool) -> Result<Image> {
             .pull_image_manifest_and_list_digest(&reference, &credentials)
             .await
             .map_err(|error| explain(error, &reference, plain_http))?;
-        ensure!(
-            manifest.config.media_type != HELM_CHART,
-            "this is a Helm chart; pipe the output of `helm template` into `-f -`"
-        );
+        ensure!(manifest.config.media_type != HELM_CHART, "this is a Helm chart; use --chart");
         ensure!(manifest.layers.len() <= LAYERS, "it has more than {LAYERS} layers");
         let mut layers = Layers::default();
         for layer in &manifest.layers {

@@ -13,7 +13,7 @@ use objectset_openapi::{
     },
 };
 use objectset_rollout::without_remedy;
-pub(super) use version::version;
+pub(super) use version::Package;
 
 use crate::{bundle::Placement, cluster::Cluster, output::one_line};
 

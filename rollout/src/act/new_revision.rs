@@ -7,7 +7,7 @@ use objectset_openapi::{
 use serde_json::json;
 
 use crate::{
-    desired::{Occasion, Records, meta},
+    desired::{Occasion, Records, UNDO, meta},
     state::Deployment,
     status::failed_template,
 };
@@ -21,7 +21,10 @@ pub fn revision_of_template(deployment: &Deployment, number: i64, records: &Reco
     let inherited =
         |key: &str| Some((key.into(), keys::annotation(&deployment.object.metadata, key)?.into()));
     metadata.annotations.extend(keys::BUNDLE_ANNOTATIONS.into_iter().filter_map(inherited));
-    let occasion = Occasion::note_for_next(records).map(|note| (keys::OCCASION, note.into()));
+    let undone = keys::annotation(&deployment.object.metadata, keys::UNDO).and_then(|text| text.parse().ok());
+    let is_undo = undone.is_some() && undone == deployment.object.metadata.generation;
+    let occasion = Occasion::note_for_next(records).or(is_undo.then_some(UNDO));
+    let occasion = occasion.map(|note| (keys::OCCASION, note.into()));
     let retry = deployment.retried(records).map(|set| (keys::RETRY_OF, set.spec.revision.to_string()));
     new_set(deployment, number, metadata, spec, occasion.into_iter().chain(retry), records)
 }

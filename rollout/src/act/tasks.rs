@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{
     act::{Acting, Owner, discover},
-    assess::{RevisionTask, Task, Work},
+    assess::{RevisionTask, Task, Work, note_key},
     base::{Account, Identity, ObjectId, ObjectType, Resource},
     desired::{RECOVERY, inheriting, is_active},
     observed::{Cache, Live, Observation},
@@ -59,8 +59,8 @@ fn for_revision(task: RevisionTask, revision: &mut Revision, acting: &mut Acting
         RevisionTask::NoteRecovery => {
             acting.annotate(set, WritePurpose::RememberHooks, json!({keys::OCCASION: RECOVERY}))
         }
-        RevisionTask::NotePreDeleteDone => {
-            acting.annotate(set, WritePurpose::RememberHooks, json!({keys::PRE_DELETE: "done"}))
+        RevisionTask::NoteHooksDone(occasion) => {
+            acting.annotate(set, WritePurpose::RememberHooks, json!({note_key(occasion): "done"}))
         }
         RevisionTask::InheritHooks(hooks) => {
             let noted = keys::annotation(&set.metadata, keys::INHERITED_HOOKS).unwrap_or_default();

@@ -10,11 +10,12 @@ use jiff::Timestamp;
 
 use crate::{
     assess::{
-        Order, PreDeleteHooks, RevisionTask, SecretTask, Situation, Stage, Step, Task, TemplateStage,
-        TemplateState, Wait, Work, is_noted, secret_tasks, teardowns, was_in_service,
+        DeleteHooks, Order, RevisionTask, SecretTask, Situation, Stage, Step, Task, Teardown, TemplateStage,
+        TemplateState, Wait, Work, hold_back_for_post_delete_hooks, is_noted, secret_tasks, teardowns,
+        was_in_service,
     },
     base::ObjectId,
-    desired::{Index, Records, SecretId, is_active},
+    desired::{Index, Occasion, Records, SecretId, is_active, is_torn_down},
     observed::Cache,
     state::{Group, Revision},
 };
@@ -97,14 +98,18 @@ fn await_dependents(revisions: &mut Revisions, situation: &Situation) -> bool {
 
 /// Has an uninstall wait for its `pre-delete` hooks. Returns whether it does.
 fn await_pre_delete_hooks(revisions: &mut Revisions, situation: &Situation) -> bool {
-    let running = match PreDeleteHooks::of(situation) {
-        None => return false,
-        Some(PreDeleteHooks::Wait) => return true,
-        Some(PreDeleteHooks::Note) => None,
-        Some(PreDeleteHooks::Run(number, steps)) => {
+    let hooks = DeleteHooks::of(Occasion::PreDelete, situation);
+    hooks.map(|hooks| await_hooks(hooks, Occasion::PreDelete, revisions, situation)).is_some()
+}
+
+fn await_hooks(hooks: DeleteHooks, occasion: Occasion, revisions: &mut Revisions, situation: &Situation) {
+    let running = match hooks {
+        DeleteHooks::Wait => return,
+        DeleteHooks::Note => None,
+        DeleteHooks::Run(number, steps) => {
             revisions.get_mut(&number).and_then(|Assessed { work, .. }| {
                 let revision = &situation.revisions[&number];
-                match Stage::of_pre_delete_hooks(steps, revision, situation, work) {
+                match Stage::of_delete_hooks(steps, occasion, revision, situation, work) {
                     Stage::RollingOut(rollout) if rollout.is_ready() => None,
                     stage => Some((&revision.set, Rc::new(stage))),
                 }
@@ -116,16 +121,24 @@ fn await_pre_delete_hooks(revisions: &mut Revisions, situation: &Situation) -> b
     {
         match &running {
             Some((set, hooks)) => {
-                *stage = Stage::Waiting(Wait::PreDeleteHooks(Arc::clone(set), hooks.clone()))
+                *stage = Stage::Waiting(Wait::DeleteHooks(occasion, Arc::clone(set), hooks.clone()))
             }
-            None => work.revision.extend((!is_noted(revision)).then_some(RevisionTask::NotePreDeleteDone)),
+            None if is_noted(revision, occasion) => {}
+            None => work.revision.push(RevisionTask::NoteHooksDone(occasion)),
         }
     }
-    true
 }
 
 fn tear_down(revisions: &mut Revisions, situation: &Situation) {
-    let teardowns = teardowns(situation);
+    let mut teardowns = teardowns(situation);
+    let post_delete = DeleteHooks::of(Occasion::PostDelete, situation);
+    let must_not_end = post_delete.is_some();
+    if let Some(hooks) = post_delete {
+        hold_back_for_post_delete_hooks(&mut teardowns, situation);
+        if matches!(hooks, DeleteHooks::Note) || teardowns.iter().all(Teardown::is_through) {
+            return await_hooks(hooks, Occasion::PostDelete, revisions, situation);
+        }
+    }
     let targets = teardowns.iter().filter(|each| !each.paused).flat_map(|each| &each.targets);
     let hooks =
         Vec::from_iter(targets.filter(|it| matches!(it.step, Step::PassOn)).map(|it| it.entry.clone()));
@@ -136,7 +149,9 @@ fn tear_down(revisions: &mut Revisions, situation: &Situation) {
     let order = Order::of(&teardowns);
     let leaving = with_revisions(revisions, situation).filter(|(each, _)| !is_active(&each.set));
     for ((revision, Assessed { stage, work }), teardown) in leaving.zip(teardowns) {
-        *stage = Stage::of_teardown(teardown, &order, revision, situation, work);
+        if !(must_not_end && teardown.is_through()) || is_torn_down(&revision.set) {
+            *stage = Stage::of_teardown(teardown, &order, revision, situation, work);
+        }
     }
 }
 

@@ -26,7 +26,7 @@ pub use self::{
     deadline::*,
     diagnosis::*,
     gate::*,
-    next_step::absent::*,
+    next_step::{absent::*, hook::failed_hook_expiry},
     occasion::*,
     packed_secrets::*,
     progress::*,
@@ -36,7 +36,7 @@ pub use self::{
     stage::*,
     step::*,
     steps::*,
-    teardown::{claims::*, order::*, pre_delete::*, steps::*, target::*, turns::*},
+    teardown::{claims::*, hooks::*, order::*, steps::*, target::*, turns::*},
     template::*,
     work::*,
 };

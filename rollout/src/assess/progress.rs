@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use objectset_openapi::progress::RELEASED;
+use objectset_openapi::{progress::RELEASED, v1::FailedHook};
 
 use crate::{
     base::{Failure, ObjectId, Reason, Resource},
@@ -41,6 +41,11 @@ impl Problem {
             _ => (Reason::RetryableError, "RequestFailed"),
         };
         Self { reason, code, messages: failure.message().map(String::from).into_iter().collect(), root: None }
+    }
+
+    /// The problem of a hook that has failed, and is deleted for that.
+    pub fn of_failed_hook(failed: &FailedHook) -> Self {
+        Self::new(Reason::ObjectFailed, Self::HOOK_FAILED, failed.message.clone())
     }
 
     /// The problem of an object that is being deleted.

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use crate::{
     assess::{
         Cause, Diagnosis, ObjectStep, Obstacle, PhaseProgress, Problem, RevisionTask, Settled, Situation,
-        State, Step, Steps, Task, Unknown, Work,
+        State, Step, Steps, Task, Unknown, Work, failed_hook_expiry,
     },
     base::{Container, Failure},
     desired::{Manifest, Records},
@@ -48,6 +48,7 @@ impl Rollout {
             lacking: HashSet::new(),
             work,
         };
+        set.status.failed_hook.as_ref().map(|failed| pass.work.has_come(failed_hook_expiry(failed)));
         let mut earlier_done = true;
         let phases = steps.phases.iter().zip(&revision.content.phases).map(|(steps, manifests)| {
             let phase = pass.phase(manifests.iter().flatten().zip(steps).collect(), earlier_done);
@@ -114,7 +115,13 @@ impl<'a> Pass<'a> {
                 preflight => preflight,
             };
             self.count(manifest, &next.step, &mut progress);
-            let state = self.turn(manifest, next, preflight);
+            let state = match (self.turn(manifest, next, preflight), self.revision.failed_hook(&manifest.id))
+            {
+                (_, Some(failed)) if matches!(next.step, Step::Delete(_) | Step::Observe(_)) => {
+                    State::Problem(Problem::of_failed_hook(failed))
+                }
+                (state, _) => state,
+            };
             hooks_are_done &= manifest.hook.is_none() || matches!(state, State::Done);
             progress.add(&manifest.id, self.cache.resource(&manifest.type_), state);
         }

@@ -7,9 +7,9 @@ use objectset_openapi::v1::ClusterObjectSet;
 use crate::{
     assess::{
         Order, RevisionTask, Rollout, Situation, Soak, Steps, Teardown, UnsettledOccasion, Work,
-        check_access, delete_stuck_pods, is_pre_delete_hook, take_turns,
+        check_access, delete_stuck_pods, take_turns,
     },
-    desired::{Unmet, has_started, is_rollback, is_torn_down},
+    desired::{Occasion, Unmet, has_started, is_rollback, is_torn_down},
     rights::{AccessCheck, Need},
     state::Revision,
 };
@@ -36,8 +36,8 @@ pub enum Wait {
     Occasion(UnsettledOccasion),
     /// The uninstall of these groups, which depend on its own.
     Dependents(Vec<String>),
-    /// The `pre-delete` hooks of this set, which are at this stage.
-    PreDeleteHooks(Arc<ClusterObjectSet>, Rc<Stage>),
+    /// The uninstall's hooks of this occasion and this set, which are at this stage.
+    DeleteHooks(Occasion, Arc<ClusterObjectSet>, Rc<Stage>),
     /// Something brief, for which its status stays as it is.
     Briefly,
 }
@@ -73,15 +73,17 @@ impl Stage {
         }
     }
 
-    /// The stage of the `pre-delete` hooks of a revision that is leaving.
-    pub fn of_pre_delete_hooks(
+    /// The stage of the `pre-delete` or `post-delete` hooks of a revision that is leaving.
+    pub fn of_delete_hooks(
         steps: Steps,
+        occasion: Occasion,
         revision: &Revision,
         situation: &Situation,
         work: &mut Work,
     ) -> Self {
-        let is_for_hook =
-            |need: &Need, _: &_| revision.content.manifest(&need.object).is_some_and(is_pre_delete_hook);
+        let is_for_hook = |need: &Need, _: &_| {
+            revision.content.manifest(&need.object).is_some_and(|it| it.runs_on(occasion))
+        };
         match revision.rights.check(situation.now, is_for_hook) {
             AccessCheck::Granted => Self::RollingOut(Rollout::of(steps, revision, situation, work)),
             access => Self::LacksRights(access),
@@ -111,7 +113,7 @@ impl Stage {
     pub fn is_denied(&self) -> bool {
         match self {
             Self::LacksRights(access) => matches!(access, AccessCheck::Denied(_)),
-            Self::Waiting(Wait::PreDeleteHooks(_, hooks)) => hooks.is_denied(),
+            Self::Waiting(Wait::DeleteHooks(.., hooks)) => hooks.is_denied(),
             _ => false,
         }
     }

@@ -52,7 +52,7 @@ impl Steps {
         if !content.is_resolved() || content.invalid.is_some() {
             return None;
         }
-        let uninstalls = occasion == Occasion::Uninstall;
+        let uninstalls = occasion.is_uninstall();
         let is_in_charge = !set.status.observed_phases.is_empty()
             && revision.can_own_objects()
             && records.pause().is_none()

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::{
     assess::{Deletion, HandOver, Obstacle, Release},
     base::{ObjectId, ObjectType},
-    desired::{PendingReviews, inventory::Entry},
+    desired::{Occasion, PendingReviews, inventory::Entry},
     observed::Cache,
     write::ApplyOptions,
 };
@@ -66,8 +66,8 @@ pub enum RevisionTask {
     NoteStart,
     /// Note on the set that its group's objects were running already.
     NoteRecovery,
-    /// Note on the set that the `pre-delete` hooks have finished.
-    NotePreDeleteDone,
+    /// Note on the set that the hooks of this part of an uninstall have finished.
+    NoteHooksDone(Occasion),
     /// Note on the set that it looks after these hooks of earlier revisions.
     InheritHooks(Vec<Entry>),
     /// Remember the objects that it is replacing or is about to, by their digests.

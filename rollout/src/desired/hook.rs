@@ -4,18 +4,22 @@ use objectset_openapi::{keys, v1::ClusterObjectSet};
 
 use crate::desired::{Records, is_rollback};
 
-const DELETE_POLICY: &str = "helm.sh/hook-delete-policy";
 /// The note of an install that has found its group's objects running.
 pub const RECOVERY: &str = "upgrade";
+/// The note of a revision by which a user returns to earlier content.
+pub const UNDO: &str = "rollback";
 
 /// What a revision's hooks run for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Occasion {
     Install,
     Upgrade,
-    /// No hook runs.
+    /// The controller's, or a user's undo.
     Rollback,
-    Uninstall,
+    /// An uninstall, before it removes anything.
+    PreDelete,
+    /// An uninstall, once it has removed all that these hooks do not need.
+    PostDelete,
 }
 
 impl Occasion {
@@ -23,9 +27,25 @@ impl Occasion {
     pub fn of(set: &ClusterObjectSet) -> Self {
         match keys::annotation(&set.metadata, keys::OCCASION) {
             _ if is_rollback(set) => Self::Rollback,
+            Some(UNDO) => Self::Rollback,
             Some("install") => Self::Install,
             None if set.spec.revision == 1 => Self::Install,
             _ => Self::Upgrade,
+        }
+    }
+
+    pub fn is_uninstall(self) -> bool {
+        matches!(self, Self::PreDelete | Self::PostDelete)
+    }
+
+    /// The events in `helm.sh/hook` that run on it.
+    pub fn events(self) -> &'static [&'static str] {
+        match self {
+            Self::Install => &["pre-install", "post-install"],
+            Self::Upgrade => &["pre-upgrade", "post-upgrade"],
+            Self::Rollback => &["pre-rollback", "post-rollback"],
+            Self::PreDelete => &["pre-delete"],
+            Self::PostDelete => &["post-delete"],
         }
     }
 
@@ -40,11 +60,12 @@ impl Occasion {
 /// What a manifest's annotations say about it as a hook.
 #[derive(Clone, Copy, Debug)]
 pub struct Hook {
-    on_install: bool,
-    on_upgrade: bool,
-    on_uninstall: bool,
+    /// Whether it runs on each [`Occasion`], in their order.
+    occasions: [bool; 5],
     /// It is deleted once its revision has completed.
     pub goes_on_success: bool,
+    /// It is deleted once it has failed.
+    pub goes_on_failure: bool,
     /// A Job with `ttlSecondsAfterFinished`.
     pub expires: bool,
 }
@@ -56,22 +77,18 @@ impl Hook {
             let mut listed = annotation(key).unwrap_or_default().split(',');
             listed.any(|each| values.iter().any(|value| each.trim().eq_ignore_ascii_case(value)))
         };
+        use Occasion::{Install, PostDelete, PreDelete, Rollback, Upgrade};
         (annotation(keys::HOOK) == Some("true")).then(|| Self {
-            on_install: lists(keys::HELM_HOOK, &["pre-install", "post-install"]),
-            on_upgrade: lists(keys::HELM_HOOK, &["pre-upgrade", "post-upgrade"]),
-            on_uninstall: lists(keys::HELM_HOOK, &["pre-delete"]),
-            goes_on_success: lists(DELETE_POLICY, &["hook-succeeded"]),
+            occasions: [Install, Upgrade, Rollback, PreDelete, PostDelete]
+                .map(|occasion| lists(keys::HELM_HOOK, occasion.events())),
+            goes_on_success: lists(keys::HELM_HOOK_DELETE_POLICY, &["hook-succeeded"]),
+            goes_on_failure: lists(keys::HELM_HOOK_DELETE_POLICY, &["hook-failed"]),
             expires,
         })
     }
 
     pub fn runs_on(self, occasion: Occasion) -> bool {
-        match occasion {
-            Occasion::Install => self.on_install,
-            Occasion::Upgrade => self.on_upgrade,
-            Occasion::Rollback => false,
-            Occasion::Uninstall => self.on_uninstall,
-        }
+        self.occasions[occasion as usize]
     }
 }
 

@@ -13,7 +13,7 @@ use serde_json::{Value, value::RawValue};
 
 use crate::{
     base::{Container, Identity, ObjectId, ObjectType},
-    desired::{Hook, Keep, Text, limit_values},
+    desired::{Hook, Keep, Occasion, Text, limit_values},
 };
 
 /// The members of a JSON object, unparsed.
@@ -38,6 +38,8 @@ pub struct Manifest {
     /// A ClusterRole whose rules Kubernetes fills in.
     pub aggregated: bool,
     pub hook: Option<Hook>,
+    /// It is no hook, but hooks need it.
+    pub is_for_hooks: bool,
     /// Its own policy, which overrides the revision's.
     pub replace: Option<ReplacePolicy>,
     /// The workload whose replicas it sets, if it is an autoscaler.
@@ -82,6 +84,7 @@ impl Manifest {
         Ok(Self {
             keep: Keep::of(annotation),
             hook: Hook::of(annotation, id.is_job() && spec.get(TTL).is_some_and(|ttl| ttl.get() != "null")),
+            is_for_hooks: annotation(keys::FOR_HOOKS) == Some("true"),
             replace: annotation(keys::REPLACE).and_then(|policy| serde_json::from_value(policy.into()).ok()),
             scales: scale_target(&id, &spec),
             may_ignore: has_empty_value
@@ -98,6 +101,11 @@ impl Manifest {
             id,
             json: Text::new(json.clone(), digest),
         })
+    }
+
+    /// Whether it is a hook of this occasion.
+    pub fn runs_on(&self, occasion: Occasion) -> bool {
+        self.hook.is_some_and(|hook| hook.runs_on(occasion))
     }
 
     /// The length of its JSON.

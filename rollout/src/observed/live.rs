@@ -320,6 +320,11 @@ impl Live {
         self.terminating.as_deref().unwrap_or_default()
     }
 
+    /// Whether other groups may declare it too.
+    pub fn is_shared(&self) -> bool {
+        self.shared
+    }
+
     /// Whether it is being deleted.
     pub fn is_terminating(&self) -> bool {
         self.terminating.is_some()

@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::OwnerReference};
-use objectset_openapi::{keys, limits, v1::Phase};
+use objectset_openapi::{
+    keys, limits,
+    v1::{Chart, Phase},
+};
 
 use crate::{
     base::{Account, Failure, Outcome, Reason, Version},
@@ -72,7 +75,10 @@ fn decode(bytes: &[u8], budget: &mut usize) -> Result<Manifest, String> {
 /// Who needs which keys of a Secret.
 #[derive(Default)]
 pub struct Demand {
+    /// Those that hold manifests.
     pub keys: BTreeSet<String>,
+    /// Some record refers to it now.
+    is_current: bool,
     owners: Vec<OwnerReference>,
     /// The accounts of those who refer to it, or who last did, newest first.
     accounts: Vec<Account>,
@@ -91,22 +97,25 @@ impl Demand {
 pub struct Demands(BTreeMap<SecretId, Demand>);
 
 impl Demands {
-    /// Adds the references of some phases, which are newer than any before. `owner` is to own their Secrets.
+    /// Adds the references of a record, which is newer than any before. `owner` is to own their Secrets.
     pub fn add(
         &mut self,
         phases: &[Phase],
+        chart: Option<&Chart>,
         default_namespace: &str,
         owner: Option<&OwnerReference>,
         account: &Account,
     ) {
         let entries = phases.iter().flat_map(|phase| &phase.objects);
-        for reference in entries.filter_map(|each| each.reference.as_ref()) {
+        let manifests = entries.filter_map(|each| Some((each.reference.as_ref()?, true)));
+        for (reference, is_manifest) in manifests.chain(chart.map(|chart| (&chart.values_ref, false))) {
             let id = SecretId::of(reference, default_namespace);
             if !id.has_valid_namespace() {
                 continue;
             }
             let demand = self.0.entry(id).or_default();
-            demand.keys.insert(reference.key.clone());
+            demand.is_current = true;
+            demand.keys.extend(is_manifest.then(|| reference.key.clone()));
             if !demand.accounts.contains(account) {
                 demand.accounts.insert(0, account.clone());
             }
@@ -187,13 +196,13 @@ impl Secrets {
     /// Secrets that it no longer needs.
     pub fn demand(&mut self, demands: Demands, deployment: Option<&str>) {
         for KnownSecret { demand, .. } in self.0.values_mut() {
-            (demand.keys, demand.owners) = Default::default();
+            (demand.keys, demand.is_current, demand.owners) = Default::default();
         }
         for (id, demand) in demands.0 {
             self.0.entry(id).or_default().demand = demand;
         }
         let before = self.0.len();
-        self.0.retain(|_, entry| !entry.demand.keys.is_empty() || entry.owners_due(deployment).is_some());
+        self.0.retain(|_, entry| entry.demand.is_current || entry.owners_due(deployment).is_some());
         if self.0.len() < before {
             self.0.values_mut().for_each(|entry| {
                 entry.is_stale |= entry.secret().is_some_and(SecretContent::is_over_budget)
@@ -353,7 +362,7 @@ mod tests {
     fn a_secret_that_was_over_the_budget_is_read_again_when_another_is_let_go() {
         let id = |name: &str| SecretId { namespace: "n".into(), name: name.into() };
         let demands = |names: &[&str]| {
-            let demand = || Demand { keys: ["key".into()].into(), ..Default::default() };
+            let demand = || Demand { keys: ["key".into()].into(), is_current: true, ..Default::default() };
             Demands(names.iter().map(|name| (id(name), demand())).collect())
         };
         let mut secrets = Secrets::default();

@@ -178,8 +178,8 @@ pub(super) fn to_drop_stored_versions(definition: &Identity) -> Right {
 
 /// Each Secret that the set refers to is read, and a packed one is owned.
 fn references(set: &ClusterObjectSet, sources: &Sources) -> Vec<Need> {
-    let references = set.phases().iter().flat_map(|phase| &phase.objects).flat_map(|it| &it.reference);
-    let mut ids = Vec::from_iter(references.map(|each| SecretId::of(each, sources.secret_namespace)));
+    let mut ids =
+        Vec::from_iter(set.secret_references().map(|each| SecretId::of(each, sources.secret_namespace)));
     ids.retain(SecretId::has_valid_namespace);
     ids.sort();
     ids.dedup();

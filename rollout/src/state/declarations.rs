@@ -46,14 +46,16 @@ impl Group {
         let mut demands = Demands::default();
         for set in records.sets.iter().filter(|set| !is_torn_down(set)) {
             let owner = (!is_deleting(&set.metadata)).then(|| meta::as_owner(&**set, &records.api_version));
-            demands.add(set.phases(), secret_namespace, owner.as_ref(), &Account::of_set(set));
+            let chart = set.spec.chart.as_ref();
+            demands.add(set.phases(), chart, secret_namespace, owner.as_ref(), &Account::of_set(set));
         }
         if let Some(deployment) = &records.deployment
             && records.live_deployment().is_some()
         {
             let owner = meta::as_owner(&**deployment, &records.api_version);
-            let account = Account::of_template(deployment);
-            demands.add(deployment.phases(), secret_namespace, Some(&owner), &account);
+            let (chart, account) =
+                (deployment.spec.template.spec.chart.as_ref(), Account::of_template(deployment));
+            demands.add(deployment.phases(), chart, secret_namespace, Some(&owner), &account);
         }
         self.secrets.demand(demands, records.live_deployment());
 

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use objectset_openapi::{
     keys, limits,
-    v1::{ClusterObjectSet, Phase},
+    v1::{ClusterObjectSet, FailedHook, Phase},
 };
 
 use crate::{
@@ -179,6 +179,13 @@ impl Revision {
     pub fn has_noted_run(&self, id: &Identity) -> bool {
         let key = run_key(id);
         recorded(&self.set, keys::COMPLETED_JOBS).any(|each| each == key)
+    }
+
+    /// What its status says of the object, if that is a hook which has failed and is deleted for it.
+    pub fn failed_hook(&self, id: &Identity) -> Option<&FailedHook> {
+        let is_it =
+            |it: &&FailedHook| (&it.kind, &it.namespace, &it.name) == (&id.kind, &id.namespace, &id.name);
+        self.set.status.failed_hook.as_ref().filter(is_it)
     }
 
     /// Whether its annotation says that it is replacing the object.

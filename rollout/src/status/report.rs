@@ -195,14 +195,15 @@ impl<'a> Report<'a> {
                 let cause = format!("Nothing is removed while other groups depend on this one: {names}.");
                 Self::unseen(set, Reason::Archiving, cause)
             }
-            Wait::PreDeleteHooks(installed, stage) => {
+            Wait::DeleteHooks(occasion, installed, stage) => {
                 let hooks = match &**stage {
                     Stage::LacksRights(access) => Report::of_access(installed, access)?,
                     Stage::RollingOut(rollout) => Report::of_rollout(installed, rollout),
                     _ => return None,
                 };
-                let advice = format!("To skip them: {}.", skip_command(installed));
-                let cause = format!("The pre-delete hooks have not finished. {advice} {}", hooks.message());
+                let advice = format!("To skip them: {}.", skip_command(installed, *occasion));
+                let event = occasion.events()[0];
+                let cause = format!("The {event} hooks have not finished. {advice} {}", hooks.message());
                 Self::unseen(set, Reason::Archiving, cause)
             }
         })

@@ -3,12 +3,12 @@
 use jiff::Timestamp;
 use objectset_openapi::{
     limits,
-    v1::{ClusterObjectSet, Condition, CrashedContainer, SetStatus},
+    v1::{ClusterObjectSet, Condition, CrashedContainer, FailedHook, SetStatus},
 };
 
 use crate::{
-    assess::PhaseProgress,
-    base::Reason,
+    assess::{Finding, PhaseProgress, Problem},
+    base::{Reason, bounded},
     desired::{Records, is_active, meta, ready, reports},
     state::Revision,
     status::{Conditions, Report, Transition, phase_statuses, stored_time},
@@ -42,7 +42,23 @@ pub fn set_status(revision: &Revision, report: &Report, records: &Records, now: 
     if !is_active(set) || records.successor(set).is_none() {
         status.crashed_containers = crashed_containers(report);
     }
+    status.failed_hook = status.failed_hook.or_else(|| failed_hook(revision, report, now));
     status
+}
+
+/// The hook that has failed, if that is to have it deleted.
+fn failed_hook(revision: &Revision, report: &Report, now: Timestamp) -> Option<FailedHook> {
+    let mut findings = report.phases.iter().flat_map(|(phase, _)| &phase.findings);
+    let Finding { id, problem, .. } = findings
+        .find(|it| it.problem.code == Problem::HOOK_FAILED && it.problem.reason == Reason::ObjectFailed)?;
+    let causes = problem.messages.iter().chain(problem.root.iter().map(|root| &root.message));
+    revision.content.manifest(id)?.hook?.goes_on_failure.then(|| FailedHook {
+        kind: id.kind.clone(),
+        namespace: id.namespace.clone(),
+        name: id.name.clone(),
+        message: bounded(&Vec::from_iter(causes.map(String::as_str)).join("; "), limits::MESSAGE_CHARS),
+        failed_at: stored_time(now),
+    })
 }
 
 fn crashed_containers(report: &Report) -> Vec<CrashedContainer> {

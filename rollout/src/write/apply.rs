@@ -128,7 +128,12 @@ impl Apply {
         if let Some(live) = live {
             let previous = self.options.previous.as_ref().map(parse).transpose()?;
             let pointers = ignored::pointers(&self.manifest.id, &object, self.options.autoscaled);
+            let adopted = self.options.adopts.then(|| object.clone());
             ignored::spare(&mut object, &pointers, previous.as_ref(), live);
+            // An adoption changes no manifest, so what the user has listed stays, whoever has set it.
+            if let Some(declared) = adopted {
+                ignored::spare(&mut object, &ignored::listed(&declared), Some(&declared), live);
+            }
             object["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
         }
         if let Some(Value::Object(pod)) = pod_spec(&self.manifest.id).and_then(|at| object.pointer_mut(at)) {

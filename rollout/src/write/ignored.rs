@@ -13,10 +13,15 @@ const ANY: &str = "*";
 /// The steps from an object to a field.
 type Pointer = Vec<String>;
 
+/// The fields that the object's annotation lists.
+pub fn listed(object: &Value) -> Vec<Pointer> {
+    let annotation = object["metadata"]["annotations"][keys::IGNORE].as_str();
+    annotation.and_then(|value| keys::ignored_fields(value).ok()).unwrap_or_default()
+}
+
 /// The ignored fields of an object.
 pub fn pointers(id: &Identity, object: &Value, autoscaled: bool) -> Vec<Pointer> {
-    let annotation = object["metadata"]["annotations"][keys::IGNORE].as_str();
-    let mut pointers = annotation.and_then(|value| keys::ignored_fields(value).ok()).unwrap_or_default();
+    let mut pointers = listed(object);
     if autoscaled {
         pointers.push(vec!["spec".into(), "replicas".into()]);
     }

@@ -32,7 +32,7 @@ fn check(new: &Json, old: &Json, findings: &mut Findings) {
     if old.is_null() {
         return;
     }
-    for field in ["group", "revision", "phases", "collisionProtection", "serviceAccount"] {
+    for field in ["group", "revision", "phases", "collisionProtection", "serviceAccount", "chart"] {
         if new["spec"][field] != old["spec"][field] {
             errors.invalid(&SPEC.field(field), &new["spec"][field], format_args!("{field} is immutable"));
         }

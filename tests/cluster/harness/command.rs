@@ -1,6 +1,11 @@
 //! Runs kubectl, Helm and our own binaries.
 
-use std::{env, ffi::OsStr, path::Path, process::Stdio};
+use std::{
+    env,
+    ffi::OsStr,
+    path::{Path, PathBuf},
+    process::Stdio,
+};
 
 use objectset_sandbox::Program;
 use serde_json::Value;
@@ -52,6 +57,15 @@ impl Command {
         let inherited = env::var_os("PATH").unwrap_or_default();
         self.kubeconfig(kubeconfig)
             .env("PATH", env::join_paths(folders.chain(env::split_paths(&inherited))).unwrap())
+    }
+
+    /// Puts a folder first in the PATH that it has been given.
+    pub fn with_folder(self, folder: impl Into<PathBuf>) -> Self {
+        let path =
+            self.command.as_std().get_envs().find_map(|(name, value)| value.filter(|_| name == "PATH"));
+        let path =
+            env::join_paths([folder.into()].into_iter().chain(env::split_paths(path.unwrap()))).unwrap();
+        self.env("PATH", path)
     }
 
     pub fn kubeconfig(self, path: &Path) -> Self {

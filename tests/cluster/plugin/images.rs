@@ -13,7 +13,7 @@ use crate::harness::{Scratch, build, shared, tools};
 /// The user `pusher` with the password `sesame`, as `htpasswd -B -C 4` writes it.
 const PASSWORDS: &str = "pusher:$2y$04$Qo756KZyS5zLFvQbUxFjK.fAuedUiGLPLmdte454.13a6IyDRSzyG";
 
-struct Registry {
+pub struct Registry {
     _process: Process,
     port: Port,
     programs: PathBuf,
@@ -21,7 +21,7 @@ struct Registry {
 }
 
 impl Registry {
-    async fn start(with_password: bool) -> Self {
+    pub async fn start(with_password: bool) -> Self {
         let (programs, dir, port) =
             (tools("registry").await.join("bin"), Scratch::default(), Port::reserve().unwrap());
         let address = format!("127.0.0.1:{}", port.number());
@@ -39,7 +39,7 @@ impl Registry {
         Self { _process: process, port, programs, dir }
     }
 
-    fn name(&self, image: &str) -> String {
+    pub fn name(&self, image: &str) -> String {
         format!("127.0.0.1:{}/{image}", self.port.number())
     }
 

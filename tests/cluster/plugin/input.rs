@@ -72,10 +72,7 @@ async fn the_output_of_helm_template_rolls_out_without_its_test_hooks() {
     let (cluster, dir) = (shared().await, Scratch::default());
     let chart = dir.join("chart").display().to_string();
     cluster.helm(&["create", &chart]).ok().await;
-    assert_says(
-        &offline(&["render", "app", "-f", &chart]).fails().await,
-        &["pipe the output of `helm template`"],
-    );
+    assert_says(&offline(&["render", "app", "-f", &chart]).fails().await, &["use --chart"]);
     let manifests = cluster.helm(&["template", "piped", &chart, "--namespace=plugin-helm"]).ok().await;
     cluster.apply(&build::namespace("plugin-helm")).await;
 

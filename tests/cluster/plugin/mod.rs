@@ -2,7 +2,7 @@
 
 mod connection;
 mod daily;
-mod images;
+pub mod images;
 mod input;
 mod operators;
 mod packages;

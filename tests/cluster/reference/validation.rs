@@ -35,6 +35,8 @@ fn with_everything(mut spec: Value) -> Value {
     spec["minReadySeconds"] = 1.into();
     spec["dependsOn"] = json!(["other"]);
     spec["serviceAccount"] = json!({"namespace": "a", "name": "b"});
+    let values = json!({"name": "a", "namespace": "b", "key": "c"});
+    spec["chart"] = json!({"name": "a", "version": "1.0.0", "releaseName": "b", "valuesRef": values});
     spec["progressionProbes"] = probes();
     spec
 }

@@ -1,6 +1,7 @@
 //! Teams that share a cluster, each with one namespace and its ServiceAccount.
 
 mod authors;
+mod charts;
 mod neighbours;
 mod packages;
 mod printed;

@@ -20,7 +20,8 @@ async fn hooks_run_by_weight_on_their_own_occasions_and_again_for_each_revision(
         job(&app, "upgraded", "post-upgrade"),
         job(&app, "around", "pre-upgrade,post-upgrade"),
         job(&app, "farewell", "pre-delete"),
-        job(&app, "never", "test,pre-rollback,post-delete"),
+        job(&app, "never", "test-failure"),
+        job(&app, "other", "test,pre-rollback"),
         app.job(),
     ];
     let mut runs = app.watch_jobs().await;

@@ -8,10 +8,6 @@ fn yaml(bytes: impl Into<Vec<u8>>) -> Input {
     Input::from(vec![file("app.yaml", bytes)])
 }
 
-fn phase_names(rendered: &Rendered) -> String {
-    rendered.deployment.phases().iter().map(|phase| phase.name.as_str()).collect::<Vec<_>>().join(" ")
-}
-
 #[test]
 fn a_file_reads_the_same_however_it_was_saved() {
     let clean = render(&yaml(CONFIG));
@@ -111,7 +107,9 @@ fn scope_comes_from_own_crds_or_discovery_and_is_never_guessed() {
     let discovered = Scopes::from([(KindName::new("example.com", "Widget"), Scope::Namespaced)]);
     let settings = Settings { namespace: Some("given".into()), ..settings() };
     let namespace = |input: &Input| {
-        let rendered = Content::read(input, &settings, None).unwrap().render(&settings, &discovered).unwrap();
+        let mut content = Content::read(input, &settings, None).unwrap();
+        content.settle(&discovered).unwrap();
+        let rendered = content.render(&settings).unwrap();
         find(&rendered, "Widget")["metadata"]["namespace"].clone()
     };
     assert_eq!(namespace(&alone), "given");
@@ -130,46 +128,6 @@ fn removed_versions_are_all_named_with_their_replacements() {
 #[test]
 fn one_of_two_identical_objects_is_kept() {
     assert_eq!(render(&yaml(format!("{CONFIG}---\n{CONFIG}"))).deployment, render(&yaml(CONFIG)).deployment);
-}
-
-fn hook(api_version: &str, kind: &str, name: &str, events: &str) -> Value {
-    let mut hook = object(api_version, kind, name);
-    hook["metadata"]["annotations"] = json!({keys::HELM_HOOK: events});
-    hook
-}
-
-#[test]
-fn hooks_that_never_run_stay_out_and_a_job_gets_a_copy_for_each_further_stage() {
-    let long = "j".repeat(63);
-    let jobs = [("a", "test"), ("b", "post-rollback,post-delete"), (&*long, "pre-delete, Post-Install")];
-    let jobs = jobs.map(|(name, events)| hook("batch/v1", "Job", name, events));
-    let (rendered, warnings) = try_render(&stream(&jobs), &settings(), None).unwrap();
-    let kept: Vec<_> =
-        rendered.objects.iter().map(|job| (job.name(), job.annotation(keys::HELM_HOOK).unwrap())).collect();
-    assert_eq!(kept, [(&*long, "post-install"), (&*format!("{long:.56}-delete"), "pre-delete")]);
-    assert_eq!(warnings.matches("skipped Job").count(), 2);
-}
-
-#[test]
-fn pre_hooks_come_after_namespaces_and_definitions_and_each_job_after_what_it_may_need() {
-    let mut heavy = hook("v1", "ConfigMap", "a", "pre-install");
-    heavy["metadata"]["annotations"]["helm.sh/hook-weight"] = "1".into();
-    let rendered = render(&stream(&[
-        heavy,
-        hook("batch/v1", "Job", "b", "pre-upgrade"),
-        hook("rbac.authorization.k8s.io/v1", "Role", "c", "pre-install,post-install"),
-        hook("batch/v1", "Job", "d", "post-upgrade"),
-        hook("v1", "Namespace", "e", "pre-install"),
-        object("cert-manager.io/v1", "ClusterIssuer", "f"),
-        object("v1", "ServiceAccount", "g"),
-        widget_crd(json!({})),
-    ]));
-    assert_eq!(phase_names(&rendered), "namespaces crds pre-install identity infrastructure post-install");
-    let hooks = rendered.deployment.phases()[2].objects.iter();
-    let names: Vec<_> = hooks
-        .map(|entry| entry.object.as_ref().unwrap().decode::<Value>().unwrap()["metadata"]["name"].take())
-        .collect();
-    assert_eq!(names, ["c", "b", "a"]);
 }
 
 #[test]
@@ -226,7 +184,7 @@ fn packed_objects_read_back_equal_from_secrets_of_bounded_size() {
         &Settings { pack: Pack::All, ..settings() },
         None,
     );
-    assert_says(&too_large.err().unwrap(), "ConfigMap default/a is larger than 900 KiB");
+    assert_says(&too_large.err().unwrap(), "ConfigMap default/a cannot be packed: it is larger than 900 KiB");
 }
 
 fn secret(password: &str) -> Value {

@@ -1,6 +1,6 @@
 //! The next step for an object of a revision that is archived or being deleted.
 
-use objectset_openapi::keys;
+use objectset_openapi::{keys, progress::ORPHANED};
 
 use crate::{
     assess::{
@@ -12,8 +12,6 @@ use crate::{
     state::Revision,
     write::Sibling,
 };
-
-const ORPHANED: &str = "its revision was deleted with the policy Orphan";
 
 /// Decides what `revision` does next about an object that it wants to be rid of. `keep` is what its own manifest
 /// and those of newer revisions ask for. An object that is not declared only names it as its owner.

@@ -4,6 +4,6 @@
 //! teardown to say.
 
 pub mod absent;
-mod hook;
+pub mod hook;
 pub mod present;
 mod replace;

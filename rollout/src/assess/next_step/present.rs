@@ -18,14 +18,14 @@ pub fn step(declared: Declared, revision: &Revision, situation: &Situation) -> S
     let Declared { manifest, occasion, .. } = declared;
     let out_of_turn = match manifest.hook {
         Some(hook) => hook::out_of_turn(hook, declared, revision, situation),
-        None => (occasion == Occasion::Uninstall).then_some(Step::Leave(Settled::Idle)),
+        None => occasion.is_uninstall().then_some(Step::Leave(Settled::Idle)),
     };
     let siblings = situation.revisions.values().filter(|each| each.uid() != revision.uid());
     let is_sibling_busy = || siblings.clone().any(|each| each.requests.is_running(&manifest.id));
     match out_of_turn.unwrap_or_else(|| step_in_turn(declared, revision, situation)) {
         // A write of several requests, or a hand-over, looks like drift until it is through.
         Step::Update(Cause::Drift | Cause::Restart) if is_sibling_busy() => Step::Observe(Unknown::Reply),
-        Step::Leave(Settled::Superseded) if occasion == Occasion::Uninstall => Step::Leave(Settled::Ready),
+        Step::Leave(Settled::Superseded) if occasion.is_uninstall() => Step::Leave(Settled::Ready),
         step => step,
     }
 }

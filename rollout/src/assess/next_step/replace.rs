@@ -117,7 +117,7 @@ pub(super) fn ask_gate(
             ..facts
         },
         Motive::ClearSpentHook => {
-            Facts { superfluous: Some("it is a hook that has succeeded"), is_filled: live.is_filled, ..facts }
+            Facts { superfluous: Some("it is a hook that has ended"), is_filled: live.is_filled, ..facts }
         }
     })
 }

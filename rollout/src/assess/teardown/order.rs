@@ -53,6 +53,13 @@ impl Target {
     }
 }
 
+impl Teardown {
+    /// Whether it is known to have let go of all its targets.
+    pub fn is_through(&self) -> bool {
+        self.missing_fact.is_none() && !self.targets.iter().any(Target::remains)
+    }
+}
+
 /// What the teardowns of one group must know of each other.
 pub struct Order {
     /// Every object that is to stay has been let go of, so a look into a container tells the truth.

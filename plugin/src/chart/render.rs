@@ -1,0 +1,205 @@
+//! Fetches a chart, and renders it as `helm upgrade --install` would.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, ensure};
+use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
+use kube::Client;
+use objectset_openapi::yaml;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{discovery, helm::Helm, outline::Outline, stored::Installed, values, view::View};
+use crate::{
+    args::{ChartOptions, Source},
+    bundle::{self, ChartSource, File, HelmRelease, Input, StoredValues},
+    output,
+};
+
+/// A chart on this machine, with all that its rendering depends on.
+pub(crate) struct Renderer {
+    path: PathBuf,
+    /// Holds a chart that was downloaded, and its outline.
+    scratch: TempDir,
+    release_name: String,
+    namespace: String,
+    /// What is to be stored, apart from the notes.
+    next: StoredValues,
+    /// What is stored now.
+    pub current: Option<StoredValues>,
+    is_upgrade: bool,
+    /// `None` if there is no cluster.
+    view: Option<Arc<View>>,
+    /// The `crds/` of the chart and of its enabled subcharts, if it takes more than the release to know them.
+    definitions: Option<Result<Vec<File>>>,
+}
+
+impl Renderer {
+    /// Reads the values and fetches the chart that `reference` names.
+    pub(crate) async fn new(
+        reference: &str,
+        source: &Source,
+        namespace: &str,
+        client: Option<Client>,
+        installed: Installed,
+    ) -> Result<Self> {
+        let Installed { release_name, stored, revision, objects } = installed;
+        let current = match stored.transpose() {
+            Err(_) if values::replaces_stored(source) => None,
+            stored => stored.context("give the values with -f, or add --reset-values")?,
+        };
+        let earlier = current.clone().unwrap_or_default();
+        let values = values::given(source, &earlier.values)?;
+        if revision.is_some() && current.is_none() && !values::replaces_stored(source) {
+            output::warn(&format!(
+                "{} has no stored values, so the chart gets only those given now",
+                source.name
+            ));
+        }
+        let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
+        let mut renderer = Self {
+            path: fetch(reference, &source.chart, source.plain_http, scratch.path()).await?,
+            scratch,
+            release_name: source.chart.release_name.clone().or(release_name).unwrap_or(source.name.clone()),
+            namespace: namespace.into(),
+            next: StoredValues { values, ..earlier },
+            current,
+            is_upgrade: revision.is_some(),
+            view: None,
+            definitions: None,
+        };
+        if let Some(client) = client {
+            let defined = renderer.read_definitions(&client).await;
+            let version = revision.map(|number| number.saturating_add(renderer.next.earlier_versions));
+            let records = Vec::from_iter(version.map(|version| renderer.record(version, &objects)));
+            renderer.view = Some(View { client, defined, records }.into());
+        }
+        Ok(renderer)
+    }
+
+    /// Returns the kinds that the chart's `crds/` define. A fault waits until Helm has had its say on the chart.
+    async fn read_definitions(&mut self, client: &Client) -> Vec<objectset_rollout::Resource> {
+        let outline =
+            Outline::read(&self.path).with_context(|| format!("cannot read {}", self.path.display()));
+        let mut files = outline.as_ref().map(Outline::definitions).unwrap_or_default();
+        self.definitions = match outline {
+            Ok(outline) if !outline.has_definitions_in_subcharts() => None,
+            Ok(outline) => Some(self.enabled_definitions(&outline, client).await),
+            Err(error) => Some(Err(error)),
+        };
+        if let Some(Ok(enabled)) = &self.definitions {
+            files.clone_from(enabled);
+        }
+        discovery::defined_by(&bundle::manifests(&files, &mut Vec::new()).unwrap_or_default())
+    }
+
+    /// Only Helm knows which subcharts the values enable.
+    async fn enabled_definitions(&self, outline: &Outline, client: &Client) -> Result<Vec<File>> {
+        let (folder, version) = (self.scratch.path().join("outline"), client.apiserver_version().await?);
+        outline.write(&folder).context("cannot write to a temporary folder")?;
+        Ok(self.template(&folder, Some(&version.git_version)).await?.definitions)
+    }
+
+    /// The record of an earlier version of the release. Helm reads each object that this does not name.
+    fn record(&self, version: i64, objects: &crate::declared::Declared) -> Value {
+        // Helm refuses a record with a kind that is no longer served.
+        let lasting = objects.iter().filter(|(id, type_)| {
+            type_.version == "v1" && (!id.group.contains('.') || &*id.group == "rbac.authorization.k8s.io")
+        });
+        let stubs = lasting.map(|(id, type_)| {
+            let metadata = json!({"name": id.name, "namespace": id.namespace});
+            format!(
+                "---\n{}\n",
+                json!({"apiVersion": type_.api_version(), "kind": id.kind, "metadata": metadata})
+            )
+        });
+        let (name, manifest) = (&self.release_name, format!("# Names\n{}", String::from_iter(stubs)));
+        let release = json!({
+            "name": name, "namespace": self.namespace, "version": version, "info": {"status": "deployed"},
+            "chart": {"metadata": {"apiVersion": "v2", "name": name, "version": "0.0.0"}}, "manifest": manifest,
+        });
+        json!({"metadata": {"name": name}, "data": {"release": BASE64.encode(release.to_string())}})
+    }
+
+    /// Renders the chart, anew at each call.
+    pub(crate) async fn render(&self) -> Result<Input> {
+        let mut input = match &self.view {
+            Some(view) => view.during(async |server| self.dry_run(server).await).await?,
+            None => self.render_without_cluster().await?,
+        };
+        match &self.definitions {
+            Some(Ok(definitions)) => input.definitions.clone_from(definitions),
+            Some(Err(error)) => anyhow::bail!("{error:#}"),
+            None => {}
+        }
+        if let Some(ChartSource { stored, .. }) = &mut input.chart {
+            (stored.values, stored.earlier_versions) = (self.next.values.clone(), self.next.earlier_versions);
+        }
+        Ok(input)
+    }
+
+    fn helm(&self, command: &str, chart: &Path) -> Result<Helm> {
+        let helm = Helm::new(&[command, &self.release_name, "--namespace", &self.namespace]);
+        helm.argument(chart).values(&self.next.values)
+    }
+
+    async fn dry_run(&self, server: &str) -> Result<Input> {
+        let helm = self.helm(if self.is_upgrade { "upgrade" } else { "install" }, &self.path)?.server(server);
+        // Ownership, CRDs and validation are the controller's business.
+        let flags = [
+            "--dry-run=server",
+            "--output=json",
+            "--take-ownership",
+            "--skip-crds",
+            "--disable-openapi-validation",
+        ];
+        let printed = flags.iter().fold(helm, Helm::argument).run().await?;
+        let json = printed.lines().find(|line| line.starts_with('{')).unwrap_or_default();
+        Ok(HelmRelease::parse(json.as_bytes()).context("cannot read the output of helm")?.into_input())
+    }
+
+    async fn template(&self, chart: &Path, kubernetes: Option<&str>) -> Result<Input> {
+        let helm =
+            self.helm("template", chart)?.argument("--include-crds").option("--kube-version", kubernetes);
+        Ok(bundle::template_output(&helm.run().await?))
+    }
+
+    async fn render_without_cluster(&self) -> Result<Input> {
+        output::warn_once(
+            "there is no cluster, so lookup finds nothing, and .Capabilities are Helm's defaults",
+        );
+        let input = self.template(&self.path, None).await?;
+        let description = Helm::new(&["show", "chart"]).argument(&self.path).run().await?;
+        let description = yaml::documents(&description, usize::MAX)?.pop().unwrap_or_default();
+        let description: Value =
+            serde_json::from_str(&description).context("cannot read the output of helm")?;
+        let [name, version] =
+            ["name", "version"].map(|key| description[key].as_str().unwrap_or_default().into());
+        let (release_name, stored) = (self.release_name.clone(), StoredValues::default());
+        Ok(Input { chart: Some(ChartSource { name, version, release_name, stored }), ..input })
+    }
+}
+
+/// The path of the chart. One that is not on this machine is downloaded into `folder`, so that it is fetched once.
+async fn fetch(reference: &str, options: &ChartOptions, plain_http: bool, folder: &Path) -> Result<PathBuf> {
+    let path = Path::new(reference);
+    let keyring = options.keyring.as_ref();
+    if options.repo.is_none() && (path.exists() || path.is_absolute() || reference.starts_with('.')) {
+        let path = path.canonicalize().with_context(|| format!("cannot read the chart {reference}"))?;
+        if options.verify {
+            Helm::new(&["verify"]).option("--keyring", keyring).argument(&path).run().await?;
+        }
+        return Ok(path);
+    }
+    let pull = Helm::new(&["pull"]).option("--destination", Some(folder)).option("--keyring", keyring);
+    let pull = pull.option("--version", options.version.as_ref()).option("--repo", options.repo.as_ref());
+    let pull = pull.switch("--verify", options.verify).switch("--plain-http", plain_http);
+    pull.argument("--").argument(reference).quietly().run().await?;
+    let mut files = Vec::from_iter(folder.read_dir()?.flatten().map(|entry| entry.path()));
+    files.retain(|file| file.extension().is_none_or(|extension| extension != "prov"));
+    ensure!(files.len() == 1, "helm has pulled no archive for {reference}");
+    Ok(files.swap_remove(0))
+}
