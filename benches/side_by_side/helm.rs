@@ -1,6 +1,9 @@
-//! Install, one-line upgrade and removal, beside `helm --wait` with its rate limit lifted.
+//! Install, one-line upgrade and removal, beside `helm --wait` with its rate limit lifted. Our input is either
+//! the manifests, or the chart.
 
 use std::{fs, path::Path};
+
+use objectset_sandbox::Program;
 
 use crate::{
     harness::{Cluster, Command, build, bundle_path, bundles, options},
@@ -10,63 +13,81 @@ use crate::{
 const ROUNDS: usize = 5;
 const STEPS: [&str; 3] = ["install", "one-line upgrade", "removal"];
 
-pub async fn run() {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Input {
+    Manifests,
+    /// A chart in which the line is a value.
+    Chart,
+}
+
+pub async fn run(input: Input) {
     heading(&["Work", "Samples", "We: median (p99)", "Helm: median (p99)", "Ratio"]);
     if bundles().is_some() {
         let manifests = fs::read_to_string(bundle_path("upgrades/cert-manager/after.yaml")).unwrap();
-        package("cert-manager", "cert-manager", &manifests, ["--v=2", "--v=3"]).await;
+        package(input, "cert-manager", "cert-manager", &manifests, ["--v=2", "--v=3"]).await;
     }
     let config_map = |index| format!("---\n{}\n", build::config_map("many", &format!("c{index}"), "before"));
-    package("1,000 ConfigMaps", "many", &String::from_iter((0..1_000).map(config_map)), ["before", "after"])
-        .await;
+    package(
+        input,
+        "1,000 ConfigMaps",
+        "many",
+        &String::from_iter((0..1_000).map(config_map)),
+        ["before", "after"],
+    )
+    .await;
 }
 
 /// Each sample has a cluster of its own. A step begins when all programs have come to rest after the last.
-async fn package(title: &str, namespace: &str, manifests: &str, [old, new]: [&str; 2]) {
-    let mut samples = <[[Samples; 2]; 3]>::default();
+async fn package(input: Input, title: &str, namespace: &str, manifests: &str, [old, new]: [&str; 2]) {
+    let steps = if input == Input::Chart { &STEPS[..2] } else { &STEPS };
+    let mut samples = Vec::from_iter(steps.iter().map(|_| <[Samples; 2]>::default()));
     for round in 0..ROUNDS {
         for side in [round % 2, 1 - round % 2] {
             let cluster = Cluster::start(options()).await;
             send(cluster.http().post("/api/v1/namespaces", &build::namespace(namespace))).await;
-            let chart = cluster.dir.join("chart");
+            let folder = cluster.dir.join("chart");
             for (step, samples) in samples.iter_mut().enumerate() {
-                write_chart(&chart, &manifests.replacen(old, new, step.min(1)));
-                let command = [ours, helm][side](&cluster, step, chart.to_str().unwrap(), namespace);
+                let (chart, line) = (folder.to_str().unwrap(), if step == 0 { old } else { new });
+                let template = if input == Input::Chart { "{{ .Values.line }}" } else { line };
+                write_chart(&folder, &manifests.replacen(old, template, 1));
+                let arguments = match (side, input, STEPS[step]) {
+                    (0, _, "removal") => "cod delete package".into(),
+                    (0, Input::Manifests, _) => {
+                        format!("cod apply package -n {namespace} -f {chart}/templates")
+                    }
+                    (0, Input::Chart, _) => {
+                        format!("cod apply package -n {namespace} --chart {chart} --set line={line}")
+                    }
+                    (_, _, "removal") => "uninstall package".into(),
+                    _ => format!("upgrade --install package {chart} --set line={line}"),
+                };
+                let command = match side {
+                    0 => ours(&cluster, &arguments),
+                    _ => helm(&cluster, &format!("{arguments} -n {namespace}")),
+                };
                 until_quiet(cluster.processes()).await;
                 samples[side].time(command.ok()).await;
             }
         }
     }
-    for (step, samples) in STEPS.iter().zip(&samples) {
-        compare(&format!("Beside Helm, {title}: {step}"), samples);
+    for (step, samples) in steps.iter().zip(&samples) {
+        let form = if input == Input::Chart { " as a chart" } else { "" };
+        compare(&format!("Beside Helm, {title}{form}: {step}"), samples);
     }
 }
 
-/// A chart with nothing to render.
-fn write_chart(folder: &Path, manifests: &str) {
+fn write_chart(folder: &Path, template: &str) {
     fs::create_dir_all(folder.join("templates")).unwrap();
     fs::write(folder.join("Chart.yaml"), "{apiVersion: v2, name: package, version: 1.0.0}").unwrap();
-    fs::write(folder.join("templates/all.yaml"), manifests).unwrap();
+    fs::write(folder.join("templates/all.yaml"), template).unwrap();
 }
 
-fn ours(cluster: &Cluster, step: usize, chart: &str, namespace: &str) -> Command {
-    match STEPS[step] {
-        "removal" => cluster.kubectl(&["cod", "delete", "package"]),
-        _ => cluster.kubectl(&[
-            "cod",
-            "apply",
-            "package",
-            "-n",
-            namespace,
-            "-f",
-            &format!("{chart}/templates"),
-        ]),
-    }
+fn ours(cluster: &Cluster, arguments: &str) -> Command {
+    let helm = Program::Helm.locate().unwrap();
+    cluster.kubectl(&Vec::from_iter(arguments.split(' '))).with_folder(helm.parent().unwrap())
 }
 
-fn helm(cluster: &Cluster, step: usize, chart: &str, namespace: &str) -> Command {
-    let mut args = vec![["install", "upgrade", "uninstall"][step], "package"];
-    args.extend((STEPS[step] != "removal").then_some(chart));
-    args.extend(["-n", namespace, "--wait", "--qps=100000", "--burst-limit=100000"]);
-    cluster.helm(&args)
+fn helm(cluster: &Cluster, arguments: &str) -> Command {
+    let flags = ["--wait", "--qps=100000", "--burst-limit=100000"];
+    cluster.helm(&Vec::from_iter(arguments.split(' ').chain(flags)))
 }

@@ -33,11 +33,14 @@ async fn main() {
         rollouts::run().await;
     }
     if wanted("helm") {
-        helm::run().await;
+        helm::run(helm::Input::Manifests).await;
     }
     if ["api", "rollouts", "helm"].into_iter().all(wanted) {
         let svg = chart::draw(&measure::RATIOS.lock());
         std::fs::write(harness::project_path("docs/performance.svg"), svg).unwrap();
+    }
+    if wanted("charts") {
+        helm::run(helm::Input::Chart).await;
     }
     if wanted("fairness") {
         fairness::run().await;

@@ -126,11 +126,17 @@ async fn as_installed(
         return Ok(None);
     };
     if is_definition {
-        let mut metadata = live["metadata"].take();
-        metadata["annotations"][keys::SHARED] = json!(object.annotation(keys::SHARED));
-        let [mut labels, mut annotations] = ["labels", "annotations"].map(|field| metadata[field].take());
-        labels.as_object_mut().map(|labels| labels.remove(keys::OWNER_NAME));
-        annotations.as_object_mut().map(|annotations| annotations.remove(keys::REVISION));
+        // An adoption that was interrupted has left our marks on it.
+        let others = |field: &str| {
+            let entries = live["metadata"][field].as_object().into_iter().flatten();
+            let is_mark =
+                |key: &str| [keys::OWNER_NAME, keys::REVISION, keys::ADOPTED, keys::RELEASED].contains(&key);
+            Value::from_iter(
+                entries.filter(|(key, _)| !is_mark(key)).map(|(key, value)| (key, value.clone())),
+            )
+        };
+        let (labels, mut annotations) = (others("labels"), others("annotations"));
+        annotations[keys::SHARED] = json!(object.annotation(keys::SHARED));
         object.value["metadata"] =
             json!({"name": object.name(), "labels": labels, "annotations": annotations});
         object.value["spec"] = live["spec"].take();

@@ -11,6 +11,7 @@ use crate::{
     bundle::Rendered,
     checks::{self, Checks, Finding, Verdict},
     declared::{self, Declared},
+    drift,
     ownership::rehearse,
     secret_change,
     source::Proposal,
@@ -80,22 +81,27 @@ pub(super) async fn prepare(
 }
 
 /// What is not safe about where the new manifests come from.
-async fn findings_of_input(
-    Proposal { cluster, current, rendered, chart, .. }: &Proposal,
-) -> Result<Vec<Finding>> {
-    let changes = secret_change::findings(cluster, current.as_ref(), rendered, chart.as_ref()).await?;
-    let mut findings =
-        Vec::from_iter(changes.into_iter().map(|message| Finding { risk: Risk::SecretChange, message }));
-    let stored = current.as_ref().and_then(|current| current.spec.template.spec.chart.as_ref());
-    if let Some(stored) = stored.filter(|_| chart.is_none()) {
-        let name = rendered.deployment.name();
-        let message = format!(
+async fn findings_of_input(proposal: &Proposal) -> Result<Vec<Finding>> {
+    let Proposal { cluster, current, rendered, chart, .. } = proposal;
+    let (name, current) = (rendered.deployment.name(), current.as_ref());
+    let loss = match (chart, current.map(|current| &current.spec.template.spec.chart)) {
+        (None, Some(Some(stored))) => Some(format!(
             "{name} comes from the chart {}, and would lose its stored values; use --chart",
             stored.name
-        );
-        findings.push(Finding { risk: Risk::Source, message });
-    }
-    Ok(findings)
+        )),
+        (Some(chart), None)
+            if chart.builds_on_stored && drift::changes_what_is_left_running(proposal).await? =>
+        {
+            Some(format!(
+                "the objects of {name} are running, but its stored values are gone, and without them the objects would \
+                 change; give the values with -f, or restore a backup"
+            ))
+        }
+        _ => None,
+    };
+    let changes = secret_change::findings(cluster, current, rendered, chart.as_ref()).await?;
+    let changes = changes.into_iter().map(|message| Finding { risk: Risk::SecretChange, message });
+    Ok(changes.chain(loss.map(|message| Finding { risk: Risk::Source, message })).collect())
 }
 
 /// Unchanged input makes no revision. So a template that has no `replacePolicy` does not get the plugin's default,

@@ -1,12 +1,15 @@
 //! `rights`: the roles and bindings that an account needs for an input.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Error, Result};
+use k8s_openapi::api::rbac::v1::PolicyRule;
 use objectset_openapi::v1::ServiceAccountReference;
 use serde_json::{json, value::to_raw_value};
 
 use crate::{
     args::{Consent, Format, Given, Source, Target},
-    bundle::bound_role,
+    bundle::{self, Manifest, bound_role},
     cluster::Cluster,
     connection,
     forecast::Forecaster,
@@ -30,7 +33,16 @@ pub(super) async fn rights(
     let proposal = Proposal::new(&source, target, consent).await?;
     let revisions = proposal.cluster.revisions(&source.name, false).await?;
     let forecast = Forecaster::new(&proposal, &proposal.rendered.deployment, revisions).prepared().await?;
-    let rules = forecast.least_rules().map_err(Error::msg)?;
+    let mut rules = forecast.least_rules().map_err(Error::msg)?;
+    let unforeseeable = unforeseeable_names(&proposal).await?;
+    for PolicyRule { resources, resource_names, .. } in rules.values_mut().flatten() {
+        if resource_names.take_if(|names| names.iter().any(|name| unforeseeable.contains(name))).is_some() {
+            let resources = resources.as_deref().unwrap_or_default().join(", ");
+            output::warn_once(&format!(
+                "the chart differs at each rendering, so the rules cannot name its {resources}"
+            ));
+        }
+    }
     // Its Role needs it before `apply --create-namespace` can make it.
     let new_namespace = proposal.new_namespace.iter().filter(|name| rules.contains_key(*name));
     let new_namespace = new_namespace
@@ -42,6 +54,26 @@ pub(super) async fn rights(
     });
     let objects = new_namespace.chain(roles);
     print_objects(&objects.map(|object| to_raw_value(&object)).collect::<Result<Vec<_>, _>>()?, format)
+}
+
+/// The names of the objects and the packed Secrets that `apply` will not render again.
+async fn unforeseeable_names(Proposal { chart, rendered, .. }: &Proposal) -> Result<BTreeSet<String>> {
+    let Some(chart) = chart else { return Ok(BTreeSet::new()) };
+    let (first, second) = (chart.render().await?, chart.render().await?);
+    let [objects, again] = [&first, &second].map(|input| bundle::manifests(&input.files, &mut Vec::new()));
+    let (objects, again) = (objects?, again?);
+    let is_same = first.chart.map(|it| it.stored) == second.chart.map(|it| it.stored)
+        && objects.iter().map(|it| &it.value).eq(again.iter().map(|it| &it.value));
+    let lasting = BTreeSet::from_iter(again.iter().map(Manifest::name));
+    let has_random_names = objects.iter().any(|object| !lasting.contains(object.name()));
+    let names = rendered
+        .objects
+        .iter()
+        .map(Manifest::name)
+        .filter(|name| has_random_names && !lasting.contains(name));
+    let packed =
+        rendered.secrets.iter().filter(|_| !is_same).filter_map(|secret| secret.metadata.name.as_deref());
+    Ok(names.chain(packed).map(String::from).collect())
 }
 
 /// The account that the deployment has, or else one named after it.

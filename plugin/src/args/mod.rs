@@ -319,7 +319,7 @@ pub(super) enum Risk {
     ServiceAccount,
     /// A Secret gets another value, which a chart may have made up
     SecretChange,
-    /// A deployment that comes from a chart gets other input, and loses its stored values
+    /// A chart's stored values are lost, as when its deployment gets other input
     Source,
     /// An adoption reverts what differs from the release
     Drift,

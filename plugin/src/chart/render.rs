@@ -30,6 +30,8 @@ pub(crate) struct Renderer {
     next: StoredValues,
     /// What is stored now.
     pub current: Option<StoredValues>,
+    /// The command counts on stored values: it gives no values file, and does not reset them.
+    pub builds_on_stored: bool,
     is_upgrade: bool,
     /// `None` if there is no cluster.
     view: Option<Arc<View>>,
@@ -67,6 +69,7 @@ impl Renderer {
             namespace: namespace.into(),
             next: StoredValues { values, ..earlier },
             current,
+            builds_on_stored: !values::replaces_stored(source),
             is_upgrade: revision.is_some(),
             view: None,
             definitions: None,

@@ -126,14 +126,11 @@ impl Apply {
         };
         let mut object = parse(&self.manifest)?;
         if let Some(live) = live {
-            let previous = self.options.previous.as_ref().map(parse).transpose()?;
-            let pointers = ignored::pointers(&self.manifest.id, &object, self.options.autoscaled);
-            let adopted = self.options.adopts.then(|| object.clone());
-            ignored::spare(&mut object, &pointers, previous.as_ref(), live);
-            // An adoption changes no manifest, so what the user has listed stays, whoever has set it.
-            if let Some(declared) = adopted {
-                ignored::spare(&mut object, &ignored::listed(&declared), Some(&declared), live);
-            }
+            self.spare_ignored_fields(
+                &mut object,
+                self.options.previous.as_ref().map(parse).transpose()?,
+                live,
+            );
             object["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
         }
         if let Some(Value::Object(pod)) = pod_spec(&self.manifest.id).and_then(|at| object.pointer_mut(at)) {
@@ -148,6 +145,21 @@ impl Apply {
             spec.remove(TTL);
         }
         Ok(object)
+    }
+
+    fn spare_ignored_fields(&self, object: &mut Value, previous: Option<Value>, live: &Value) {
+        let (id, autoscaled) = (&self.manifest.id, self.options.autoscaled);
+        let pointers = ignored::pointers(id, object, autoscaled);
+        if !self.options.adopts || pointers.is_empty() {
+            return ignored::spare(object, &pointers, previous.as_ref(), live);
+        }
+        // A dry run comes without the takeover, but must go by the managers that the write will find.
+        let (mut live, declared) = (live.clone(), object.clone());
+        if let Some(mut taken) = self.takeover(&live) {
+            live["metadata"]["managedFields"] = taken["metadata"]["managedFields"].take();
+        }
+        ignored::spare(object, &pointers, previous.as_ref(), &live);
+        ignored::spare(object, &ignored::lasting(id, &declared, autoscaled), Some(&declared), &live);
     }
 
     /// A manifest with our metadata, as JSON.

@@ -13,22 +13,23 @@ const ANY: &str = "*";
 /// The steps from an object to a field.
 type Pointer = Vec<String>;
 
-/// The fields that the object's annotation lists.
-pub fn listed(object: &Value) -> Vec<Pointer> {
-    let annotation = object["metadata"]["annotations"][keys::IGNORE].as_str();
-    annotation.and_then(|value| keys::ignored_fields(value).ok()).unwrap_or_default()
-}
-
 /// The ignored fields of an object.
 pub fn pointers(id: &Identity, object: &Value, autoscaled: bool) -> Vec<Pointer> {
-    let mut pointers = listed(object);
+    let mut pointers = lasting(id, object, autoscaled);
+    find_ca_bundles(object, &mut Vec::new(), &mut pointers);
+    pointers
+}
+
+/// Those that an adoption leaves as they are. A `caBundle` has to follow the certificate that comes with it.
+pub fn lasting(id: &Identity, object: &Value, autoscaled: bool) -> Vec<Pointer> {
+    let annotation = object["metadata"]["annotations"][keys::IGNORE].as_str();
+    let mut pointers = annotation.and_then(|value| keys::ignored_fields(value).ok()).unwrap_or_default();
     if autoscaled {
         pointers.push(vec!["spec".into(), "replicas".into()]);
     }
     let data = object["data"].as_object().filter(|_| id.is_secret()).into_iter().flatten();
     let empty = data.filter(|(_, value)| value.is_null() || *value == "");
     pointers.extend(empty.map(|(key, _)| vec!["data".into(), key.clone()]));
-    find_ca_bundles(object, &mut Vec::new(), &mut pointers);
     pointers
 }
 

@@ -56,7 +56,10 @@ async fn a_release_comes_with_its_values_and_definitions_and_goes_back_as_it_run
         helm upgrade shop $CHART -n $NAME -f $DIR/values.yaml --set text=three,user=a
         kubectl get deployments,statefulsets,configmaps,secrets -n $NAME -o yaml --show-managed-fields";
     let objects = app.shell(back).ok().await;
-    assert!(!objects.replace(objectset_sandbox::READY_ANNOTATION, "").contains("operatorframework"), "{objects}");
+    assert!(
+        !objects.replace(objectset_sandbox::READY_ANNOTATION, "").contains("operatorframework"),
+        "{objects}"
+    );
     assert_eq!(app.data("seen").await["text"], "shop 2 three a");
     assert_eq!((app.uids(KINDS).await, runs.take(&app).await), (running, vec![]));
     app.assert_intact(&[&definition]).await;
@@ -64,13 +67,14 @@ async fn a_release_comes_with_its_values_and_definitions_and_goes_back_as_it_run
 
 async fn an_adoption_stops_at_what_differs_from_the_release(helm: Program) {
     let app = Charted::new("hotfixed", helm).await;
-    let secret = app.secret("login", json!({"stringData": {"password": "one"}}));
+    let secret = app.secret("login", json!({"data": {"password": "b25l", "empty": "", "filled": ""}}));
     let (web, config) =
         (with(app.workload("a"), json!({"spec": {"replicas": 1}})), app.config("config", "a"));
     app.workshop.objects("templates/all.yaml", &[&web, &secret, &config]);
     let hotfix = "helm install shop $CHART -n $NAME
         kubectl set image deployment/web main=fixed -n $NAME && kubectl scale deployment/web --replicas=2 -n $NAME
-        kubectl create secret generic login -n $NAME --from-literal=password=hunter2 --dry-run=client -o yaml | kubectl apply -f -
+        kubectl create secret generic login -n $NAME --from-literal=password=hunter2 --from-literal=filled=a \
+            --dry-run=client -o yaml | kubectl apply -f -
         kubectl label deployment/web team=a -n $NAME && kubectl delete configmap config -n $NAME";
     app.shell(hotfix).ok().await;
     let mut refusal = String::new();
@@ -80,7 +84,10 @@ async fn an_adoption_stops_at_what_differs_from_the_release(helm: Program) {
             &refusal,
             &["-  replicas: 2", "- image: fixed", "/config is missing", "Secret/login:/data/password"],
         );
-        assert!(!refusal.contains("aHVudGVyMg") && !refusal.contains("/team"), "{refusal}");
+        assert!(
+            ["aHVudGVyMg", "/team", "/empty", "/filled"].iter().all(|word| !refusal.contains(word)),
+            "{refusal}"
+        );
     }
     app.assert_nothing_is_written().await;
 
@@ -93,7 +100,10 @@ async fn an_adoption_stops_at_what_differs_from_the_release(helm: Program) {
             json!([spec["replicas"], spec["template"]["spec"]["containers"][0]["image"]]),
             json!([1, "fixed"])
         );
-        assert_eq!(app.get(&secret).await["data"]["password"], "aHVudGVyMg==");
+        assert_eq!(
+            app.get(&secret).await["data"],
+            json!({"password": "aHVudGVyMg==", "empty": "", "filled": "YQ=="})
+        );
         app.with_chart("apply", flags).ok().await;
     }
     assert!(app.exists(&config).await);

@@ -152,3 +152,29 @@ async fn hooks_may_share_a_name_or_have_none(helm: Program) {
     assert_eq!(runs.take(&app).await, ["run-hook"]);
     app.assert_intact(&[&robot]).await;
 }
+
+#[tokio::test]
+#[ignore = "slow tier"]
+async fn a_restart_runs_no_failed_hook_again_and_skips_no_post_delete_hook() {
+    let (app, _lease) = App::alone("restarted").await;
+    let (config, sweep) = (app.config("config", ""), unending(job(&app, "sweep", "post-delete")));
+    let migration = with_policy(failing(job(&app, "migrate", "pre-upgrade")), "hook-failed");
+    let mut runs = app.watch_jobs().await;
+    app.upgrade(&[&config, &sweep]).await;
+    app.cod_apply("", &[&config, &sweep, &migration]).fails().await;
+    app.until_gone(&migration).await;
+    app.cluster.restart_server(true).await;
+    // A repair shows that the new leader has been through the group.
+    app.delete(&config).await;
+    app.until(&config, "its repair", |_| true).await;
+    app.until_reason(2, "ObjectFailed", "the hook has failed").await;
+
+    app.delete(&app.itself()).await;
+    app.until(&sweep, "the hook", |_| true).await;
+    app.cluster.restart_server(true).await;
+    assert!(!app.exists(&config).await);
+    app.finish_pods().await;
+    app.until_revisions(&[]).await;
+    assert!(!app.exists(&sweep).await);
+    assert_eq!(runs.take(&app).await, ["migrate", "sweep"]);
+}

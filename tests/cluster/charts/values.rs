@@ -5,7 +5,8 @@ use crate::harness::eventually;
 
 with_each_helm!(
     values_stay_until_they_are_replaced_and_come_back_with_their_revision,
-    values_reach_the_chart_as_they_do_in_helm
+    values_reach_the_chart_as_they_do_in_helm,
+    values_that_are_lost_are_not_replaced_by_defaults,
 );
 
 async fn values_stay_until_they_are_replaced_and_come_back_with_their_revision(helm: Program) {
@@ -58,15 +59,36 @@ async fn values_stay_until_they_are_replaced_and_come_back_with_their_revision(h
 
     let records = app.shell("kubectl get cod,cos -o yaml").ok().await + &workshop.take_calls();
     assert!(!records.contains("hunter2") && !records.contains("It is"));
-    let backup = app.shell("objectset-apiserver backup --kubeconfig $KUBECONFIG").ok().await;
+    let backup = app.shell("objectset-apiserver backup --kubeconfig $KUBECONFIG | gunzip").ok().await;
     for secret in app.packed().await {
-        assert_says(&backup, &[secret["data"]["values"].as_str().unwrap()]);
+        assert!(backup.contains(secret["data"]["values"].as_str().unwrap()), "the backup lacks {secret}");
     }
     app.with_chart("apply", "--reset-values --history-limit=0").ok().await;
     assert_eq!((text().await, app.values("").await), (json!("green 2"), json!({})));
     eventually("the earlier values to go", async || app.packed().await.len() == 1).await;
     app.uninstall().await;
     eventually("the last values to go", async || app.packed().await.is_empty()).await;
+}
+
+async fn values_that_are_lost_are_not_replaced_by_defaults(helm: Program) {
+    let app = Charted::new("forgetful", helm).await;
+    app.workshop.template("ConfigMap", "seen", r#"data: {text: "{{ .Values.text }}"}"#);
+    app.with_chart("apply", "--set text=mine").ok().await;
+    app.delete(&with(app.secret("", json!({})), app.packed().await.remove(0))).await;
+    assert_says(&app.with_chart("apply", "").fails().await, &["give the values with -f", "it is missing"]);
+    app.with_chart("apply", "--reset-values --set text=mine").ok().await;
+    assert_eq!(app.values("").await, json!({"text": "mine"}));
+
+    // As after the loss of the store: the objects run, and no record is left.
+    app.delete_with(&app.itself(), "Orphan").await;
+    app.until_gone(&app.itself()).await;
+    let hold = "kubectl get configmap seen -n $NAME -o jsonpath='{.metadata.ownerReferences[?(@.kind==\"Namespace\")]}'";
+    let anchor = app.shell(hold).json().await;
+    app.delete_with(&app.revision(1), "Orphan").await;
+    app.until_revisions(&[]).await;
+    app.patch(&app.config("seen", ""), json!({"metadata": {"ownerReferences": [anchor]}})).await;
+    assert_says(&app.with_chart("apply", "").fails().await, &["stored values are gone", "--allow=source"]);
+    app.with_chart("apply", "--set text=mine").ok().await;
 }
 
 async fn values_reach_the_chart_as_they_do_in_helm(helm: Program) {

@@ -32,10 +32,18 @@ async fn a_team_can_do_all_with_a_chart(helm: Program) {
         kubectl cod values $NAME -n $NAME | helm install $NAME $CHART -n $NAME --skip-crds --take-ownership -f -
         test "$(password)" = "$first"
         helm uninstall $NAME -n $NAME --no-hooks
-        kubectl cod apply $NAME -n $NAME --chart $CHART --service-account $NAME/installer
+        export KUBECONFIG=$ADMIN
+        kubectl create serviceaccount least -n $NAME
+        kubectl cod rights $NAME -n $NAME --chart $CHART --service-account $NAME/least | kubectl apply -f -
+        kubectl cod apply $NAME -n $NAME --chart $CHART --service-account $NAME/least
         kubectl cod delete $NAME"#;
     let shell = workshop.equip(Command::shell(&team.kubeconfig, script));
-    let told = shell.env("NAME", team.name).env("CHART", workshop.chart()).ok().await;
+    let told = shell
+        .env("ADMIN", &team.cluster.kubeconfig)
+        .env("NAME", team.name)
+        .env("CHART", workshop.chart())
+        .ok()
+        .await;
     assert_says(&told, &["has passed 1 test", "2 objects left running"]);
     assert!(team.exists(&team.definition()).await && !team.exists(&team.workload("a")).await);
 }

@@ -48,7 +48,7 @@ async fn a_release_is_adopted_as_it_runs_and_then_upgrades_with_its_definitions(
 
     let definition = with(app.definition(), json!({"spec": {"names": {"shortNames": ["adoptedwidget"]}}}));
     let next = helm(&app, &["template", "shop", &package("two", &definition), "--include-crds"]).ok().await;
-    app.cod("apply", "-f -").stdin(next).ok().await;
+    app.cod("apply", "--allow=source -f -").stdin(next).ok().await;
     assert_eq!(runs.take(&app).await, ["migrate"]);
     assert_eq!(app.get(&app.config("config", "")).await["data"], json!({"text": "", "two": "yes"}));
     assert_eq!(app.get(&definition).await["spec"]["names"]["shortNames"][0], "adoptedwidget");
