@@ -16,7 +16,7 @@ use crate::{
     apply::roll_out,
     args::{Rollout, Target, TemplateOptions},
     bundle::{Content, HelmRelease, Manifest, Rendered, Settings},
-    chart,
+    chart::{self, Installed},
     choices::Choices,
     cluster::{self, Cluster, collection_of},
     connection,
@@ -47,6 +47,14 @@ pub(super) async fn adopt(
         ensure!(
             noted.as_ref() == Some(&adopted),
             "{name} is installed already, and not from the Helm release {adopted}; choose another name"
+        );
+        let version = Installed::of(&cluster, current.as_ref()).await?.adopted_version();
+        let is_newer =
+            |record: &Live| record.id.name.rsplit_once(".v").and_then(|(_, it)| it.parse().ok()) > version;
+        ensure!(
+            version.is_none() || !records.iter().any(is_newer),
+            "Helm has upgraded the release {adopted} since {name} adopted it, so its records stay; \
+             run `kubectl cod delete {name} --orphan`, and adopt it again"
         );
         if rollout.waiting.wait && !rollout.dry_run {
             follow(&cluster, name, rollout.waiting.timeout, Expected::default()).await?;

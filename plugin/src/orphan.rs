@@ -1,9 +1,10 @@
 //! `delete --orphan`: removes a deployment and its revisions, and leaves their objects running for Helm to take over.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use kube::api::{DeleteParams, Patch, PatchParams};
+use k8s_openapi::{List, api::core::v1::Secret};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
 use objectset_openapi::{
     keys,
     progress::ORPHANED,
@@ -15,7 +16,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     chart,
-    cluster::{Cluster, collection_for, has_code},
+    cluster::{Cluster, collection_for, collection_of, has_code},
     home, leftovers,
     output::{self, counted},
     report::readiness,
@@ -58,6 +59,14 @@ pub(super) async fn orphan(cluster: &Cluster, name: &str, deadline: Instant) -> 
         }
         sleep(POLL).await;
     }
+    let references = revisions.iter().flat_map(ClusterObjectSet::secret_references);
+    let namespaces = references.filter_map(|it| it.namespace.as_deref()).chain([cluster.secret_namespace()]);
+    for namespace in BTreeSet::from_iter(namespaces.chain(cluster.target.namespace.as_deref())) {
+        match delete_packed_secrets(cluster, name, namespace).await {
+            Err(error) if !has_code(&error, 403) => return Err(error),
+            _ => {}
+        }
+    }
     let home = deployment.as_ref().and_then(home::recorded);
     let mut objects = leftovers::find(cluster, name, home).await?;
     objects.retain(|live| live.release_reason() == Some(ORPHANED));
@@ -80,6 +89,23 @@ async fn delete<K: Kind>(cluster: &Cluster, name: &str) -> Result<()> {
         Err(error) if has_code(&error, 404) => Ok(()),
         deleted => deleted,
     }
+}
+
+/// Deletes the packed Secrets that have been orphaned along with the objects. They hold earlier passwords and values.
+async fn delete_packed_secrets(cluster: &Cluster, name: &str, namespace: &str) -> Result<()> {
+    let (secrets, labels) =
+        (collection_of::<Secret>(Some(namespace)), format!("{}={name}", keys::OWNER_NAME));
+    let params = ListParams::default().labels(&labels).fields(&format!("type={}", keys::OBJECT_DATA));
+    let list: List<Secret> = cluster.send(secrets.list(&params)).await?;
+    for Secret { metadata, .. } in list.items {
+        if metadata.owner_references.is_none_or(|owners| owners.is_empty()) {
+            let preconditions =
+                Preconditions { uid: metadata.uid, resource_version: metadata.resource_version };
+            let params = DeleteParams::default().preconditions(preconditions);
+            cluster.delete(&secrets, &metadata.name.unwrap_or_default(), &params).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Takes our marks off an object, and makes our fields Helm's, so that its upgrades meet no conflict.

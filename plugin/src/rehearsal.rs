@@ -1,14 +1,17 @@
 //! Checks a proposal and shows it to the server, before anything is written.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 use objectset_openapi::{
     keys, progress,
     v1::{ClusterObjectDeployment, Condition},
 };
+use objectset_rollout::ObjectId;
 
 use crate::{
     args::{Consent, Risk, TemplateOptions},
-    bundle::Rendered,
+    bundle::{CRD, Manifest, Rendered, SECRET},
     checks::{self, Checks, Finding, Verdict},
     declared::{self, Declared},
     drift,
@@ -97,11 +100,31 @@ async fn findings_of_input(proposal: &Proposal) -> Result<Vec<Finding>> {
                  change; give the values with -f, or restore a backup"
             ))
         }
+        (Some(chart), Some(None)) if chart.builds_on_stored => {
+            let lost = lost_without_values(proposal, chart.has_values).await;
+            lost.map(|id| {
+                format!(
+                    "{name} was not made with --chart, so no values are stored, and without them {id} would be dropped \
+                     or changed; give the values with -f, or add --reset-values"
+                )
+            })
+        }
         _ => None,
     };
     let changes = secret_change::findings(cluster, current, rendered, chart.as_ref()).await?;
     let changes = changes.into_iter().map(|message| Finding { risk: Risk::SecretChange, message });
     Ok(changes.chain(loss.map(|message| Finding { risk: Risk::Source, message })).collect())
+}
+
+/// An installed object that the chart would drop. If it gets no values at all, also one that it would change.
+async fn lost_without_values(proposal: &Proposal, has_values: bool) -> Option<ObjectId> {
+    let next = BTreeMap::from_iter(proposal.rendered.objects.iter().map(|it| (it.identity(), &it.value)));
+    let is_lost = |object: &Manifest| match next.get(&object.identity()) {
+        Some(value) => !has_values && !object.is(SECRET) && !object.is(CRD) && **value != object.value,
+        None => true,
+    };
+    let installed = proposal.cluster.readable_objects(proposal.current.as_ref()?.phases()).await;
+    installed.iter().find(|object| !object.is_hook() && is_lost(object)).map(Manifest::identity)
 }
 
 /// Unchanged input makes no revision. So a template that has no `replacePolicy` does not get the plugin's default,

@@ -67,6 +67,8 @@ impl Proposal {
             let renderer =
                 Renderer::new(reference, source, &namespace, Some(cluster.client.clone()), installed);
             input = chart.insert(renderer.await?).render().await?;
+        } else if let Some(current) = &current {
+            input.is_upgrade = cluster.has_completed(current).await?;
         }
         let mut content = Content::read(&input, &settings, earlier.as_ref())?;
         if current.as_ref().is_some_and(|current| !Choices::are_noted(current)) {

@@ -52,7 +52,7 @@ mod tests {
     fn the_stored_form_is_readable() {
         let stored = r#"{"values":{"a":{"b":1000000}},"integers":["a.b"],"notes":"Hi","notesDigest":"00ff","earlierVersions":2}"#;
         let read: StoredValues = serde_json::from_str(stored).unwrap();
-        assert_eq!(Vec::from_iter(read.values.integer_assignments()), ["a.b=1000000"]);
+        assert_eq!(read.values.integer_assignments(false), ["a.b=1000000"]);
         assert_eq!(serde_json::to_string(&read).unwrap(), stored);
     }
 }

@@ -21,6 +21,7 @@ pub(crate) struct Content {
     /// The CRDs among them that are from a chart's `crds/`.
     pub definitions: BTreeSet<ObjectId>,
     chart: Option<ChartSource>,
+    is_upgrade: bool,
     annotations: BTreeMap<String, String>,
     /// Where those go.
     pub namespace: String,
@@ -45,6 +46,7 @@ impl Content {
             objects: Vec::new(),
             definitions: BTreeSet::new(),
             chart: input.chart.clone(),
+            is_upgrade: input.is_upgrade,
             annotations: BTreeMap::new(),
             namespace: settings.namespace.as_ref().unwrap_or(&settings.default_namespace).clone(),
             placement: None,
@@ -118,6 +120,8 @@ impl Content {
         let defined = self.defined_kinds();
         for object in self.objects.iter_mut().filter(|object| object.namespace().is_none()) {
             let scope = object.known_scope(&defined).or_else(|| discovered.get(&object.kind_name()).copied());
+            // Its kind may be served only by the time that it runs. The controller drops a namespace that is too much.
+            let scope = scope.or(object.is_hook().then_some(Scope::Namespaced));
             let scope = scope.with_context(|| {
                 format!(
                     "{}: cannot tell whether {} is namespaced. Check its spelling, include its CRD, use a cluster \
@@ -130,7 +134,8 @@ impl Content {
                 object.set_namespace(&self.namespace);
             }
         }
-        let objects = hooks::separate(std::mem::take(&mut self.objects), &mut self.warnings);
+        let occasion = if self.is_upgrade { "upgrade" } else { "install" };
+        let objects = hooks::separate(std::mem::take(&mut self.objects), occasion, &mut self.warnings);
         self.objects = without_duplicates(objects)?;
         Ok(())
     }

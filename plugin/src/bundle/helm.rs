@@ -127,7 +127,8 @@ pub(crate) fn template_output(text: &str) -> Input {
 fn by_source(text: &str) -> impl Iterator<Item = File> + use<> {
     let (text, separator) = (format!("\n{text}"), format!("\n---\n{HELM_SOURCE}"));
     let file = |(position, part): (usize, &str)| {
-        let (name, text) = part.split_once('\n').filter(|_| position > 0).unwrap_or(("the release", part));
+        let (name, text) =
+            if position == 0 { ("the release", part) } else { part.split_once('\n').unwrap_or((part, "")) };
         File { name: name.into(), bytes: format!("{text}\n").into() }
     };
     Vec::from_iter(text.split(&separator).enumerate().map(file)).into_iter()

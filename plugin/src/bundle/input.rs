@@ -21,6 +21,8 @@ pub(crate) struct Input {
     pub chart: Option<ChartSource>,
     /// The files of a chart's `crds/`.
     pub definitions: Vec<File>,
+    /// It is for a deployment that has been installed.
+    pub is_upgrade: bool,
 }
 
 impl From<Vec<File>> for Input {

@@ -18,7 +18,7 @@ const LARGE: u64 = 1_000_000;
 pub(crate) struct Values {
     #[serde(rename = "values")]
     pub tree: Map<String, Value>,
-    /// The paths of the large numbers that must reach the chart as integers.
+    /// The paths of the numbers that `--set` has given. To Helm they are integers, and those of files are not.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     integers: BTreeSet<String>,
 }
@@ -26,8 +26,9 @@ pub(crate) struct Values {
 impl Values {
     /// The values of a Helm release. Its record does not say which came from `--set`, but its `manifest` shows that.
     pub(super) fn of_release(tree: Map<String, Value>, manifest: &str) -> Self {
-        let numbers = large_numbers(&tree).into_iter();
-        let integers = numbers.filter(|(_, number)| manifest.contains(&number.to_string()));
+        let numbers = numbers_in(&tree).into_iter();
+        let integers = numbers
+            .filter(|(_, number)| number.unsigned_abs() >= LARGE && manifest.contains(&number.to_string()));
         Self { integers: integers.map(|(path, _)| path).collect(), tree }
     }
 
@@ -65,30 +66,31 @@ impl Values {
                 }
             }
             if syntax == Syntax::Typed {
-                visit_large_numbers(&value, &path, &mut |path, _| _ = self.integers.insert(path));
+                visit_numbers(&value, &path, &mut |path, _| _ = self.integers.insert(path));
             }
             let mut tree = Value::Object(std::mem::take(&mut self.tree));
             *path.0.iter().fold(&mut tree, enter) = value;
             self.tree = tree.as_object_mut().map(std::mem::take).unwrap_or_default();
         }
-        let numbers = large_numbers(&self.tree);
+        let numbers = numbers_in(&self.tree);
         self.integers.retain(|path| numbers.contains_key(path));
         Ok(())
     }
 
     /// Has the numbers that are as in the `earlier` values reach the chart as they did then.
     pub(crate) fn keep_integers_of(&mut self, earlier: &Self) {
-        let (before, now) = (large_numbers(&earlier.tree), large_numbers(&self.tree));
+        let (before, now) = (numbers_in(&earlier.tree), numbers_in(&self.tree));
         let unchanged = earlier.integers.iter().filter(|path| before.get(*path) == now.get(*path));
         self.integers.extend(unchanged.cloned());
     }
 
-    /// The arguments of `--set` for the large integers, which Helm takes in no other way.
-    pub(crate) fn integer_assignments(&self) -> impl Iterator<Item = String> {
-        let numbers = large_numbers(&self.tree).into_iter();
+    /// The arguments of `--set` for the integers, which Helm takes in no other way. Unless `all` are wanted, they are
+    /// only those that would be printed differently.
+    pub(crate) fn integer_assignments(&self, all: bool) -> Vec<String> {
+        let mut numbers = numbers_in(&self.tree);
         numbers
-            .filter(|(path, _)| self.integers.contains(path))
-            .map(|(path, number)| format!("{path}={number}"))
+            .retain(|path, number| self.integers.contains(path) && (all || number.unsigned_abs() >= LARGE));
+        numbers.iter().map(|(path, number)| format!("{path}={number}")).collect()
     }
 
     /// The keys that the `next` values lack.
@@ -124,20 +126,20 @@ fn enter<'a>(value: &'a mut Value, step: &Step) -> &'a mut Value {
     }
 }
 
-fn large_numbers(tree: &Map<String, Value>) -> BTreeMap<String, i64> {
+fn numbers_in(tree: &Map<String, Value>) -> BTreeMap<String, i64> {
     let mut found = BTreeMap::new();
     for (key, value) in tree {
         let path = Path(vec![Step::Key(key.clone())]);
-        visit_large_numbers(value, &path, &mut |path, number| _ = found.insert(path, number));
+        visit_numbers(value, &path, &mut |path, number| _ = found.insert(path, number));
     }
     found
 }
 
-fn visit_large_numbers(value: &Value, path: &Path, visit: &mut impl FnMut(String, i64)) {
+fn visit_numbers(value: &Value, path: &Path, visit: &mut impl FnMut(String, i64)) {
     let members = value.as_object().into_iter().flatten().map(|(key, each)| (Step::Key(key.clone()), each));
     let items = value.as_array().into_iter().flatten().enumerate().map(|(at, each)| (Step::Index(at), each));
-    members.chain(items).for_each(|(step, child)| visit_large_numbers(child, &path.then(step), visit));
-    if let Some(number) = value.as_i64().filter(|number| number.unsigned_abs() >= LARGE) {
+    members.chain(items).for_each(|(step, child)| visit_numbers(child, &path.then(step), visit));
+    if let Some(number) = value.as_i64() {
         visit(path.to_string(), number);
     }
 }

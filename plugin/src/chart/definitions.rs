@@ -21,9 +21,12 @@ pub(crate) async fn leave_foreign_definitions_out(
 ) -> Result<()> {
     let adopts =
         settings.helm_release.is_some() || settings.collision_protection != CollisionProtection::Prevent;
+    let release = settings.helm_release.as_ref().and_then(|it| Some(it.split_once('/')?.1));
     let may_declare = |live: &Live| match &live.group {
         Some(group) => *group == settings.name || live.is_shared(),
-        None => adopts && live.controller().is_none(),
+        None => {
+            adopts && live.controller().is_none() && live.helm_release().is_none_or(|it| Some(it) == release)
+        }
     };
     let resource = Resource::built_in("apiextensions.k8s.io/v1", "CustomResourceDefinition", false);
     let mut foreign = Vec::new();

@@ -56,10 +56,13 @@ impl Helm {
         self
     }
 
-    pub(super) fn values(mut self, values: &Values) -> Result<Self> {
+    pub(super) fn values(mut self, values: &Values, all_integers: bool) -> Result<Self> {
         // Helm reads it as YAML.
         self.input = escape_rare(serde_json::to_string(&values.tree)?);
-        let integers = values.integer_assignments().map(|assignment| format!("--set={assignment}"));
+        let integers = values
+            .integer_assignments(all_integers)
+            .into_iter()
+            .map(|assignment| format!("--set={assignment}"));
         self.command.arg("--values=-").args(integers);
         Ok(self)
     }

@@ -32,6 +32,8 @@ pub(crate) struct Renderer {
     pub current: Option<StoredValues>,
     /// The command counts on stored values: it gives no values file, and does not reset them.
     pub builds_on_stored: bool,
+    /// It gives any values at all.
+    pub has_values: bool,
     is_upgrade: bool,
     /// `None` if there is no cluster.
     view: Option<Arc<View>>,
@@ -67,6 +69,7 @@ impl Renderer {
             scratch,
             release_name: source.chart.release_name.clone().or(release_name).unwrap_or(source.name.clone()),
             namespace: namespace.into(),
+            has_values: !values.tree.is_empty(),
             next: StoredValues { values, ..earlier },
             current,
             builds_on_stored: !values::replaces_stored(source),
@@ -103,7 +106,9 @@ impl Renderer {
     async fn enabled_definitions(&self, outline: &Outline, client: &Client) -> Result<Vec<File>> {
         let (folder, version) = (self.scratch.path().join("outline"), client.apiserver_version().await?);
         outline.write(&folder).context("cannot write to a temporary folder")?;
-        Ok(self.template(&folder, Some(&version.git_version)).await?.definitions)
+        // A definition's file may itself be output of Helm's, and so look like that of templates.
+        let Input { definitions, files, .. } = self.template(&folder, Some(&version.git_version)).await?;
+        Ok([definitions, files].concat())
     }
 
     /// The record of an earlier version of the release. Helm reads each object that this does not name.
@@ -133,6 +138,7 @@ impl Renderer {
             Some(view) => view.during(async |server| self.dry_run(server).await).await?,
             None => self.render_without_cluster().await?,
         };
+        input.is_upgrade = self.is_upgrade;
         match &self.definitions {
             Some(Ok(definitions)) => input.definitions.clone_from(definitions),
             Some(Err(error)) => anyhow::bail!("{error:#}"),
@@ -144,13 +150,24 @@ impl Renderer {
         Ok(input)
     }
 
-    fn helm(&self, command: &str, chart: &Path) -> Result<Helm> {
+    fn helm(&self, command: &str, chart: &Path, all_integers: bool) -> Result<Helm> {
         let helm = Helm::new(&[command, &self.release_name, "--namespace", &self.namespace]);
-        helm.argument(chart).values(&self.next.values)
+        helm.argument(chart).values(&self.next.values, all_integers)
+    }
+
+    /// Runs a command that renders. Small integers stay off Helm's command line, unless the chart turns out to need
+    /// them as such: Go's templates then name the type that they have got.
+    async fn run(&self, command: &str, chart: &Path, more: impl Fn(Helm) -> Helm) -> Result<String> {
+        let printed = more(self.helm(command, chart, false)?).run().await;
+        let needs_integers = match &printed {
+            Ok(text) => text.contains("(float64="),
+            Err(error) => ["float64", "incompatible types"].iter().any(|it| error.to_string().contains(it)),
+        };
+        if needs_integers { more(self.helm(command, chart, true)?).run().await } else { printed }
     }
 
     async fn dry_run(&self, server: &str) -> Result<Input> {
-        let helm = self.helm(if self.is_upgrade { "upgrade" } else { "install" }, &self.path)?.server(server);
+        let command = if self.is_upgrade { "upgrade" } else { "install" };
         // Ownership, CRDs and validation are the controller's business.
         let flags = [
             "--dry-run=server",
@@ -159,15 +176,16 @@ impl Renderer {
             "--skip-crds",
             "--disable-openapi-validation",
         ];
-        let printed = flags.iter().fold(helm, Helm::argument).run().await?;
+        let printed = self
+            .run(command, &self.path, |helm| flags.iter().fold(helm.server(server), Helm::argument))
+            .await?;
         let json = printed.lines().find(|line| line.starts_with('{')).unwrap_or_default();
         Ok(HelmRelease::parse(json.as_bytes()).context("cannot read the output of helm")?.into_input())
     }
 
     async fn template(&self, chart: &Path, kubernetes: Option<&str>) -> Result<Input> {
-        let helm =
-            self.helm("template", chart)?.argument("--include-crds").option("--kube-version", kubernetes);
-        Ok(bundle::template_output(&helm.run().await?))
+        let flags = |helm: Helm| helm.argument("--include-crds").option("--kube-version", kubernetes);
+        Ok(bundle::template_output(&self.run("template", chart, flags).await?))
     }
 
     async fn render_without_cluster(&self) -> Result<Input> {

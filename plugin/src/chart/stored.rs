@@ -33,11 +33,7 @@ impl Installed {
         let Some(deployment) = deployment else { return Ok(Self::default()) };
         let template = &deployment.spec.template;
         let adopted = template.metadata.annotations.get(keys::HELM_RELEASE).and_then(|it| it.split_once('/'));
-        let (mut chart, mut stored) = (template.spec.chart.clone(), None);
-        // The values that have failed are not built on.
-        if deployment.status.failed_template.is_some() {
-            chart = cluster.revision_or_latest(deployment.name(), None).await?.spec.chart;
-        }
+        let (chart, mut stored) = (chart_in_force(cluster, deployment).await?, None);
         if let Some(chart) = &chart {
             stored = Some(read(cluster, chart).await);
         }
@@ -49,6 +45,19 @@ impl Installed {
             objects: declared::inline(deployment.phases()),
         })
     }
+
+    /// The version of the Helm release that it has adopted, if that is known.
+    pub(crate) fn adopted_version(&self) -> Option<i64> {
+        Some(self.stored.as_ref()?.as_ref().ok()?.earlier_versions.saturating_add(1))
+    }
+}
+
+/// The chart of the template or, if that has been rolled back, of the rollback. Values that have failed are not built on.
+async fn chart_in_force(cluster: &Cluster, deployment: &ClusterObjectDeployment) -> Result<Option<Chart>> {
+    Ok(match deployment.status.failed_template {
+        Some(_) => cluster.revision_or_latest(deployment.name(), None).await?.spec.chart,
+        None => deployment.spec.template.spec.chart.clone(),
+    })
 }
 
 async fn read(cluster: &Cluster, Chart { values_ref: reference, .. }: &Chart) -> Result<StoredValues> {
@@ -107,7 +116,7 @@ pub(crate) async fn keep_values(
     cluster: &Cluster,
     deployment: &ClusterObjectDeployment,
 ) -> Result<Option<String>> {
-    let Some(chart) = &deployment.spec.template.spec.chart else { return Ok(None) };
+    let Some(chart) = &chart_in_force(cluster, deployment).await? else { return Ok(None) };
     let stored = match read(cluster, chart).await {
         Ok(stored) if stored.values.tree.is_empty() => return Ok(None),
         Ok(stored) => stored,

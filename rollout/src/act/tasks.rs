@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{
     act::{Acting, Owner, discover},
-    assess::{RevisionTask, Task, Work, note_key},
+    assess::{HOOKS_DONE, RevisionTask, Task, Work, note_key},
     base::{Account, Identity, ObjectId, ObjectType, Resource},
     desired::{RECOVERY, inheriting, is_active},
     observed::{Cache, Live, Observation},
@@ -60,7 +60,7 @@ fn for_revision(task: RevisionTask, revision: &mut Revision, acting: &mut Acting
             acting.annotate(set, WritePurpose::RememberHooks, json!({keys::OCCASION: RECOVERY}))
         }
         RevisionTask::NoteHooksDone(occasion) => {
-            acting.annotate(set, WritePurpose::RememberHooks, json!({note_key(occasion): "done"}))
+            acting.annotate(set, WritePurpose::RememberHooks, json!({note_key(occasion): HOOKS_DONE}))
         }
         RevisionTask::InheritHooks(hooks) => {
             let noted = keys::annotation(&set.metadata, keys::INHERITED_HOOKS).unwrap_or_default();

@@ -320,6 +320,11 @@ impl Live {
         self.terminating.as_deref().unwrap_or_default()
     }
 
+    /// The name of the Helm release that has installed it from a template.
+    pub fn helm_release(&self) -> Option<&str> {
+        self.helm_release.as_ref().map(|release| release.0.as_str())
+    }
+
     /// Whether other groups may declare it too.
     pub fn is_shared(&self) -> bool {
         self.shared

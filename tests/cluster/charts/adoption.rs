@@ -1,9 +1,11 @@
 //! From Helm to us, and back.
 
 use super::*;
+use crate::harness::eventually;
 
 with_each_helm!(
     a_release_comes_with_its_values_and_definitions_and_goes_back_as_it_runs,
+    records_that_are_newer_than_the_adoption_stay,
     an_adoption_stops_at_what_differs_from_the_release,
     a_record_may_be_elsewhere_and_have_fields_that_the_cluster_has_dropped,
 );
@@ -51,6 +53,7 @@ async fn a_release_comes_with_its_values_and_definitions_and_goes_back_as_it_run
 
     assert_says(&app.cod("delete", "--orphan").ok().await, &["5 objects left running", "Kept its values"]);
     assert_eq!(app.revisions().await, [0; 0]);
+    eventually("the packed Secrets to go", async || app.packed().await.is_empty()).await;
     let back = "kubectl cod values $NAME > $DIR/values.yaml
         helm install shop $CHART -n $NAME -f $DIR/values.yaml --take-ownership
         helm upgrade shop $CHART -n $NAME -f $DIR/values.yaml --set text=three,user=a
@@ -63,6 +66,26 @@ async fn a_release_comes_with_its_values_and_definitions_and_goes_back_as_it_run
     assert_eq!(app.data("seen").await["text"], "shop 2 three a");
     assert_eq!((app.uids(KINDS).await, runs.take(&app).await), (running, vec![]));
     app.assert_intact(&[&definition]).await;
+}
+
+async fn records_that_are_newer_than_the_adoption_stay(helm: Program) {
+    let app = Charted::new("overtaken", helm).await;
+    app.workshop.template("ConfigMap", "seen", "");
+    app.shell(&format!("helm install shop $CHART -n $NAME --set a=1; {ADOPT} --wait=false")).ok().await;
+    app.until_ready().await;
+    let refusal = app
+        .shell(&format!("helm upgrade shop $CHART -n $NAME --set a=2 --take-ownership; {ADOPT}"))
+        .fails()
+        .await;
+    assert_says(&refusal, &["its records stay", "--orphan"]);
+    app.shell(&format!("kubectl cod delete $NAME --orphan; {ADOPT}")).ok().await;
+    assert_eq!(app.values("").await, json!({"a": 2}));
+
+    // What is given back to Helm are the values that run, and not those that have failed.
+    app.workshop.objects("templates/job.yaml", &[&failing(app.job())]);
+    app.with_chart("apply", "--set a=3 --on-failure=rollback").fails().await;
+    app.cod("delete", "--orphan").ok().await;
+    assert_eq!(app.values("").await, json!({"a": 2}));
 }
 
 async fn an_adoption_stops_at_what_differs_from_the_release(helm: Program) {

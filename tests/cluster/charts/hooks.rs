@@ -63,9 +63,10 @@ async fn post_delete_hooks_run_once_all_that_they_do_not_need_is_gone(helm: Prog
     let twin = hook(robot.clone(), "post-delete");
     let objects = [&config, &robot, &twin, &early, &kept, &sweep, &job(&app, "first", "pre-delete")];
     app.workshop.objects("templates/all.yaml", &objects);
+    app.workshop.objects("crds/widgets.yaml", &[&app.definition()]);
     let mut runs = app.watch_jobs().await;
     app.with_chart("apply", "").ok().await;
-    let needed = [app.get(&robot).await, app.get(&early).await];
+    let needed = [app.get(&robot).await, app.get(&early).await, app.get(&app.definition()).await];
 
     app.cod("delete", "--wait=false").ok().await;
     app.until_reason(1, "Archiving", "The post-delete hooks have not finished").await;
@@ -89,7 +90,17 @@ async fn post_delete_hooks_run_once_all_that_they_do_not_need_is_gone(helm: Prog
     let message = set["status"]["conditions"][0]["message"].as_str().unwrap();
     app.shell(message.split_once("To skip them: ").unwrap().1.split_once(". ").unwrap().0).ok().await;
     app.until_revisions(&[]).await;
-    assert!(!app.exists(&sweep).await);
+    assert!(!app.exists(&sweep).await && !app.exists(&app.definition()).await);
+
+    // A failed upgrade that keeps everything must not wait for the revision before it, nor that for the hooks.
+    let sweep = job(&app, "sweep", "post-delete");
+    app.workshop.objects("templates/all.yaml", &[&config, &sweep]);
+    app.with_chart("apply", "").ok().await;
+    app.workshop.objects("templates/all.yaml", &[&config, &sweep, &failing(app.job())]);
+    app.with_chart("apply", "").fails().await;
+    app.patch(&app.revision(2), annotated(keys::KEEP, "true")).await;
+    app.uninstall().await;
+    assert!(app.exists(&config).await);
 }
 
 async fn test_hooks_run_on_request_and_the_first_failure_ends_them(helm: Program) {

@@ -64,6 +64,7 @@ async fn definitions_are_those_of_enabled_subcharts_and_none_that_is_anothers(he
         );
         app.workshop.objects(&format!("charts/{name}/crds/a.yaml"), &[definition]);
     }
+    app.shell(r"sed -i '1a # Source: one/templates/a.yaml' $CHART/charts/one/crds/a.yaml").ok().await;
     app.workshop.objects("crds/a.yaml", &[&foreign]);
     app.workshop.template("ConfigMap", "{{ .Release.Name }}", "");
     app.shell("cd $CHART/charts; helm package one; rm -r one").ok().await;

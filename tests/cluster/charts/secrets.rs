@@ -70,4 +70,13 @@ async fn helms_output_may_change_no_value_and_other_input_any(helm: Program) {
     assert_eq!(app.password().await, "one");
     pipe("two", "grep -v '^#'").ok().await;
     assert_eq!(app.password().await, "two");
+
+    // Only the pipe has had the value that enables the ConfigMap.
+    app.workshop.write(
+        "templates/more.yaml",
+        "{{ if .Values.password }}{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}{{ end }}",
+    );
+    pipe("two", "cat").ok().await;
+    assert_says(&app.with_chart("apply", "").fails().await, &["no values are stored", "ConfigMap"]);
+    app.with_chart("apply", "--set password=two").ok().await;
 }

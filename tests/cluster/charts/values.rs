@@ -7,6 +7,7 @@ with_each_helm!(
     values_stay_until_they_are_replaced_and_come_back_with_their_revision,
     values_reach_the_chart_as_they_do_in_helm,
     values_that_are_lost_are_not_replaced_by_defaults,
+    a_chart_that_needs_integers_gets_them,
 );
 
 async fn values_stay_until_they_are_replaced_and_come_back_with_their_revision(helm: Program) {
@@ -116,5 +117,15 @@ async fn values_reach_the_chart_as_they_do_in_helm(helm: Program) {
             seen("helm template demo").await,
             "{flags}"
         );
+    }
+}
+
+async fn a_chart_that_needs_integers_gets_them(helm: Program) {
+    let app = Charted::new("counting", helm).await;
+    for (template, expected) in [("{{ gt .Values.n 1 }}", "true"), (r#"{{ printf "%02d" .Values.n }}"#, "03")]
+    {
+        app.workshop.template("ConfigMap", "seen", &format!("data: {{text: '{template}'}}"));
+        app.with_chart("apply", if expected == "true" { "--set n=3" } else { "" }).ok().await;
+        assert_eq!(app.data("seen").await["text"], expected);
     }
 }

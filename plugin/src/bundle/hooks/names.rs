@@ -32,8 +32,9 @@ pub(crate) fn name_unnamed(object: &mut Value) {
 }
 
 /// Returns the objects with no hook that has the name of another object. It is merged into that if one object can
-/// stand for both, and else renamed.
-pub(crate) fn separate(objects: Vec<Manifest>, warnings: &mut Vec<String>) -> Vec<Manifest> {
+/// stand for both, and else renamed. Of two hooks that workloads may use, the one keeps the name that runs on
+/// this `occasion`.
+pub(crate) fn separate(objects: Vec<Manifest>, occasion: &str, warnings: &mut Vec<String>) -> Vec<Manifest> {
     let is_container = |object: &Manifest| object.is(CRD) || object.is(NAMESPACE);
     let came_as_hook =
         |object: &Manifest| object.is_hook() || (is_container(object) && !events(object).is_empty());
@@ -51,7 +52,11 @@ pub(crate) fn separate(objects: Vec<Manifest>, warnings: &mut Vec<String>) -> Ve
                 merge(first, &hook);
                 continue;
             }
-            Some(_) => {
+            Some(first) => {
+                let is_idle = first.is_hook() && !first.runs_on(occasion);
+                if is_idle && hook.runs_on(occasion) && !hook.identity().runs_once() {
+                    std::mem::swap(first, &mut hook);
+                }
                 let (old, suffix) = (hook.clone(), stage(&hook).map_or("hook", Stage::suffix));
                 let mut number = 1;
                 while !taken.insert(hook.id()) {

@@ -107,7 +107,10 @@ fn a_hook_that_differs_is_renamed_and_so_is_each_reference_of_those_that_run_wit
     let volumes =
         json!([{"name": "a", "configMap": {"name": "a"}}, {"name": "b", "secret": {"secretName": "a"}}]);
     let job = with(hook("batch/v1", "Job", "j", "pre-install,pre-upgrade"), &["spec", "volumes"], volumes);
-    let rendered = render(&stream(&[job, config("pre-install", "1"), config("pre-upgrade", "2")]));
+    let input = stream(&[job, config("pre-upgrade", "2"), config("pre-install", "1")]);
+    let rendered = render(&input);
+    let upgrade = outline(&render(&Input { is_upgrade: true, ..input }));
+    assert_eq!(upgrade[..2], ["ConfigMap a pre-upgrade", "ConfigMap a-pre pre-install"]);
     let expected = [
         "ConfigMap a pre-install",
         "ConfigMap a-pre pre-upgrade",
@@ -139,4 +142,10 @@ fn what_helm_prints_of_a_pull_is_no_manifest() {
     let text = "Pulled: example.com/a:1\r\nDigest: sha256:00\r\n---\r\n# Source: a/templates/a.yaml\r\n{apiVersion: v1, kind: Secret, metadata: {name: a}}";
     let rendered = render(&vec![file("standard input", text)].into());
     assert!(rendered.objects.len() == 1 && rendered.objects[0].is_from_helm);
+}
+
+#[test]
+fn a_hook_may_be_of_a_kind_that_is_not_served_yet() {
+    let rendered = render(&stream(&[hook("example.com/v1", "Widget", "a", "post-install")]));
+    assert_eq!(rendered.objects[0].namespace(), Some("default"));
 }

@@ -44,13 +44,13 @@ fn a_fault_names_the_key() {
 }
 
 #[test]
-fn only_large_numbers_of_set_are_integers_and_they_stay_so_while_they_are_unchanged() {
+fn large_numbers_of_set_are_passed_as_integers_and_stay_so_while_they_are_unchanged() {
     let mut values = of_file("file: 5000000");
     assigned(&mut values, r"small=999999,a\.b[0]=1000000,text=1000000x,c=-2000000", Syntax::Typed).unwrap();
-    assert_eq!(Vec::from_iter(values.integer_assignments()), [r"a\.b[0]=1000000", "c=-2000000"]);
+    assert_eq!(values.integer_assignments(false), [r"a\.b[0]=1000000", "c=-2000000"]);
     let mut again = of_file("a.b: [1000000]\nc: 3000000");
     again.keep_integers_of(&values);
-    assert_eq!(Vec::from_iter(again.integer_assignments()), [r"a\.b[0]=1000000"]);
+    assert_eq!(again.integer_assignments(false), [r"a\.b[0]=1000000"]);
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn no_argument_panics_and_the_path_of_an_integer_leads_back_to_it() {
         for syntax in [Syntax::Typed, Syntax::Text, Syntax::Json, Syntax::Literal] {
             let mut values = Values::default();
             let Ok(tree) = assigned(&mut values, &argument, syntax) else { continue };
-            for assignment in Vec::from_iter(values.integer_assignments()) {
+            for assignment in values.integer_assignments(true) {
                 assert_eq!(
                     assigned(&mut values, &assignment, Syntax::Typed).as_ref(),
                     Ok(&tree),

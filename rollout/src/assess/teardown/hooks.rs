@@ -14,6 +14,9 @@ use crate::{
     state::Revision,
 };
 
+/// The note of hooks that have finished.
+pub const HOOKS_DONE: &str = "done";
+
 /// What an uninstall does next about the hooks of one occasion.
 pub enum DeleteHooks {
     /// Nothing, until every revision is being deleted and has read its references.
@@ -54,16 +57,19 @@ pub fn skip_command(set: &ClusterObjectSet, occasion: Occasion) -> String {
 /// Why an uninstall cannot tell what its hooks are. With no object left to remove, only a known hook counts.
 pub fn why_hooks_are_unknown(situation: &Situation, has_work: bool) -> Option<String> {
     let mut revisions = in_service(situation);
-    if !situation.records.is_uninstall() || revisions.clone().any(|each| is_noted(each, Occasion::PreDelete))
-    {
-        return None;
-    }
-    let is_hook = |each: &Manifest| each.runs_on(Occasion::PreDelete) || each.runs_on(Occasion::PostDelete);
+    let notes = |key| revisions.clone().filter_map(move |each| keys::annotation(&each.set.metadata, key));
+    let occasion = match notes(keys::PRE_DELETE).max_by_key(|note| *note != HOOKS_DONE) {
+        _ if !situation.records.is_uninstall() => return None,
+        None => Occasion::PreDelete,
+        Some(HOOKS_DONE) if notes(keys::POST_DELETE).next().is_none() => Occasion::PostDelete,
+        Some(_) => return None,
+    };
+    let is_hook = |each: &Manifest| each.runs_on(occasion) || each.runs_on(Occasion::PostDelete);
     revisions.find_map(|revision| {
         let secret = revision.content.unreadable.as_ref()?;
         (has_work || revision.content.manifests().any(is_hook)).then(|| {
-            let skip = skip_command(&revision.set, Occasion::PreDelete);
-            format!("{secret} cannot be read, and may hold a pre-delete hook. To skip the hooks: {skip}")
+            let (event, skip) = (occasion.events()[0], skip_command(&revision.set, occasion));
+            format!("{secret} cannot be read, and may hold a {event} hook. To skip the hooks: {skip}")
         })
     })
 }
@@ -95,7 +101,7 @@ impl DeleteHooks {
 }
 
 /// Takes out of the teardowns the `post-delete` hooks, and the deletions of what those may need: other hooks, the
-/// objects that say so, and Namespaces. What is to stay is still let go of at once.
+/// objects that say so, Namespaces and definitions. What is to stay is still let go of at once.
 pub fn hold_back_for_post_delete_hooks(teardowns: &mut [Teardown], situation: &Situation) {
     let ids = |wanted: fn(&&Manifest) -> bool| -> HashSet<_> {
         let manifests = in_service(situation).flat_map(|revision| revision.content.manifests());
@@ -103,8 +109,11 @@ pub fn hold_back_for_post_delete_hooks(teardowns: &mut [Teardown], situation: &S
     };
     let runs = ids(|manifest| manifest.runs_on(Occasion::PostDelete) && manifest.id.runs_once());
     let declared_for_hooks = ids(|manifest| manifest.is_for_hooks);
+    // Custom resources that are given up go with their definition, and need their operator for that.
+    let deletes_data = in_service(situation).any(|revision| situation.records.deletes_data(&revision.set));
     let is_held = |Target { entry, step, .. }: &Target| {
         let is_needed = entry.id.is_namespace()
+            || (entry.id.is_definition() && !deletes_data)
             || declared_for_hooks.contains(&entry.id)
             || situation.cache.live(&entry.id).is_some_and(|live| live.is_lasting_hook);
         let may_go = matches!(step, Step::Delete(_) | Step::Observe(Unknown::Contents { .. }));

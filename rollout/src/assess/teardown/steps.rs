@@ -4,11 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use crate::{
     assess::{
-        Obstacle, Settled, Situation, Step, Target, Teardown, Unknown, keep_secrets_of_claims,
+        DeleteHooks, Obstacle, Settled, Situation, Step, Target, Teardown, Unknown, keep_secrets_of_claims,
         next_step::absent, teardown::claims, why_hooks_are_unknown,
     },
     base::Identity,
-    desired::{Keep, Records, inventory::Entry, is_active, is_torn_down, meta::is_deleting},
+    desired::{Keep, Occasion, Records, inventory::Entry, is_active, is_torn_down, meta::is_deleting},
     observed::{Cache, Live},
     rights::AccessCheck,
     state::Revision,
@@ -80,7 +80,11 @@ fn teardown<'a>(
         .or(unsearched)
         .or(follower)
         .or_else(|| why_hooks_are_unknown(situation, has_work))
-        .or_else(|| older_under_protection(revision, records));
+        // No revision ends ahead of the post-delete hooks, and they would wait for this one.
+        .or_else(|| {
+            older_under_protection(revision, records)
+                .filter(|_| DeleteHooks::of(Occasion::PostDelete, situation).is_none())
+        });
     Teardown { number: set.spec.revision, targets, missing_fact, paused, phases: Vec::new() }
 }
 
