@@ -1,14 +1,15 @@
 //! Runs the Helm in `PATH`. Values go through a pipe, and Helm gets no credentials for the cluster.
 
-use std::{ffi::OsStr, io::ErrorKind, process::Stdio};
+use std::{ffi::OsStr, io::ErrorKind, path::Path, process::Stdio};
 
 use anyhow::{Context, Result, bail};
 use objectset_openapi::escape_rare;
+use tempfile::NamedTempFile;
 use tokio::{io::AsyncWriteExt, process::Command};
 
 use crate::{bundle::Values, output};
 
-/// A path at which no file can be made.
+/// A path below which no file can be made.
 const NOWHERE: &str = "/dev/null";
 
 /// One run of Helm.
@@ -27,8 +28,8 @@ impl Helm {
         for name in names.filter(|name| name.as_encoded_bytes().starts_with(b"HELM_KUBE")) {
             command.env_remove(name);
         }
-        command.env_remove("KUBERNETES_SERVICE_HOST").env("KUBECONFIG", NOWHERE).env("KUBECACHEDIR", NOWHERE);
-        command.env("HELM_DRIVER", "configmap").env("HELM_QPS", "100000").env("HELM_BURST_LIMIT", "100000");
+        command.env_remove("KUBERNETES_SERVICE_HOST").env("KUBECACHEDIR", NOWHERE);
+        command.env_remove("HELM_DRIVER").env("HELM_QPS", "100000").env("HELM_BURST_LIMIT", "100000");
         Self { command, input: String::new(), is_quiet: false }
     }
 
@@ -51,8 +52,11 @@ impl Helm {
         Self { is_quiet: true, ..self }
     }
 
-    pub(super) fn server(mut self, url: &str) -> Self {
+    /// Has it read the cluster at `url`, and the release's history from a file. With its records in memory, Helm leaves
+    /// the objects that it has rendered alone: it neither looks their kinds up nor asks who owns them.
+    pub(super) fn against(mut self, url: &str, history: &Path) -> Self {
         self.command.env("HELM_KUBEAPISERVER", url);
+        self.command.env("HELM_DRIVER", "memory").env("HELM_MEMORY_DRIVER_DATA", history);
         self
     }
 
@@ -69,11 +73,13 @@ impl Helm {
 
     /// Returns what it has printed. Its warnings are passed on, and its complaint is the error.
     pub(super) async fn run(mut self) -> Result<String> {
+        let empty = NamedTempFile::new().context("cannot make a temporary file")?;
+        self.command.env("KUBECONFIG", empty.path());
         let spawned =
             self.command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut child = match spawned {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                bail!("--chart needs Helm, and there is no helm in PATH; install version 3.17 or later")
+                bail!("--chart needs Helm, and there is no helm in PATH; install version 3.13 or later")
             }
             spawned => spawned.context("cannot run helm")?,
         };
@@ -87,8 +93,8 @@ impl Helm {
             _ if outcome.status.success() && self.is_quiet => {}
             _ if outcome.status.success() => complaint.lines().for_each(output::warn_once),
             "" => bail!("helm has failed ({})", outcome.status),
-            old if old.contains("unknown flag: --take-ownership") => {
-                bail!("the helm in PATH is too old; --chart needs version 3.17 or later")
+            old if old.contains(r#""server" for "--dry-run""#) => {
+                bail!("the helm in PATH is too old; --chart needs version 3.13 or later")
             }
             complaint => bail!("helm: {}", complaint.trim_start_matches("Error: ")),
         }

@@ -1,12 +1,12 @@
 //! Fetches a chart, and renders it as `helm upgrade --install` would.
 
 use std::{
+    fs,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use anyhow::{Context, Result, ensure};
-use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use kube::Client;
 use objectset_openapi::yaml;
 use serde_json::{Value, json};
@@ -22,7 +22,7 @@ use crate::{
 /// A chart on this machine, with all that its rendering depends on.
 pub(crate) struct Renderer {
     path: PathBuf,
-    /// Holds a chart that was downloaded, and its outline.
+    /// Holds a chart that was downloaded, its outline and the release's history. It gets no values.
     scratch: TempDir,
     release_name: String,
     namespace: String,
@@ -50,7 +50,7 @@ impl Renderer {
         client: Option<Client>,
         installed: Installed,
     ) -> Result<Self> {
-        let Installed { release_name, stored, revision, objects } = installed;
+        let Installed { release_name, stored, revision } = installed;
         let current = match stored.transpose() {
             Err(_) if values::replaces_stored(source) => None,
             stored => stored.context("give the values with -f, or add --reset-values")?,
@@ -79,9 +79,10 @@ impl Renderer {
         };
         if let Some(client) = client {
             let defined = renderer.read_definitions(&client).await;
-            let version = revision.map(|number| number.saturating_add(renderer.next.earlier_versions));
-            let records = Vec::from_iter(version.map(|version| renderer.record(version, &objects)));
-            renderer.view = Some(View { client, defined, records }.into());
+            renderer.view = Some(View { client, defined }.into());
+            let history = Vec::from_iter(revision.map(|number| renderer.record(number)));
+            fs::write(renderer.history(), json!(history).to_string())
+                .context("cannot write to a temporary folder")?;
         }
         Ok(renderer)
     }
@@ -111,25 +112,17 @@ impl Renderer {
         Ok([definitions, files].concat())
     }
 
-    /// The record of an earlier version of the release. Helm reads each object that this does not name.
-    fn record(&self, version: i64, objects: &crate::declared::Declared) -> Value {
-        // Helm refuses a record with a kind that is no longer served.
-        let lasting = objects.iter().filter(|(id, type_)| {
-            type_.version == "v1" && (!id.group.contains('.') || &*id.group == "rbac.authorization.k8s.io")
-        });
-        let stubs = lasting.map(|(id, type_)| {
-            let metadata = json!({"name": id.name, "namespace": id.namespace});
-            format!(
-                "---\n{}\n",
-                json!({"apiVersion": type_.api_version(), "kind": id.kind, "metadata": metadata})
-            )
-        });
-        let (name, manifest) = (&self.release_name, format!("# Names\n{}", String::from_iter(stubs)));
-        let release = json!({
+    fn history(&self) -> PathBuf {
+        self.scratch.path().join("history.json")
+    }
+
+    /// As much of Helm's record of a revision as it takes to render the next.
+    fn record(&self, revision: i64) -> Value {
+        let (name, version) = (&self.release_name, revision.saturating_add(self.next.earlier_versions));
+        json!({
             "name": name, "namespace": self.namespace, "version": version, "info": {"status": "deployed"},
-            "chart": {"metadata": {"apiVersion": "v2", "name": name, "version": "0.0.0"}}, "manifest": manifest,
-        });
-        json!({"metadata": {"name": name}, "data": {"release": BASE64.encode(release.to_string())}})
+            "chart": {"metadata": {"apiVersion": "v2", "name": name, "version": "0.0.0"}},
+        })
     }
 
     /// Renders the chart, anew at each call.
@@ -168,16 +161,11 @@ impl Renderer {
 
     async fn dry_run(&self, server: &str) -> Result<Input> {
         let command = if self.is_upgrade { "upgrade" } else { "install" };
-        // Ownership, CRDs and validation are the controller's business.
-        let flags = [
-            "--dry-run=server",
-            "--output=json",
-            "--take-ownership",
-            "--skip-crds",
-            "--disable-openapi-validation",
-        ];
+        let flags = ["--dry-run=server", "--output=json", "--skip-crds"];
         let printed = self
-            .run(command, &self.path, |helm| flags.iter().fold(helm.server(server), Helm::argument))
+            .run(command, &self.path, |helm| {
+                flags.iter().fold(helm.against(server, &self.history()), Helm::argument)
+            })
             .await?;
         let json = printed.lines().find(|line| line.starts_with('{')).unwrap_or_default();
         Ok(HelmRelease::parse(json.as_bytes()).context("cannot read the output of helm")?.into_input())

@@ -13,7 +13,6 @@ use crate::{
     args::Format,
     bundle::StoredValues,
     cluster::{Cluster, collection_of},
-    declared,
     output::{self, printable},
 };
 
@@ -25,7 +24,6 @@ pub(crate) struct Installed {
     pub(super) stored: Option<Result<StoredValues>>,
     /// The number of its latest revision, once one has completed.
     pub(super) revision: Option<i64>,
-    pub(super) objects: declared::Declared,
 }
 
 impl Installed {
@@ -42,7 +40,6 @@ impl Installed {
             release_name: chart.map(|it| it.release_name).or(adopted.map(|(_, name)| name.into())),
             stored,
             revision: deployment.status.revision.filter(|_| is_installed),
-            objects: declared::inline(deployment.phases()),
         })
     }
 

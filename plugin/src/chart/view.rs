@@ -1,7 +1,7 @@
 //! The cluster as Helm gets to see it: a server on loopback that passes reads on through the plugin's own client.
 //!
-//! So `lookup` and `.Capabilities` follow the plugin's flags and rights, and Helm can write nothing. The view adds what
-//! `helm upgrade --install` would find and the cluster lacks: the record of the release, and the kinds of `crds/`.
+//! So `lookup` and `.Capabilities` follow the plugin's flags and rights, and Helm can write nothing. The view adds the
+//! kinds of `crds/`, which Helm would install before it renders.
 
 use std::{convert::Infallible, net::Ipv4Addr, sync::Arc};
 
@@ -25,8 +25,6 @@ pub(super) struct View {
     pub client: Client,
     /// Kinds that count as served.
     pub defined: Vec<Resource>,
-    /// The ConfigMaps that hold Helm's records of the release.
-    pub records: Vec<Value>,
 }
 
 impl View {
@@ -68,13 +66,7 @@ impl View {
     }
 
     async fn read(&self, target: &str, accept: Option<&HeaderValue>) -> Result<Response<Bytes>> {
-        let (path, query) = target.split_once('?').unwrap_or((target, ""));
-        // A `lookup` has no selector.
-        if path.ends_with("/configmaps") && query.contains("labelSelector=") {
-            return Ok(response(
-                &json!({"apiVersion": "v1", "kind": "ConfigMapList", "items": self.records}),
-            ));
-        }
+        let path = target.split_once('?').map_or(target, |(path, _)| path);
         let request = accept.into_iter().fold(Request::get(target), |request, it| request.header(ACCEPT, it));
         let (head, body) = self.client.send(request.body(Body::empty())?).await?.into_parts();
         let body = body.collect_bytes().await?;

@@ -36,6 +36,8 @@ async fn a_chart_sees_the_cluster_its_release_and_its_own_definitions(helm: Prog
     app.with_chart("apply", "").ok().await;
     assert_eq!(app.data("seen").await, seen(2, true, "1"));
     assert_eq!(app.workshop.take_calls().lines().count(), 1);
+    let requests = app.with_chart("render", "-v6").run().await.stderr;
+    assert!(requests.contains("/configmaps/outside") && !requests.contains("/configmaps/seen"), "{requests}");
 
     let other = list(&[&app.config("plain", "")]);
     assert_says(

@@ -105,7 +105,7 @@ async fn values_reach_the_chart_as_they_do_in_helm(helm: Program) {
     for flags in [
         "-f saved.yaml -f empty.yaml --values second.json",
         r"-f saved.yaml,second.json --set 'list[0].b=x\,y,list[3]={1,,true},a\.b=012,gone=null,big=12345678,e='",
-        r#"--set-string n=1 --set n=2,m=-3 --set-json 'm=[1],j={"k": 1.5}' --set-json '{"z": 1}' --set-file f=text --set-literal 'l=a,\b'"#,
+        r#"--set-string n=1 --set n=2,m=-3 --set-json 'm=[1],j={"k": 1.5}' --set-file f=text --set-literal 'l=a,\b'"#,
     ] {
         let seen = async |command: &str| {
             app.shell(&format!("cd $DIR; {command} {flags} | grep -o 'seen: [^ ]*' | cut -c7- | base64 -d"))

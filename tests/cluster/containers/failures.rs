@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use super::{node::BUSYBOX, *};
 use crate::{
     rollout::app::with,
-    upgrades::{list, pod_template},
+    upgrades::{hook, list, pod_template},
 };
 
 const CRASH: &str = "echo the database is away; exit 3";
@@ -165,7 +165,7 @@ async fn each_failed_upgrade_is_rolled_back() {
     let web = |name, change| [web::objects(name, "old", json!({})), web::objects(name, "new", change)];
     let pair = |kind, change| [workload(kind, json!({}), json!({})), workload(kind, change, json!({}))];
     let [old, new] = pair("Deployment", json!({"args": ["sleep", "1d"]}));
-    let migration = crate::upgrades::hook(workload("Job", shell(CRASH), json!({})), "pre-upgrade");
+    let migration = hook(workload("Job", shell(CRASH), json!({})), "pre-upgrade");
     let hooked = json!({"apiVersion": "v1", "kind": "List", "items": [new, migration]});
     let ready = json!({"readinessProbe": {"exec": {"command": ["true"]}, "initialDelaySeconds": 1}});
     let cases = [
@@ -180,4 +180,19 @@ async fn each_failed_upgrade_is_rolled_back() {
     )
     .await;
     node.kubectl("delete cod --all --wait=false").ok().await;
+}
+
+#[tokio::test]
+#[ignore = "slow tier, in containers"]
+async fn a_test_hook_that_fails_shows_its_log() {
+    let node = Node::get().await;
+    node.install().await;
+    let job = hook(workload("Job", shell(CRASH), json!({})), "test");
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": job["metadata"], "spec": job["spec"]["template"]["spec"]});
+    for test in [&job, &pod] {
+        node.kubectl("cod apply tested -n tested --create-namespace -f -").stdin(list(&[test])).ok().await;
+        let failed = node.kubectl("cod test tested").run().await;
+        assert!(failed.code == Some(1) && failed.stdout.contains("| the database is away"), "{failed:?}");
+    }
+    node.kubectl("cod delete tested").ok().await;
 }

@@ -21,6 +21,11 @@ fn an_assignment_changes_one_place_of_the_values() {
         changed,
         json!({"a": {"b": 1, "c": ["x", "07"], "d": null, "e.f": true}, "g": [null, {"h": [1, ","]}]})
     );
+    let mut merged = values.clone();
+    assert_eq!(
+        assigned(&mut merged, r#" {"a": {"b": 2}}"#, Syntax::Json).unwrap()["a"]["c"],
+        changed["a"]["c"]
+    );
     assert_eq!(values.dropped_by(&of_file("a: {c: []}")), ["a.b", "a.d", r"a.e\.f", "g"]);
 }
 
