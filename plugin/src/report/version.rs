@@ -22,6 +22,7 @@ struct Object {
 #[derive(Serialize)]
 pub(crate) struct Package {
     /// The name of the chart.
+    #[serde(skip_serializing_if = "Option::is_none")]
     chart: Option<String>,
     version: Option<String>,
 }

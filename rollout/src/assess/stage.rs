@@ -6,8 +6,8 @@ use objectset_openapi::v1::ClusterObjectSet;
 
 use crate::{
     assess::{
-        Order, RevisionTask, Rollout, Situation, Soak, Steps, Teardown, UnsettledOccasion, Work,
-        check_access, delete_stuck_pods, take_turns,
+        Order, RevisionTask, Rollout, Situation, Soak, Step, Steps, Task, Teardown, Unknown,
+        UnsettledOccasion, Work, check_access, delete_stuck_pods, take_turns,
     },
     desired::{Occasion, Unmet, has_started, is_rollback, is_torn_down},
     rights::{AccessCheck, Need},
@@ -105,7 +105,13 @@ impl Stage {
                 teardown.phases = take_turns(&teardown, order, revision, situation, work);
                 Self::TearingDown(teardown)
             }
-            access => Self::LacksRights(access),
+            access => {
+                // The search takes none of the account's rights, and tells which it will need.
+                let unsurveyed =
+                    teardown.targets.iter().filter(|it| matches!(it.step, Step::Observe(Unknown::Volumes)));
+                unsurveyed.for_each(|it| work.add(&it.entry.id, &it.entry.type_, Task::FindVolumes));
+                Self::LacksRights(access)
+            }
         }
     }
 

@@ -37,6 +37,7 @@ async fn progress_is_drawn_in_place_on_a_narrow_and_a_wide_terminal() {
 }
 
 #[tokio::test]
+#[ignore = "slow tier"]
 async fn the_status_of_a_large_broken_deployment_fits_one_screen_with_the_cause_first() {
     let app = app("screen").await;
     let configs = Vec::from_iter((0..999).map(|index| match index < 900 {
@@ -47,6 +48,9 @@ async fn the_status_of_a_large_broken_deployment_fits_one_screen_with_the_cause_
     let mut phases = Vec::from_iter(configs[..900].chunks(30).map(Vec::from_iter));
     phases.push(configs[900..].iter().chain([&broken]).collect());
     app.apply(&app.deployment(&Vec::from_iter(phases.iter().map(Vec::as_slice)))).await;
+    for milestone in configs.iter().step_by(150) {
+        app.until(milestone, "its phase", |_| true).await;
+    }
     app.until_reason(1, "ObjectsNotReady", "no PriorityClass").await;
     for columns in [60, 80, 200] {
         let (lines, _) = on_terminal(&app, columns, "status screen").await;

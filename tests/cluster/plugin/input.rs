@@ -68,7 +68,7 @@ async fn a_file_that_is_not_a_manifest_is_named() {
 }
 
 #[tokio::test]
-async fn the_output_of_helm_template_rolls_out_without_its_test_hooks() {
+async fn the_output_of_helm_template_rolls_out_and_runs_no_test_hook() {
     let (cluster, dir) = (shared().await, Scratch::default());
     let chart = dir.join("chart").display().to_string();
     cluster.helm(&["create", &chart]).ok().await;
@@ -78,7 +78,8 @@ async fn the_output_of_helm_template_rolls_out_without_its_test_hooks() {
 
     let output = plugin(cluster, "apply plugin-helm -n plugin-helm -f -").stdin(manifests).run().await;
     assert_eq!(output.code, Some(0), "{output:?}");
-    assert_says(&output.stderr, &["skipped Pod", "it is a Helm test hook"]);
+    assert!(cluster.get("/api/v1/namespaces/plugin-helm/pods/piped-chart-test-connection").await.is_none());
+    assert_says(&plugin(cluster, "test plugin-helm").ok().await, &["has passed 1 test"]);
     let workload = cluster.get("/apis/apps/v1/namespaces/plugin-helm/deployments/piped-chart").await.unwrap();
     assert_eq!(workload["status"]["availableReplicas"], 1);
 }
