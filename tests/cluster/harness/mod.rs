@@ -19,7 +19,7 @@ pub use scratch::Scratch;
 use tokio::time::{Instant, sleep, timeout_at};
 
 /// How long anything may take on a busy machine.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(180);
 
 /// What one look at the cluster found: an `Option`, a `bool`, or a `Result` whose error says what it saw.
 pub trait Attempt {

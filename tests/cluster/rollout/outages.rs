@@ -17,7 +17,7 @@ use crate::harness::{Cluster, Lease, Pool, build, eventually, options};
 /// An app on a sandbox with two replicas, which is the test's own while it holds the lease.
 async fn replicated(name: &'static str) -> (App, Lease) {
     static POOL: Pool =
-        Pool::new(2, || Options { replicas: 2, ..options().flag("--leader-elect-lease-duration=4s") });
+        Pool::new(2, || Options { replicas: 2, ..options().flag("--leader-elect-lease-duration=8s") });
     let lease = POOL.lease().await;
     (App::on(lease.cluster, name).await, lease)
 }

@@ -281,7 +281,8 @@ async fn upgrades_from_any_installer(name: &'static str) {
             _ => package.apply("before", &["--collision-protection=IfNoController"]).await,
         }
         assert_eq!(package.identities().await, before);
-        package.apply("after", &[]).await;
+        // An adopted release remembers its chart.
+        package.apply("after", if installer == "helm" { &["--allow=source"] } else { &[] }).await;
         package.assert_equals(&fresh).await;
         package.uninstall().await;
     }
