@@ -24,7 +24,7 @@ pub use kinds::DeletableKinds;
 use kube::{Client, core::Status};
 use objectset_openapi::{keys, v1::ServiceAccountReference};
 use objectset_rollout::{
-    Deleted, Deletion, Failure, Identity, Live, ObjectAction, ObjectType, Observation, Outcome, Patch,
+    Deleted, Deletion, Failure, Hint, Identity, Live, ObjectAction, ObjectType, Observation, Outcome, Patch,
     Request, Resource, SecretContent, SecretId, Version, owned_by,
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -173,6 +173,13 @@ impl Cluster {
     pub async fn read_object(&self, resource: &Resource, id: &Identity) -> Result<Option<Live>, Failure> {
         let observation = self.read(&Address::of(resource, id)).await?.into_observation(resource)?;
         Ok(observation.map(|observation| observation.live))
+    }
+
+    /// Finds the answer to a hint.
+    pub async fn ask(&self, hint: &Hint) -> Result<bool, Failure> {
+        let (resource, name) = hint.source();
+        let address = Address::of(&resource, &Identity::new(&resource.type_, String::new(), name.into()));
+        hint.answer(self.read(&address).await?.decode()?)
     }
 
     /// Reads a Secret, and unpacks the manifests in these keys.

@@ -50,6 +50,8 @@ pub const REPLACE: &str = "olm.operatorframework.io/replace";
 /// Annotation on a manifest: the fields that others may overwrite, as comma-separated JSON pointers with `*`
 /// for any item.
 pub const IGNORE: &str = "olm.operatorframework.io/ignore";
+/// Annotation on a manifest: `"false"` exempts the object from its health check and its probes.
+pub const WAIT: &str = "olm.operatorframework.io/wait";
 /// Annotation on a manifest: `"true"` gives its [`HELM_HOOK`] the meaning that it has in Helm.
 pub const HOOK: &str = "olm.operatorframework.io/hook";
 /// Annotation on a manifest that is no hook: `"true"` has it outlast the `post-delete` hooks, which need it too.
@@ -62,7 +64,7 @@ pub const OCCASION: &str = "olm.operatorframework.io/occasion";
 pub const PRE_DELETE: &str = "olm.operatorframework.io/pre-delete";
 /// Annotation on a set: the same for the `post-delete` hooks.
 pub const POST_DELETE: &str = "olm.operatorframework.io/post-delete";
-/// Annotation on a set: digests of the objects that it is replacing, which older revisions must not create.
+/// Annotation on a set: digests of the objects that it is replacing or displacing, which older revisions must not create.
 pub const REPLACING: &str = "olm.operatorframework.io/replacing";
 /// Annotation on a set that is a rollback: the deployment's `status.failedTemplate`, as JSON.
 pub const ROLLBACK: &str = "olm.operatorframework.io/rollback";
@@ -72,7 +74,7 @@ pub const RETRY: &str = "olm.operatorframework.io/retry";
 pub const RETRY_OF: &str = "olm.operatorframework.io/retry-of";
 /// Annotation on a set: when it started, if that was once its dependencies were Ready, or after a pause.
 pub const STARTED: &str = "olm.operatorframework.io/started";
-/// Annotation on a CustomResourceDefinition or a claim: why a rollback has left it in its newer form.
+/// Annotation on a CustomResourceDefinition: why a rollback has left it in its newer form.
 pub const NOT_ROLLED_BACK: &str = "olm.operatorframework.io/not-rolled-back";
 /// Annotation on a CustomResourceDefinition: how far the migration of its stored objects has come.
 pub const MIGRATION: &str = "olm.operatorframework.io/migration";
@@ -135,6 +137,7 @@ pub const SETTINGS: &[(&str, &[&str])] = &[
     (KEEP, &["true", "false", IN_USE]),
     (SHARED, &["true", "false"]),
     (REPLACE, &["Never", "Safe", "Always"]),
+    (WAIT, &["true", "false"]),
     (HOOK, &["true", "false"]),
     (FOR_HOOKS, &["true", "false"]),
     (ALLOW, &[CRD_CHANGE]),

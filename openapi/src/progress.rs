@@ -12,7 +12,7 @@ pub const COLLISION: &str = "RevisionObjectCollision";
 pub const INVALID: &str = "RevisionInvalidSpecification";
 /// The revision has not completed within `progressDeadlineMinutes`. Work on it goes on.
 pub const DEADLINE_EXCEEDED: &str = "ProgressDeadlineExceeded";
-/// A Job of the revision has failed, or a Deployment is past its own deadline. Work on it goes on.
+/// An object of the revision has failed or is stalled, or a Deployment is past its own deadline. Work on it goes on.
 pub const OBJECT_FAILED: &str = "ObjectFailed";
 /// The template has failed, and a revision with earlier content is rolling out.
 pub const ROLLING_BACK: &str = "RollingBack";
@@ -25,3 +25,12 @@ pub const ROLLBACK_FAILED: &str = "RollbackFailed";
 pub const RELEASED: &str = "Released";
 /// Why the objects of a revision that is deleted with the policy Orphan are released.
 pub const ORPHANED: &str = "its revision was deleted with the policy Orphan";
+
+/// The reason of the diagnostic for an object that is paused or the like, and so holds nothing up.
+pub const NOT_AWAITED: &str = "NotAwaited";
+/// The same for an object that the cluster stores otherwise than its manifest says.
+pub const ALTERED: &str = "Altered";
+/// The same for a StatefulSet with claims that cannot follow its templates.
+pub const CLAIMS_DIFFER: &str = "ClaimsDiffer";
+/// The reasons of the diagnostics that keep no revision from being Ready.
+pub const NOTES: [&str; 3] = [NOT_AWAITED, ALTERED, CLAIMS_DIFFER];

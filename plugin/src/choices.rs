@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use objectset_openapi::{
     keys,
     v1::{
-        ClusterObjectDeployment, DEFAULT_REVISION_HISTORY_LIMIT, FailurePolicy, ReplacePolicy,
+        ClusterObjectDeployment, DEFAULT_REVISION_HISTORY_LIMIT, FailurePolicy, HealthChecks, ReplacePolicy,
         ServiceAccountReference,
     },
 };
@@ -15,7 +15,7 @@ use serde_json::json;
 
 use crate::{
     args::{Given, Source, Target, TemplateOptions},
-    bundle::{self, Certificates, IgnoreRule, Manifest, Pack, Placement},
+    bundle::{self, Certificates, IgnoreRule, Manifest, Pack, Placement, Selector},
 };
 
 /// A rollback needs a deadline, since most objects never say that they have failed.
@@ -32,6 +32,8 @@ pub(super) struct Choices {
     pub history_limit: Option<i32>,
     pub replace: Option<ReplacePolicy>,
     pub ignore: Vec<IgnoreRule>,
+    pub no_wait_for: Vec<Selector>,
+    pub health_checks: Option<HealthChecks>,
     pub pack: Option<Pack>,
     pub secret_namespace: Option<String>,
     pub watch_namespace: Option<String>,
@@ -47,6 +49,8 @@ struct Note {
     replace: Option<ReplacePolicy>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     ignore: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    no_wait_for: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pack: Option<Pack>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -91,6 +95,7 @@ impl Choices {
             service_account: template.service_account.clone(),
             progress_deadline: template.progress_deadline_minutes,
             min_ready: template.min_ready_seconds,
+            health_checks: template.health_checks,
             on_failure: spec.failure_policy,
             depends_on: template.depends_on.clone(),
             history_limit: spec.revision_history_limit,
@@ -100,13 +105,24 @@ impl Choices {
     }
 
     fn from_note(note: &str) -> Result<Self> {
-        let Note { replace, ignore, pack, secret_namespace, watch_namespace, certificates } =
+        let Note { replace, ignore, no_wait_for, pack, secret_namespace, watch_namespace, certificates } =
             serde_json::from_str(note)?;
         let rules = ignore.iter().map(|rule| rule.parse::<IgnoreRule>().map_err(anyhow::Error::msg));
         let ignore = rules.collect::<Result<_>>()?;
+        let selectors = no_wait_for.iter().map(|text| text.parse::<Selector>().map_err(anyhow::Error::msg));
+        let no_wait_for = selectors.collect::<Result<_>>()?;
         let mut namespaces = secret_namespace.iter().chain(&watch_namespace);
         anyhow::ensure!(namespaces.all(|name| bundle::is_dns_label(name)), "it names an invalid namespace");
-        Ok(Self { replace, ignore, pack, secret_namespace, watch_namespace, certificates, ..Self::default() })
+        Ok(Self {
+            replace,
+            ignore,
+            no_wait_for,
+            pack,
+            secret_namespace,
+            watch_namespace,
+            certificates,
+            ..Self::default()
+        })
     }
 
     fn from_objects(deployment: &ClusterObjectDeployment, objects: &[Manifest]) -> Self {
@@ -130,6 +146,7 @@ impl Choices {
         let note = Note {
             replace: self.replace.filter(|policy| *policy == ReplacePolicy::Never),
             ignore: self.ignore.iter().map(ToString::to_string).collect(),
+            no_wait_for: self.no_wait_for.iter().map(ToString::to_string).collect(),
             pack: self.pack.filter(|pack| *pack != Pack::default()),
             secret_namespace: self.secret_namespace.clone(),
             watch_namespace: self.watch_namespace.clone(),
@@ -150,6 +167,8 @@ impl Choices {
             history_limit: chosen(&options.history_limit, kept.history_limit),
             replace: chosen(&options.replace, kept.replace),
             ignore: chosen_list(&options.ignore, kept.ignore),
+            no_wait_for: chosen_list(&options.no_wait_for, kept.no_wait_for),
+            health_checks: chosen(&options.health_checks, kept.health_checks),
             pack: chosen(&options.pack, kept.pack),
             secret_namespace: chosen(&target.secret_namespace, kept.secret_namespace),
             ..kept
@@ -185,7 +204,7 @@ impl Choices {
         changed.map(|((flag, from), (_, to))| ChangedSetting { flag, from, to }).collect()
     }
 
-    fn in_words(&self) -> [(&'static str, String); 12] {
+    fn in_words(&self) -> [(&'static str, String); 14] {
         let word = |value: serde_json::Value| value.as_str().map(str::to_lowercase);
         let list = |mut items: Vec<String>| {
             items.sort();
@@ -200,6 +219,8 @@ impl Choices {
             ("history-limit", Some(self.history_limit.unwrap_or(DEFAULT_REVISION_HISTORY_LIMIT).to_string())),
             ("replace", word(json!(self.replace.unwrap_or(ReplacePolicy::Safe)))),
             ("ignore", list(self.ignore.iter().map(ToString::to_string).collect())),
+            ("no-wait-for", list(self.no_wait_for.iter().map(ToString::to_string).collect())),
+            ("health-checks", word(json!(self.health_checks.unwrap_or_default()))),
             ("pack", word(json!(self.pack.unwrap_or_default()))),
             ("secret-namespace", Some(self.packs_into().into())),
             ("watch-namespace", self.watch_namespace.clone()),
@@ -225,10 +246,10 @@ mod tests {
     /// Stored deployments carry this form, so every later release must read it.
     #[test]
     fn the_stored_note_is_readable() {
-        let stored = r#"{"certificates":"none","ignore":["Deployment/web:/spec/replicas"],"pack":"all","replace":"Never","secretNamespace":"vault","watchNamespace":"shop"}"#;
+        let stored = r#"{"certificates":"none","ignore":["Deployment/web:/spec/replicas"],"noWaitFor":["Pod"],"pack":"all","replace":"Never","secretNamespace":"vault","watchNamespace":"shop"}"#;
         let choices = Choices::from_note(stored).unwrap();
         assert_eq!(choices.note(), stored);
-        assert_eq!((choices.changes_from(&Choices::default()).len(), &*Choices::default().note()), (6, "{}"));
+        assert_eq!((choices.changes_from(&Choices::default()).len(), &*Choices::default().note()), (7, "{}"));
         for garbled in
             ["", "[1]", r#"{"pack":"some"}"#, r#"{"ignore":["x"]}"#, r#"{"secretNamespace":"../a"}"#]
         {

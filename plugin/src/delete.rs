@@ -6,10 +6,10 @@ use anyhow::{Context, Result, bail, ensure};
 use futures::StreamExt;
 use objectset_openapi::{
     keys,
-    v1::{ClusterObjectDeployment, ClusterObjectSet},
+    v1::{ClusterObjectDeployment, ClusterObjectSet, LifecycleState, PhaseState},
 };
 use serde_json::json;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, interval, timeout_at};
 
 use crate::{
     args::Waiting,
@@ -17,9 +17,14 @@ use crate::{
     cluster::{Cluster, has_code},
     declared::{self, Declared},
     disposal::Disposal,
-    follow::{DEFAULT_TIMEOUT, snapshots},
+    follow::{
+        DEFAULT_TIMEOUT,
+        log::{Log, TROUBLE_PATIENCE, phase_line},
+        snapshots,
+    },
     home, leftovers,
     output::{self, one_line},
+    report::tree,
 };
 
 /// What stands for a timeout of zero.
@@ -96,7 +101,7 @@ async fn uninstall(
     if !wait {
         return Ok(None);
     }
-    follow_teardown(cluster, deployment, deadline).await?;
+    follow_teardown(cluster, deployment, &revisions, deadline).await?;
     output::print(&format!("{name} deleted"))?;
     let gave_data_up = delete_data || keys::annotation(&deployment.metadata, keys::KEEP) == Some("false");
     Ok(Some(places.compare(&before, &places.census().await, gave_data_up)))
@@ -137,31 +142,46 @@ async fn delete_with_data(
     Err(refusal)
 }
 
-/// Prints what the teardown waits for, until the deployment is gone.
+/// Prints each phase of the newest of the `revisions` once it is gone, and what holds the teardown up for long.
 async fn follow_teardown(
     cluster: &Cluster,
     deployment: &ClusterObjectDeployment,
+    revisions: &[ClusterObjectSet],
     deadline: Instant,
 ) -> Result<()> {
-    let (name, mut printed) = (deployment.name(), Vec::new());
+    let (name, mut log, mut waits_for) = (deployment.name(), Log::default(), Vec::new());
+    let newest = revisions.iter().rfind(|set| set.spec.lifecycle_state == LifecycleState::Active);
+    let archived_phases = |remaining: &[ClusterObjectSet]| {
+        let Some(newest) = newest else { return Vec::new() };
+        let current = remaining.iter().find(|set| set.name() == newest.name());
+        let phases = tree::phases(current.unwrap_or(newest)).into_iter().rev();
+        let archived = phases.filter(|phase| current.is_none() || phase.state == PhaseState::Archived);
+        archived.map(|phase| (phase_line(newest, &phase, PhaseState::Archived), Duration::ZERO)).collect()
+    };
     let follow = async {
-        let mut snapshots = pin!(snapshots(cluster, name, false));
-        while let Some(snapshot) = snapshots.next().await {
-            let lines = match snapshot {
-                Ok(Some(now)) if now.deployment.metadata.uid == deployment.metadata.uid => now.teardown(),
-                Ok(_) => break,
-                Err(error) => vec![one_line(&format!("retrying: {error:#}"))],
-            };
-            output::print_all(lines.iter().filter(|line| !printed.contains(*line)))?;
-            printed = lines;
+        let (mut snapshots, mut ticks) =
+            (pin!(snapshots(cluster, name, false)), interval(Duration::from_secs(1)));
+        loop {
+            let mut entries = Vec::new();
+            tokio::select! {
+                _ = ticks.tick() => {}
+                snapshot = snapshots.next() => match snapshot {
+                    Some(Ok(Some(now))) if now.deployment.metadata.uid == deployment.metadata.uid => {
+                        (entries, waits_for) = (archived_phases(&now.revisions), now.teardown())
+                    }
+                    Some(Err(error)) => waits_for = vec![one_line(&format!("retrying: {error:#}"))],
+                    _ => return Ok(log.print(archived_phases(&[]))?),
+                },
+            }
+            entries.extend(waits_for.iter().map(|line| (line.clone(), TROUBLE_PATIENCE)));
+            log.print(entries)?;
         }
-        Ok(())
     };
     let ended = timeout_at(deadline, follow).await;
     ended.unwrap_or_else(|_| {
         bail!(
             "timed out waiting for {name} to go:\n  {}\nThe teardown goes on; the same command follows it.",
-            printed.join("\n  ")
+            waits_for.join("\n  ")
         )
     })
 }

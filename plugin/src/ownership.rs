@@ -9,11 +9,12 @@ use crate::cluster::{Cluster, FIELD_MANAGER, has_code};
 
 const CONFLICT_RETRIES: usize = 5;
 /// The fields that a cleared setting leaves out, each after its parent.
-const OPTIONAL_SETTINGS: [(&str, &str); 8] = [
+const OPTIONAL_SETTINGS: [(&str, &str); 9] = [
     ("/spec", "failurePolicy"),
     ("/spec", "revisionHistoryLimit"),
     ("/spec/template/spec", "chart"),
     ("/spec/template/spec", "dependsOn"),
+    ("/spec/template/spec", "healthChecks"),
     ("/spec/template/spec", "minReadySeconds"),
     ("/spec/template/spec", "progressDeadlineMinutes"),
     ("/spec/template/spec", "replacePolicy"),

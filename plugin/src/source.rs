@@ -76,6 +76,7 @@ impl Proposal {
             remembered.ignore.retain(|rule| !source.options.ignore.is_empty() || content.lacks(rule));
         }
         let choices = remembered.clone().with_source(source, target);
+        content.skip_waiting_for(&choices.no_wait_for);
         content.ignore(if source.options.ignore.is_empty() { &choices.ignore } else { &[] });
         let home = home.filter(|_| !consent.allows(Risk::Move)).unwrap_or(content.namespace.clone());
         content.annotate_deployment(keys::NAMESPACE, home);
@@ -192,7 +193,7 @@ pub(super) fn settings_of(source: &Source, choices: &Choices, target: &Target, a
     }
 }
 
-/// The settings that need no files. Only the ignored fields in `options` must be found in the input.
+/// The settings that need no files. Only the objects that `options` name must be found in the input.
 pub(super) fn settings(
     name: &str,
     options: &TemplateOptions,
@@ -218,6 +219,8 @@ pub(super) fn settings(
         history_limit: choices.history_limit,
         replace: choices.replace.unwrap_or(ReplacePolicy::Safe),
         ignore: options.ignore.iter().filter_map(|rule| rule.0.clone()).collect(),
+        no_wait_for: options.no_wait_for.iter().filter_map(|selector| selector.0.clone()).collect(),
+        health_checks: choices.health_checks.unwrap_or_default(),
         helm_release: None,
     }
 }

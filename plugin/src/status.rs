@@ -162,14 +162,15 @@ fn page(snapshot: &Snapshot, summary: &Summary, log: &[String]) -> Vec<String> {
     let mut head = vec![field("Deployment:", &summary.name), field("State:", &summary.state())];
     head.extend(summary.cause.iter().map(|cause| field("Cause:", cause)));
     head.extend(revision_fields(snapshot));
-    let mut released: Vec<_> = snapshot.revisions.iter().flat_map(released::lines).collect();
-    if !snapshot.is_ready() && released.len() > 1 {
-        released = vec![format!("{}, and {} more", released[0], released.len() - 1)];
+    let mut notes: Vec<_> = snapshot.revisions.iter().flat_map(released::lines).collect();
+    if !snapshot.is_ready() && notes.len() > 1 {
+        notes = vec![format!("{}, and {} more", notes[0], notes.len() - 1)];
     }
+    notes.extend(snapshot.notes().iter().filter(|_| snapshot.is_ready()).map(|note| format!("Note: {note}")));
     let has_remedy = ![State::Ready, State::Deleting].contains(&snapshot.state());
     let advice = snapshot.pause_notice().or_else(|| has_remedy.then(|| snapshot.remedy()));
     let advice = advice.iter().flat_map(|advice| advice.lines()).map(String::from).collect();
-    let mut sections = [head, log.iter().map(|line| clipped(line)).collect(), Vec::new(), released, advice];
+    let mut sections = [head, log.iter().map(|line| clipped(line)).collect(), Vec::new(), notes, advice];
 
     let (rows, columns) = output::screen().unwrap_or(SCREEN);
     let height = |lines: &Vec<String>| -> usize {

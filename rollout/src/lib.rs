@@ -68,12 +68,14 @@ pub use base::{
     Account, Container, Failure, GroupName, Identity, ObjectId, ObjectType, Outcome, Resource, Version,
     bounded,
 };
-pub use desired::{ANCHOR, DamagedRecord, SecretId, is_anchor, rolled_back_by, unpack_manifest};
+pub use desired::{
+    ANCHOR, DamagedRecord, SecretId, default_probes, is_anchor, rolled_back_by, unpack_manifest,
+};
 pub use forecast::{Change, Preview, Verb, checks};
 pub use groups::{Groups, Precondition};
 pub use observed::{
-    Bookmark, Contents, Effort, Evidence, Findings, Found, Live, Observation, ProbeJob, SecretContent,
-    Volumes,
+    Bookmark, Contents, Effort, Evidence, Findings, Found, Hint, HintSource, Live, Observation, ProbeJob,
+    SecretContent, Volumes,
 };
 pub use request::{
     Action, Deleted, Disposal, ObjectAction, Origin, RecordAction, RecordWrite, Reply, Request,

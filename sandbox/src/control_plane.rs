@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Access, Authority, Etcd, Identity, Port, Process, Program, access::get, pods};
+use super::{Access, Authority, Etcd, Identity, Port, Process, Program, access::get, claims, pods};
 
 const MASTERS: Option<&str> = Some("system:masters");
 const FRONT_PROXY_USER: &str = "front-proxy-client";
@@ -32,7 +32,7 @@ pub struct ControlPlane {
     pub front_proxy_ca: Authority,
     /// The client certificate that kube-apiserver presents to aggregated servers.
     pub front_proxy: Identity,
-    pod_marker: OnceLock<AbortOnDropHandle<()>>,
+    stand_ins: OnceLock<[AbortOnDropHandle<()>; 2]>,
     port: Port,
     _lock: File,
 }
@@ -66,7 +66,7 @@ impl ControlPlane {
             ca,
             front_proxy_ca,
             dir,
-            pod_marker: OnceLock::new(),
+            stand_ins: OnceLock::new(),
             port,
             _lock: lock,
         };
@@ -79,12 +79,18 @@ impl ControlPlane {
         Ok(plane)
     }
 
-    /// Starts kube-controller-manager, and marks pods ready from a task on the current runtime.
+    /// Starts kube-controller-manager, and stands in for nodes and storage from tasks on the current runtime.
     pub async fn start_controllers(&self) -> Result<()> {
         let client = self.admin.client()?;
         self.controller_manager.start()?;
-        self.pod_marker
-            .get_or_init(|| AbortOnDropHandle::new(tokio::spawn(pods::mark_ready(client.clone()))));
+        if self.stand_ins.get().is_none() {
+            claims::create_class(&client).await?;
+            let tasks = [
+                tokio::spawn(pods::mark_ready(client.clone())),
+                tokio::spawn(claims::provision(client.clone())),
+            ];
+            self.stand_ins.set(tasks.map(AbortOnDropHandle::new)).ok();
+        }
         let working = || get(&client, "/api/v1/namespaces/default/serviceaccounts/default");
         self.controller_manager.wait_until("start its controllers", working).await.map(drop)
     }

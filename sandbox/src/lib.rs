@@ -2,6 +2,7 @@
 //! `dev`, the tests and the benchmarks all run on it, and each part is usable alone.
 
 mod access;
+mod claims;
 mod control_plane;
 pub mod dev;
 mod etcd;

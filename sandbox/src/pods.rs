@@ -10,6 +10,8 @@ use kube::{
 use objectset_openapi::keys::HELM_HOOK;
 use serde_json::{Value, json};
 
+use crate::claims::persistently;
+
 /// The annotation that holds a pod back: with the value `"false"` it is not ready, and does not finish.
 pub const READY_ANNOTATION: &str = "sandbox.olm.operatorframework.io/ready";
 
@@ -25,14 +27,8 @@ async fn mark(client: &Client, pod: Pod) {
     let patch =
         Patch::Merge(json!({"metadata": {"resourceVersion": pod.resource_version()}, "status": status}));
     let api = Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
-    loop {
-        match api.patch_status(&pod.name_any(), &PatchParams::default(), &patch).await {
-            Ok(_) => return,
-            // The pod has changed or gone, and another event follows.
-            Err(kube::Error::Api(status)) if status.code < 429 => return,
-            Err(_) => tokio::time::sleep(std::time::Duration::from_secs(1)).await,
-        }
-    }
+    let (name, options) = (pod.name_any(), PatchParams::default());
+    persistently(|| async { api.patch_status(&name, &options, &patch).await.map(drop) }).await
 }
 
 fn next_status(pod: &Pod) -> Option<Value> {

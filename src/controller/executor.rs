@@ -158,6 +158,7 @@ impl Executor {
             Action::ReviewRights { needs, reply, .. } => {
                 reply.set(cluster.review_rights(needs, &self.cluster).await?)
             }
+            Action::Ask(hint, reply) => reply.set(cluster.ask(hint).await?),
             Action::Object(action) => cluster.act(action).await?,
             Action::Record(action) => self.write(action).await?,
         }

@@ -19,6 +19,7 @@ mod failures;
 mod isolation;
 mod operations;
 mod plugin;
+mod readiness;
 mod reference;
 mod released;
 mod rights;

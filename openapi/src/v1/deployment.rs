@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Cell, Chart, CollisionProtection, Column, Condition, GROUP_MAX_LENGTH, GROUP_PATTERN, KindInfo, Phase,
-    Probe, REASON, ReplacePolicy, ServiceAccountReference, is_default, resource,
+    Cell, Chart, CollisionProtection, Column, Condition, GROUP_MAX_LENGTH, GROUP_PATTERN, HealthChecks,
+    KindInfo, Phase, Probe, REASON, ReplacePolicy, ServiceAccountReference, is_default, resource,
 };
 use crate::{limits, meta, schema::Schema};
 
@@ -114,6 +114,10 @@ pub struct TemplateSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 20))]
     pub progression_probes: Vec<Probe>,
+    /// How the objects that no probe selects are judged: Standard (the default) goes by what their status reports,
+    /// and None takes them as ready once they are applied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health_checks: Option<HealthChecks>,
     /// What to do about an object that cannot be updated, since a field is immutable: Never (the default)
     /// waits, Safe replaces it if that interrupts nothing, and Always replaces other kinds too.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -43,6 +43,16 @@ pub enum ReplacePolicy {
     Always,
 }
 
+/// How the objects that no probe selects are judged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum HealthChecks {
+    /// By what their status reports.
+    #[default]
+    Standard,
+    /// Not at all: they are ready once they are applied.
+    None,
+}
+
 /// What to do about an object that exists already and is not the group's own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum CollisionProtection {

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Cell, Chart, CollisionProtection, Column, Condition, DNS_LABEL, KindInfo, Phase, Probe, REASON,
-    ReplacePolicy, ServiceAccountReference, TemplateSpec, is_default, resource,
+    Cell, Chart, CollisionProtection, Column, Condition, DNS_LABEL, HealthChecks, KindInfo, Phase, Probe,
+    REASON, ReplacePolicy, ServiceAccountReference, TemplateSpec, is_default, resource,
 };
 use crate::{limits, meta, schema::Schema};
 
@@ -70,6 +70,10 @@ pub struct SetSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 20))]
     pub progression_probes: Vec<Probe>,
+    /// How the objects that no probe selects are judged: Standard (the default) goes by what their status reports,
+    /// and None takes them as ready once they are applied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health_checks: Option<HealthChecks>,
     /// What to do about an object that cannot be updated, since a field is immutable: Never (the default)
     /// waits, Safe replaces it if that interrupts nothing, and Always replaces other kinds too.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -100,6 +104,7 @@ impl SetSpec {
             progress_deadline_minutes,
             phases,
             progression_probes,
+            health_checks,
             replace_policy,
             min_ready_seconds,
             depends_on,
@@ -114,6 +119,7 @@ impl SetSpec {
             progress_deadline_minutes,
             phases,
             progression_probes,
+            health_checks,
             replace_policy,
             min_ready_seconds,
             depends_on,
@@ -129,6 +135,7 @@ impl SetSpec {
             progress_deadline_minutes: self.progress_deadline_minutes,
             phases: self.phases.clone(),
             progression_probes: self.progression_probes.clone(),
+            health_checks: self.health_checks,
             replace_policy: self.replace_policy,
             min_ready_seconds: self.min_ready_seconds,
             depends_on: self.depends_on.clone(),
@@ -181,7 +188,7 @@ pub struct SetStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub synced_objects: Option<i64>,
-    /// How many of the objects pass their probes.
+    /// How many of the objects pass their probes and health checks.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub healthy_objects: Option<i64>,
@@ -259,7 +266,7 @@ pub struct ObjectCounts {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub synced: Option<i64>,
-    /// Those that match their manifests and pass their probes.
+    /// Those that match their manifests and are healthy.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub ready: Option<i64>,
@@ -295,7 +302,7 @@ pub struct PhaseStatus {
     /// When the status last changed.
     #[schemars(with = "meta::DateTime")]
     pub last_transition_time: Time,
-    /// The objects of the phase that have a problem.
+    /// The objects of the phase that have a problem, or that there is something to know about.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = limits::OBJECT_DETAILS))]
     pub object_details: Vec<ObjectDetail>,
@@ -308,9 +315,9 @@ pub enum PhaseState {
     Unknown,
     /// Its turn has not come.
     Pending,
-    /// It is being applied, or fails a probe.
+    /// It is being applied, or an object is not healthy yet.
     Stabilizing,
-    /// Every object is applied and passes its probes.
+    /// Every object is applied and healthy.
     Ready,
     /// An object cannot be applied.
     Blocked,
@@ -371,13 +378,13 @@ static INFO: KindInfo = KindInfo {
         Column { name: "State", description: "Active or Archived", cell: Cell::Text("spec.lifecycleState") },
         Column {
             name: "Ready",
-            description: "Whether every object is applied and passes its probes",
+            description: "Whether every object is applied and healthy",
             cell: Cell::ConditionStatus(Condition::READY),
         },
         Column { name: "Reason", description: "Why", cell: Cell::ConditionReason(Condition::READY) },
         Column {
             name: "Healthy",
-            description: "Objects that pass their probes, of all objects",
+            description: "Objects that are healthy, of all objects",
             cell: Cell::Fraction("status.healthyObjects", "status.totalObjects"),
         },
     ],

@@ -11,15 +11,18 @@ use clap::{
     ArgAction, Args, Parser, Subcommand, ValueEnum,
     builder::{PossibleValuesParser, TypedValueParser},
 };
-use objectset_openapi::v1::{CollisionProtection, FailurePolicy, ReplacePolicy, ServiceAccountReference};
+use objectset_openapi::v1::{
+    CollisionProtection, FailurePolicy, HealthChecks, ReplacePolicy, ServiceAccountReference,
+};
 pub(super) use target::Target;
 pub(super) use values::Given;
 use values::{
-    collision_protection, deadline_minutes, deployment_name, duration, failure_policy, history_limit,
-    namespace_name, or_empty, ready_seconds, release_name, replace_policy, service_account, word_or_empty,
+    collision_protection, deadline_minutes, deployment_name, duration, failure_policy, health_checks,
+    history_limit, namespace_name, or_empty, ready_seconds, release_name, replace_policy, service_account,
+    word_or_empty,
 };
 
-use crate::bundle::{Certificates, IgnoreRule, Pack};
+use crate::bundle::{Certificates, IgnoreRule, Pack, Selector};
 
 /// Roll out manifests, a Helm chart or an OLM bundle as a ClusterObjectDeployment
 #[derive(Parser)]
@@ -263,6 +266,12 @@ pub(super) struct TemplateOptions {
     /// A field that others may overwrite, such as Deployment/web:/spec/replicas. May be repeated
     #[arg(long, value_name = "KIND[/NAME]:POINTER", value_parser = or_empty(str::parse::<IgnoreRule>), help_heading = SETTINGS)]
     pub ignore: Vec<Given<IgnoreRule>>,
+    /// Objects that count as healthy once they are applied, such as StatefulSet/vault. May be repeated
+    #[arg(long, value_name = "KIND[/NAME]", value_delimiter = ',', value_parser = or_empty(str::parse::<Selector>), help_heading = SETTINGS)]
+    pub no_wait_for: Vec<Given<Selector>>,
+    /// How objects that no probe selects are judged: standard (by their status) or none [default: standard]
+    #[arg(long, value_name = "CHECKS", value_parser = or_empty(health_checks), help_heading = SETTINGS)]
+    pub health_checks: Option<Given<HealthChecks>>,
 }
 
 #[derive(Args)]

@@ -10,8 +10,8 @@ use jiff::SignedDuration;
 use objectset_openapi::{
     limits,
     v1::{
-        ClusterObjectDeployment, CollisionProtection, FailurePolicy, GROUP_MAX_LENGTH, Kind, ReplacePolicy,
-        ServiceAccountReference,
+        ClusterObjectDeployment, CollisionProtection, FailurePolicy, GROUP_MAX_LENGTH, HealthChecks, Kind,
+        ReplacePolicy, ServiceAccountReference,
     },
 };
 
@@ -79,6 +79,14 @@ pub(super) fn replace_policy(policy: &str) -> Result<ReplacePolicy, &'static str
         "safe" => Ok(ReplacePolicy::Safe),
         "always" => Ok(ReplacePolicy::Always),
         _ => Err("use never, safe or always"),
+    }
+}
+
+pub(super) fn health_checks(checks: &str) -> Result<HealthChecks, &'static str> {
+    match &*checks.to_ascii_lowercase() {
+        "standard" => Ok(HealthChecks::Standard),
+        "none" => Ok(HealthChecks::None),
+        _ => Err("use standard or none"),
     }
 }
 

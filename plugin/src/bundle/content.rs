@@ -6,13 +6,15 @@ use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::Secret;
 use objectset_openapi::{
     VERSION, keys,
-    v1::{ClusterObjectDeployment, DeploymentSpec, FailurePolicy, ReplacePolicy, TemplateMetadata},
+    v1::{
+        ClusterObjectDeployment, DeploymentSpec, FailurePolicy, HealthChecks, ReplacePolicy, TemplateMetadata,
+    },
 };
-use objectset_rollout::ObjectId;
+use objectset_rollout::{ObjectId, default_probes};
 
 use super::{
-    CRD, ChartSource, IgnoreRule, Input, Manifest, Placement, Scope, Scopes, Settings, crd, hooks, input,
-    kinds, olm, pack, phases, probes,
+    CRD, ChartSource, IgnoreRule, Input, KindName, Manifest, Placement, Scope, Scopes, Selector, Settings,
+    crd, hooks, input, kinds, olm, pack, phases,
 };
 
 /// The objects of the input. Some may still lack a namespace.
@@ -66,6 +68,13 @@ impl Content {
         content.add_definitions(input::manifests(&input.definitions, &mut Vec::new())?);
         ensure!(!content.objects.is_empty(), "the input holds no objects");
         settings.ignore.iter().try_for_each(|rule| rule.annotate(&mut content.objects))?;
+        for selector in &settings.no_wait_for {
+            ensure!(
+                content.objects.iter().any(|it| selector.selects(it)),
+                "--no-wait-for: the input has no {selector}"
+            );
+        }
+        content.skip_waiting_for(&settings.no_wait_for);
         refuse_unknown_settings(&content.objects)?;
         refuse_removed_versions(&content.objects)?;
         Ok(content)
@@ -91,6 +100,12 @@ impl Content {
     /// Adds the fields that an earlier command has had ignored.
     pub(crate) fn ignore(&mut self, remembered: &[IgnoreRule]) {
         remembered.iter().for_each(|rule| rule.annotate_any(&mut self.objects));
+    }
+
+    /// Exempts the selected objects from their health checks and probes.
+    pub(crate) fn skip_waiting_for(&mut self, selectors: &[Selector]) {
+        let selected = self.objects.iter_mut().filter(|object| selectors.iter().any(|it| it.selects(object)));
+        selected.for_each(|object| object.annotate(keys::WAIT, "false"));
     }
 
     /// Adds an annotation to the deployment.
@@ -171,7 +186,9 @@ impl Content {
             template.chart = Some(chart);
             secrets.push(secret);
         }
-        template.progression_probes = probes::defaults(&kinds);
+        template.progression_probes =
+            default_probes(|group, kind| kinds.contains(&KindName::new(group, kind)));
+        template.health_checks = Some(settings.health_checks).filter(|it| *it != HealthChecks::Standard);
         let deployment = deployment(&settings.api_group, &settings.name, self.annotations, spec);
         Ok(Rendered { deployment, secrets, objects: self.objects })
     }

@@ -5,12 +5,12 @@ use std::{fmt, str::FromStr};
 use anyhow::{Result, ensure};
 use objectset_openapi::keys;
 
-use super::Manifest;
+use super::{Manifest, Selector};
 
 /// One `KIND[/NAME]:POINTER`.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct IgnoreRule {
-    objects: String,
+    objects: Selector,
     pointer: String,
 }
 
@@ -22,7 +22,8 @@ impl FromStr for IgnoreRule {
         let (objects, steps) =
             text.split_once(":/").ok_or("use KIND[/NAME]:POINTER, such as Deployment/web:/spec/replicas")?;
         let pointer = format!("/{steps}");
-        keys::ignored_fields(&pointer).map(|_| Self { objects: objects.into(), pointer })
+        keys::ignored_fields(&pointer)?;
+        Ok(Self { objects: objects.parse()?, pointer })
     }
 }
 
@@ -42,18 +43,13 @@ impl IgnoreRule {
 
     /// Whether it selects an object whose annotation lacks its pointer.
     pub(super) fn adds_to(&self, objects: &[Manifest]) -> bool {
-        let mut selected = objects.iter().filter(|object| self.selects(object));
+        let mut selected = objects.iter().filter(|object| self.objects.selects(object));
         selected.any(|object| !Self::all_in(object).any(|it| it.pointer == self.pointer))
-    }
-
-    fn selects(&self, object: &Manifest) -> bool {
-        let (kind, name) = self.objects.split_once('/').unwrap_or((&self.objects, object.name()));
-        kind.eq_ignore_ascii_case(&object.kind_name().kind) && name == object.name()
     }
 
     /// Adds the pointer to the annotation of each object that the rule selects. There must be one.
     pub(super) fn annotate(&self, objects: &mut [Manifest]) -> Result<()> {
-        let is_found = objects.iter().any(|object| self.selects(object));
+        let is_found = objects.iter().any(|object| self.objects.selects(object));
         ensure!(is_found, "--ignore: the input has no {}", self.objects);
         self.annotate_any(objects);
         Ok(())
@@ -61,7 +57,7 @@ impl IgnoreRule {
 
     /// The same for a remembered rule, whose object the input may have dropped.
     pub(super) fn annotate_any(&self, objects: &mut [Manifest]) {
-        for object in objects.iter_mut().filter(|object| self.selects(object)) {
+        for object in objects.iter_mut().filter(|object| self.objects.selects(object)) {
             let pointers: Vec<_> =
                 object.annotation(keys::IGNORE).into_iter().chain([&*self.pointer]).collect();
             object.annotate(keys::IGNORE, &pointers.join(","));

@@ -15,7 +15,7 @@ mod manifest;
 mod olm;
 mod pack;
 mod phases;
-mod probes;
+mod selector;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -33,5 +33,6 @@ pub(crate) use kinds::{CRD, KindName, SECRET, Scope, Scopes};
 pub(crate) use manifest::{Manifest, is_dns_label};
 pub(crate) use olm::{Placement, bound_role, watched_by};
 pub(crate) use pack::{entries, unpack};
+pub(crate) use selector::Selector;
 pub(crate) use settings::{Certificates, Pack, Settings};
 pub(crate) use values::Values;

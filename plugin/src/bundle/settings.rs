@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use objectset_openapi::v1::{CollisionProtection, FailurePolicy, ReplacePolicy, ServiceAccountReference};
+use objectset_openapi::v1::{
+    CollisionProtection, FailurePolicy, HealthChecks, ReplacePolicy, ServiceAccountReference,
+};
 use serde::{Deserialize, Serialize};
 
-use super::IgnoreRule;
+use super::{IgnoreRule, Selector};
 
 /// What the user chose, beside the files.
 #[derive(Clone, Debug)]
@@ -29,6 +31,8 @@ pub(crate) struct Settings {
     pub history_limit: Option<i32>,
     pub replace: ReplacePolicy,
     pub ignore: Vec<IgnoreRule>,
+    pub no_wait_for: Vec<Selector>,
+    pub health_checks: HealthChecks,
     /// The Helm release that the deployment has adopted, as `namespace/name`.
     pub helm_release: Option<String>,
 }

@@ -33,6 +33,8 @@ fn settings() -> Settings {
         depends_on: BTreeSet::new(),
         history_limit: None,
         replace: ReplacePolicy::Safe,
+        no_wait_for: Vec::new(),
+        health_checks: Default::default(),
         ignore: Vec::new(),
         helm_release: None,
     }

@@ -1,11 +1,11 @@
-//! Shows a rollout's progress: live on a terminal, a line per change in a pipe.
+//! Shows a rollout's progress: live on a terminal, as a log in a pipe.
 
-use std::{collections::HashSet, time::Duration};
+use std::time::Duration;
 
 use anyhow::Result;
 use console::{Term, style};
-use objectset_openapi::v1::{ClusterObjectSet, PhaseState};
 
+use super::log::{self, Log};
 use crate::{
     output::{self, clipped},
     report::{Snapshot, tree},
@@ -17,7 +17,7 @@ const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '�
 
 pub(super) enum Display {
     Terminal { terminal: Term, drawn: usize },
-    Pipe { printed: HashSet<String> },
+    Pipe(Log),
 }
 
 impl Display {
@@ -26,7 +26,7 @@ impl Display {
         if terminal.is_term() && std::env::var_os("TERM").is_some_and(|name| name != "dumb") {
             Self::Terminal { terminal, drawn: 0 }
         } else {
-            Self::Pipe { printed: HashSet::new() }
+            Self::Pipe(Log::default())
         }
     }
 
@@ -50,10 +50,9 @@ impl Display {
         let trouble = trouble.map(|error| output::one_line(&format!("retrying: {error:#}")));
         let notes = snapshot.activity().into_iter().chain(trouble);
         match self {
-            Self::Pipe { printed } => {
-                let lines: Vec<_> = set.into_iter().flat_map(log_lines).chain(notes).collect();
-                output::print_all(lines.iter().filter(|&line| !printed.contains(line)))?;
-                *printed = lines.into_iter().collect();
+            Self::Pipe(log) => {
+                let entries = set.into_iter().flat_map(log::entries);
+                log.print(entries.chain(notes.map(|note| (note, Duration::ZERO))).collect())?
             }
             Self::Terminal { terminal, drawn } => {
                 let frame =
@@ -76,16 +75,4 @@ impl Display {
         }
         Ok(())
     }
-}
-
-fn log_lines(set: &ClusterObjectSet) -> Vec<String> {
-    let mut lines = Vec::new();
-    for phase in tree::phases(set) {
-        if !matches!(phase.state, PhaseState::Pending | PhaseState::Unknown) {
-            let prefix = format!("{} {}:", set.name(), phase.name);
-            lines.push(format!("{prefix} {:?} ({})", phase.state, phase.size()));
-            lines.extend(phase.problems(tree::DETAILS).iter().map(|problem| format!("{prefix} {problem}")));
-        }
-    }
-    lines
 }

@@ -1,6 +1,7 @@
 //! Follows a rollout to its end.
 
 mod display;
+pub(super) mod log;
 mod snapshots;
 
 use std::{pin::pin, time::Duration};
@@ -85,6 +86,7 @@ pub(super) async fn follow(
         if let Some(end) = end {
             end?;
             snapshot.pause_notice().inspect(|notice| output::warn(notice));
+            output::print_all(snapshot.notes().iter().map(|note| format!("Note: {note}")))?;
             let revision = snapshot.deployment.status.revision.unwrap_or_default();
             let ready = style("Ready").green();
             return Ok(output::print(&format!("{name} is {ready} at revision {revision}"))?);

@@ -117,7 +117,7 @@ impl Snapshot {
         }
     }
 
-    /// Whether the latest revision has a Job that has failed, or a Deployment that is overdue.
+    /// Whether the latest revision has an object that has failed.
     pub(super) fn has_failed_object(&self) -> bool {
         let ready = self.rolling().and_then(readiness);
         let may_roll_back = self.deployment.spec.failure_policy == Some(FailurePolicy::Rollback)
@@ -152,6 +152,11 @@ impl Snapshot {
     /// The objects of the latest revision that have something to complain of.
     fn troubled_objects(&self) -> impl Iterator<Item = &ObjectDetail> {
         self.rolling().into_iter().flat_map(|set| &set.status.phases).flat_map(|phase| &phase.object_details)
+    }
+
+    /// What there is to know about objects that hold nothing up, in printable lines.
+    pub(super) fn notes(&self) -> Vec<String> {
+        self.troubled_objects().filter(|object| tree::is_note(object)).map(tree::describe).collect()
     }
 
     /// What holds the rollout up, the root cause first, in printable lines. A deployment that is Ready has none.

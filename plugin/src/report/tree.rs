@@ -3,6 +3,7 @@
 use console::Style;
 use objectset_openapi::{
     limits,
+    progress::NOTES,
     v1::{ClusterObjectSet, ObjectDetail, Phase, PhaseState, PhaseStatus},
 };
 
@@ -24,10 +25,17 @@ impl PhaseReport<'_> {
         counted(self.objects, "object")
     }
 
+    /// Whether it is blocked, or the cause is known for which an object is not ready.
+    pub(crate) fn is_in_trouble(&self) -> bool {
+        let mut objects = self.status.iter().flat_map(|status| &status.object_details);
+        self.state == PhaseState::Blocked || objects.any(|object| object.diagnostics.len() > 1)
+    }
+
     /// Printable lines about its first `shown` troubled objects, and one for the rest.
     pub(crate) fn problems(&self, shown: usize) -> Vec<String> {
         let Some(PhaseStatus { object_details, message, .. }) = self.status else { return Vec::new() };
-        let mut lines: Vec<_> = object_details.iter().take(shown).map(describe).collect();
+        let object_details = Vec::from_iter(object_details.iter().filter(|object| !is_note(object)));
+        let mut lines: Vec<_> = object_details.iter().copied().take(shown).map(describe).collect();
         match object_details.len() {
             0 if self.state == PhaseState::Blocked => lines.extend(message.as_deref().map(one_line)),
             count if count <= shown || shown == 0 => {}
@@ -95,6 +103,11 @@ fn draw(set: &ClusterObjectSet, phases: &[PhaseReport], busy: char, details: usi
         lines.extend(phase.problems(details).iter().map(|problem| format!("{stem}      {problem}")));
     }
     lines
+}
+
+/// Whether the entry tells of something that keeps no revision from being Ready.
+pub(crate) fn is_note(object: &ObjectDetail) -> bool {
+    object.diagnostics.iter().all(|each| NOTES.contains(&&*each.reason))
 }
 
 /// An object and its diagnostics, on one line.

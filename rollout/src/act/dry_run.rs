@@ -1,7 +1,7 @@
 //! Acts on assessments with reads and dry runs alone, to find out what a template would do.
 //!
 //! Where the controller would write to a record and go on, this assumes that the write has been made, and assesses
-//! again. It takes every object to pass its probes.
+//! again. It takes every object to be healthy, and a pause to be over.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -75,12 +75,15 @@ impl Forecast {
     pub fn new(
         settings: Settings,
         mut deployment: ClusterObjectDeployment,
-        sets: Vec<ClusterObjectSet>,
+        mut sets: Vec<ClusterObjectSet>,
         coming_namespace: Option<String>,
         now: Timestamp,
     ) -> Self {
         let mut group = Group::new(deployment.name().into(), settings.into());
         deployment.metadata.uid.get_or_insert(UNBORN.into());
+        for record in sets.iter_mut().map(|set| &mut set.metadata).chain([&mut deployment.metadata]) {
+            record.annotations.iter_mut().for_each(|annotations| drop(annotations.remove(keys::PAUSED)));
+        }
         let phases = deployment.phases().to_vec();
         group.see_deployment(Some(deployment));
         sets.into_iter().for_each(|set| group.see_set(set, now));

@@ -13,7 +13,8 @@ use crate::{
 
 /// Takes the end of an action.
 pub fn finished(group: &mut Group, action: Action, outcome: Outcome, now: Timestamp) {
-    group.needs_refresh |= !matches!(action, Action::Object(_) | Action::Record(_) | Action::Probe(..));
+    group.needs_refresh |=
+        !matches!(action, Action::Object(_) | Action::Record(_) | Action::Probe(..) | Action::Ask(..));
     match action {
         Action::Discover(type_, reply) => group.cache.discovered(&type_, reply.resolve(outcome), now),
         Action::FetchSecret { id, reply, .. } => group.secrets.fetched(&id, reply.resolve(outcome), now),
@@ -35,6 +36,7 @@ pub fn finished(group: &mut Group, action: Action, outcome: Outcome, now: Timest
                 review.answered(needs, reply.resolve(outcome), now);
             }
         }
+        Action::Ask(hint, reply) => group.cache.hints.finished(hint, reply.resolve(outcome), now),
         Action::Probe(job, reply) => probed(group, &job, reply.resolve(outcome).unwrap_or_default()),
         Action::Record(write) => group.writes.finished(&write.name, write.purpose, outcome, now),
         Action::Object(ObjectAction { workload: Some(workload), revision, request, .. }) => {
@@ -134,7 +136,8 @@ fn tell_cache(group: &mut Group, action: ObjectAction, now: Timestamp) {
             let earlier = cached.applied_by(&by).filter(|_| !was_unchanged);
             let repairs = earlier.map_or(0, |applied| applied.repairs_after(now));
             cached.awaited_by.take_if(|uid| *uid == by);
-            cached.applied = Some(Applied { by, fields: object.live.fields, at: now, repairs });
+            let (fields, order) = (object.live.fields, object.live.version.order());
+            cached.applied = Some(Applied { by, fields, at: now, order, repairs });
             group.track(*object, is_current, now);
         }
         Seen::Missing => {

@@ -33,6 +33,9 @@ pub fn carry_out(work: Work, revision: &mut Revision, acting: &mut Acting) -> Ve
                 wants_volumes = true;
             }
             Task::Probe => unprobed.extend(unprobed_object(&id, &type_, revision, cache)),
+            Task::Ask(hint) => {
+                schedule.send(cache.hints.attempt(&hint), Due::NOW, || Action::Ask(hint, Reply::pending()));
+            }
             Task::Settle => revision.requests.settle(&id),
             Task::CountRun => cache.live(&id).into_iter().for_each(|live| revision.count_run(live)),
             Task::NoteRoleGone => _ = schedule.reached(revision.teardown.see_role_gone(&id, schedule.now)),
@@ -174,6 +177,6 @@ fn unprobed_object(
     cache: &Cache,
 ) -> Option<Observation> {
     let cached = cache.objects.get(id)?;
-    let json = cached.verdict(revision.probes.key, type_)?.as_ref().err()?.clone();
+    let json = cached.verdict(revision.probes.key, type_)?.failures.as_ref().err()?.clone();
     Some(Observation { live: Live { type_: type_.clone(), ..cached.live.clone()? }, json })
 }

@@ -1,19 +1,19 @@
-//! Adds the root cause to an object that fails its probes, and tells whether it has failed for good.
+//! Adds the root cause to an object that is not healthy, and tells whether it has failed for good.
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use objectset_openapi::v1::ClusterObjectSet;
+use objectset_openapi::v1::HealthChecks;
 
 use crate::{
     assess::{
-        Facts, MissingFact, NO_VOLUMES, Problem, RevisionTask, Situation, State, Task, Verdict, Work,
+        FIRST_REPORT, Facts, MissingFact, NO_VOLUMES, Problem, RevisionTask, Situation, Task, Verdict, Work,
         gate::gate,
     },
     base::{Identity, ObjectType, Reason},
-    desired::{meta, reports},
-    observed::{CachedObject, Live},
-    state::{Inspection, Inspections, Revision},
+    desired::reports,
+    observed::{CachedObject, Health, Live},
+    state::{Inspection, Revision},
 };
 
 /// The unhealthy objects of one revision whose pods are looked at.
@@ -21,8 +21,7 @@ const MOST_DIAGNOSED: usize = 10;
 
 /// One pass over the unhealthy objects of a revision.
 pub struct Diagnosis<'a> {
-    set: &'a ClusterObjectSet,
-    inspections: &'a Inspections,
+    revision: &'a Revision,
     now: Timestamp,
     /// How many more objects may be looked into.
     room: usize,
@@ -30,23 +29,24 @@ pub struct Diagnosis<'a> {
 
 impl<'a> Diagnosis<'a> {
     /// A revision that `is_overtaken` leaves the looking to its successor.
-    pub fn new(Revision { set, inspections, .. }: &'a Revision, is_overtaken: bool, now: Timestamp) -> Self {
-        Self { set, inspections, now, room: if is_overtaken { 0 } else { MOST_DIAGNOSED } }
+    pub fn new(revision: &'a Revision, is_overtaken: bool, now: Timestamp) -> Self {
+        Self { revision, now, room: if is_overtaken { 0 } else { MOST_DIAGNOSED } }
     }
 
-    /// The state of an object that is as declared, but has this problem.
+    /// All that is known of the problem of an object that is as declared. `None` until a look has been taken again.
     pub fn explain(
         &mut self,
         mut problem: Problem,
         cached: &CachedObject,
         type_: &Arc<ObjectType>,
+        may_fail: bool,
         work: &mut Work,
-    ) -> State {
-        let Some(live) = &cached.live else { return State::Problem(problem) };
-        let (id, mut failure) = (&live.id, self.failure(live, cached, work));
+    ) -> Option<Problem> {
+        let Some(live) = &cached.live else { return Some(problem) };
+        let (id, mut failure) = (&live.id, may_fail.then(|| self.failure(live, cached, work)).flatten());
         if self.room > 0 && (id.is_workload() || id.is_job() || id.is_claim()) {
             self.room -= 1;
-            let known = self.inspections.get(id);
+            let known = self.revision.inspections.get(id);
             let taken_at = known.and_then(|known| known.taken_at);
             let failed_at =
                 failure.as_ref().map(|_| known.and_then(|known| known.failed_at).unwrap_or(self.now));
@@ -57,9 +57,9 @@ impl<'a> Diagnosis<'a> {
             problem.root = known.and_then(Inspection::cause);
             work.add(id, type_, Task::Diagnose { failed_at, is_urgent: lacks_look || is_forgotten });
             if is_forgotten {
-                return State::Working;
+                return None;
             }
-            failure.take_if(|_| lacks_look && !reports(self.set, Reason::ObjectFailed));
+            failure.take_if(|_| lacks_look && !reports(&self.revision.set, Reason::ObjectFailed));
         }
         match failure {
             // A hook's problem tells of its failure already.
@@ -70,7 +70,7 @@ impl<'a> Diagnosis<'a> {
             }
             None => {}
         }
-        State::Problem(problem)
+        Some(problem)
     }
 
     /// How the object has failed, if it has.
@@ -78,19 +78,36 @@ impl<'a> Diagnosis<'a> {
         if let Some(reason) = &live.failure {
             return Some(format!("it has failed ({reason})"));
         }
+        let applied = cached.applied_by(self.revision.uid());
+        if let Some(Health::Stalled(why)) = live
+            .health
+            .as_deref()
+            .filter(|_| self.revision.set.spec.health_checks != Some(HealthChecks::None))
+        {
+            // Until its operator has answered our write, that may be about the earlier manifest.
+            let unanswered = applied.filter(|applied| applied.order == live.version.order());
+            return unanswered
+                .is_none_or(|applied| work.has_come(applied.at + FIRST_REPORT))
+                .then(|| why.clone());
+        }
         // A Deployment goes on reporting an earlier revision's timeout until its pods change.
-        let created =
-            self.set.metadata.creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0);
-        let since = cached.applied_by(meta::uid(&self.set.metadata)).map_or(created, |applied| applied.at);
+        let created = self
+            .revision
+            .set
+            .metadata
+            .creation_timestamp
+            .as_ref()
+            .map_or(Timestamp::UNIX_EPOCH, |time| time.0);
+        let since = applied.map_or(created, |applied| applied.at);
         let patience = live.overdue_after?;
-        (reports(self.set, Reason::ObjectFailed) || work.has_come(since.checked_add(patience).ok()?)).then(
-            || format!("it has made no progress for {} s (progressDeadlineSeconds)", patience.as_secs()),
-        )
+        (reports(&self.revision.set, Reason::ObjectFailed)
+            || work.has_come(since.checked_add(patience).ok()?))
+        .then(|| format!("it has made no progress for {} s (progressDeadlineSeconds)", patience.as_secs()))
     }
 
     /// Whether the stored status gives a root cause for an object of this name.
     fn has_explained(&self, id: &Identity) -> bool {
-        let mut details = self.set.status.phases.iter().flat_map(|phase| &phase.object_details);
+        let mut details = self.revision.set.status.phases.iter().flat_map(|phase| &phase.object_details);
         details.any(|detail| detail.name == id.name && detail.diagnostics.len() > 1)
     }
 }

@@ -22,6 +22,8 @@ pub struct Problem {
 impl Problem {
     /// The code of an object that fails its probes.
     pub const PROBE_FAILED: &str = "ProbeFailed";
+    /// The code of an object that fails its health check, or that holds nothing up for another reason.
+    pub const UNHEALTHY: &str = "Unhealthy";
     /// The code of a hook that has run and failed.
     pub const HOOK_FAILED: &str = "HookFailed";
 
@@ -32,6 +34,11 @@ impl Problem {
     /// A problem that may pass by itself.
     pub fn waiting(code: &'static str, message: String) -> Self {
         Self::new(Reason::ObjectsNotReady, code, message)
+    }
+
+    /// Something to know about an object, which keeps no revision from being Ready.
+    pub fn note(code: &'static str, messages: Vec<String>) -> Self {
+        Self { reason: Reason::AllObjectsReady, code, messages, root: None }
     }
 
     /// The problem of a request that has failed.
@@ -70,6 +77,8 @@ pub enum State {
     /// A teardown has left it in the cluster, for this reason.
     Released(String),
     Problem(Problem),
+    /// Applied, but not healthy or, with no problem, not known to be. The next phase may start.
+    Unhealthy(Option<Problem>),
 }
 
 impl State {
@@ -99,14 +108,18 @@ pub struct Counts {
 pub struct PhaseProgress {
     /// The rollout, or the teardown, has come to this phase.
     pub reached: bool,
+    /// Its status has said so before.
+    pub was_reached: bool,
     pub present: i64,
     pub synced: i64,
     pub healthy: i64,
     /// The objects that the group owns.
     pub owned: Counts,
     pub working: bool,
-    /// Objects that are neither done nor superseded.
+    /// Objects that hold the next phase up.
     pub unfinished: usize,
+    /// Objects that only keep the revision from being ready.
+    pub unhealthy: usize,
     pub superseded: bool,
     pub findings: Vec<Finding>,
 }
@@ -114,17 +127,23 @@ pub struct PhaseProgress {
 impl PhaseProgress {
     /// Counts an object in.
     pub fn add(&mut self, id: &ObjectId, resource: Option<&Arc<Resource>>, state: State) {
-        self.unfinished +=
-            usize::from(!matches!(state, State::Done | State::Superseded | State::Released(_)));
-        let mut report =
-            |problem| self.findings.push(Finding { id: id.clone(), resource: resource.cloned(), problem });
+        self.unfinished += usize::from(!matches!(
+            state,
+            State::Done | State::Superseded | State::Released(_) | State::Unhealthy(_)
+        ));
+        self.unhealthy += usize::from(matches!(state, State::Unhealthy(_)));
         match state {
             State::Done | State::Waiting => {}
-            State::Working => self.working = true,
+            State::Working | State::Unhealthy(None) => self.working = true,
             State::Superseded => self.superseded = true,
-            State::Released(why) => report(Problem::new(Reason::AllObjectsReady, RELEASED, why)),
-            State::Problem(problem) => report(problem),
+            State::Released(why) => self.note(id, resource, Problem::note(RELEASED, vec![why])),
+            State::Problem(problem) | State::Unhealthy(Some(problem)) => self.note(id, resource, problem),
         }
+    }
+
+    /// Tells of an object without counting it.
+    pub fn note(&mut self, id: &ObjectId, resource: Option<&Arc<Resource>>, problem: Problem) {
+        self.findings.push(Finding { id: id.clone(), resource: resource.cloned(), problem });
     }
 
     /// Whether the next phase may start.

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use objectset_openapi::{progress::NOT_AWAITED, v1::PhaseState};
+
 use crate::{
     assess::{
         Cause, Diagnosis, ObjectStep, Obstacle, PhaseProgress, Problem, RevisionTask, Settled, Situation,
-        State, Step, Steps, Task, Unknown, Work, failed_hook_expiry,
+        State, Step, Steps, Task, Unhealthy, Unknown, Work, failed_hook_expiry,
     },
     base::{Container, Failure},
     desired::{Manifest, Records},
@@ -49,10 +51,18 @@ impl Rollout {
             work,
         };
         set.status.failed_hook.as_ref().map(|failed| pass.work.has_come(failed_hook_expiry(failed)));
-        let mut earlier_done = true;
-        let phases = steps.phases.iter().zip(&revision.content.phases).map(|(steps, manifests)| {
-            let phase = pass.phase(manifests.iter().flatten().zip(steps).collect(), earlier_done);
+        let (mut earlier_done, mut earlier_healthy, declared) = (true, true, &revision.content.phases);
+        let last_of_objects =
+            declared.iter().rposition(|phase| phase.iter().flatten().any(|it| it.hook.is_none()));
+        let phases = steps.phases.iter().zip(declared).enumerate().map(|(index, (steps, manifests))| {
+            // Hooks that come after all else wait until that is healthy.
+            let is_due = earlier_done && (earlier_healthy || Some(index) <= last_of_objects);
+            let mut phase = pass.phase(manifests.iter().flatten().zip(steps).collect(), is_due);
+            let stored = set.status.phases.get(index).map(|stored| stored.status);
+            phase.was_reached =
+                stored.is_some_and(|it| !matches!(it, PhaseState::Pending | PhaseState::Unknown));
             earlier_done &= phase.is_done();
+            earlier_healthy &= phase.unhealthy == 0;
             phase
         });
         let phases = phases.collect();
@@ -62,9 +72,9 @@ impl Rollout {
         Self { steps, phases, overtaken_by }
     }
 
-    /// Whether every object is applied and passes its probes.
+    /// Whether every object is applied and healthy.
     pub fn is_ready(&self) -> bool {
-        self.phases.iter().all(|phase| phase.reached && phase.is_done())
+        self.phases.iter().all(|phase| phase.reached && phase.is_done() && phase.unhealthy == 0)
     }
 }
 
@@ -123,7 +133,11 @@ impl<'a> Pass<'a> {
                 (state, _) => state,
             };
             hooks_are_done &= manifest.hook.is_none() || matches!(state, State::Done);
-            progress.add(&manifest.id, self.cache.resource(&manifest.type_), state);
+            let resource = self.cache.resource(&manifest.type_);
+            progress.add(&manifest.id, resource, state);
+            if let Step::Leave(Settled::Exempt(why)) = &next.step {
+                progress.note(&manifest.id, resource, Problem::note(NOT_AWAITED, vec![why.clone()]));
+            }
         }
         progress
     }
@@ -138,9 +152,9 @@ impl<'a> Pass<'a> {
     fn count(&self, manifest: &Manifest, step: &Step, progress: &mut PhaseProgress) {
         let live = self.cache.live(&manifest.id);
         let is_spent = self.is_spent(manifest, step);
-        let is_ready = is_spent || matches!(step, Step::Leave(Settled::Ready | Settled::Idle));
-        let is_synced =
-            is_ready || matches!(step, Step::Wait(Obstacle::Probes(_)) | Step::Observe(Unknown::Probes));
+        let is_ready =
+            is_spent || matches!(step, Step::Leave(Settled::Ready | Settled::Exempt(_) | Settled::Idle));
+        let is_synced = is_spent || step.is_synced();
         progress.present += i64::from(live.is_some());
         progress.synced += i64::from(is_synced);
         // The revision that took an object over answers for its health.
@@ -207,6 +221,9 @@ impl<'a> Pass<'a> {
             }
             Step::Update(Cause::Restart) => self.apply(manifest, next, false, true),
             Step::Observe(Unknown::Reply) => State::Working,
+            Step::Wait(obstacle @ Obstacle::Health(unhealthy)) if started || !waits => {
+                self.wait_for_health(manifest, obstacle.problem(), unhealthy)
+            }
             _ if waits && !(started && matches!(step, Step::Wait(Obstacle::Probes(_)))) => State::Waiting,
             Step::Wait(obstacle) => self.wait(manifest, obstacle),
             Step::Create(Cause::Drift) | Step::Update(Cause::Drift) | Step::Adopt(Cause::Drift) => {
@@ -274,10 +291,29 @@ impl<'a> Pass<'a> {
             (Some(problem), Some(cached))
                 if [Problem::PROBE_FAILED, Problem::HOOK_FAILED].contains(&problem.code) =>
             {
-                self.diagnosis.explain(problem, cached, type_, self.work)
+                self.diagnosis
+                    .explain(problem, cached, type_, true, self.work)
+                    .map_or(State::Working, State::Problem)
             }
             (problem, _) => problem.map_or(State::Waiting, State::Problem),
         }
+    }
+
+    fn wait_for_health(
+        &mut self,
+        manifest: &Manifest,
+        problem: Option<Problem>,
+        unhealthy: &Unhealthy,
+    ) -> State {
+        let (Manifest { id, type_, .. }, Unhealthy { hint, until, predates_upgrade, .. }) =
+            (manifest, unhealthy);
+        self.work.poll(id, type_, self.cache);
+        hint.iter().for_each(|hint| self.work.add(id, type_, Task::Ask(hint.clone())));
+        until.map(|time| self.work.has_come(time));
+        let explain = |(problem, cached): (_, &Box<_>)| {
+            self.diagnosis.explain(problem, cached, type_, !predates_upgrade, self.work)
+        };
+        State::Unhealthy(problem.zip(self.cache.objects.get(id)).and_then(explain))
     }
 
     fn apply(&mut self, manifest: &Manifest, next: &ObjectStep, dry_run: bool, repair: bool) -> State {

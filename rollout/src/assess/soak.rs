@@ -45,7 +45,8 @@ impl Soak {
         if !rollout.is_ready() {
             // An object that only waits for what its probes say does not end the soak.
             let unjudged = work.objects.iter().filter(|(.., task)| matches!(task, Task::Probe)).count();
-            let unfinished: usize = rollout.phases.iter().map(|phase| phase.unfinished).sum();
+            let unfinished: usize =
+                rollout.phases.iter().map(|phase| phase.unfinished + phase.unhealthy).sum();
             let ready_since = revision.ready_since.filter(|_| unfinished == unjudged);
             work.revision.push(RevisionTask::Soak { ready_since, disturbed_at });
             return None;
@@ -53,7 +54,9 @@ impl Soak {
         let (period, since) =
             (SignedDuration::from_secs(seconds.into()), revision.ready_since.unwrap_or(*now));
         let (mut is_over, mut setback, unseen) = (work.has_come(since + period), None, Inspection::default());
-        let workloads = content.manifests().filter(|each| each.id.is_workload() && each.hook.is_none());
+        let workloads = content
+            .manifests()
+            .filter(|each| each.id.is_workload() && each.hook.is_none() && each.is_awaited);
         for Manifest { id, type_, .. } in
             workloads.filter(|each| cache.live(&each.id).and(cache.resource(&each.type_)).is_some())
         {

@@ -1,9 +1,12 @@
 //! An object's next step.
 
+use jiff::Timestamp;
+
 use crate::{
     assess::{Deletion, Problem},
     base::Reason,
     desired::{DeclaredBy, Keep, NextOwner, Undecided},
+    observed::Hint,
     write::Sibling,
 };
 
@@ -98,6 +101,8 @@ pub enum Release {
 pub enum Obstacle {
     /// It is as declared, but fails these assertions.
     Probes(Vec<String>),
+    /// It is as declared, but not known to be healthy. That holds up no later phase.
+    Health(Box<Unhealthy>),
     /// Something about the object itself.
     Object(Problem),
     /// A fact that the deletion gate lacks.
@@ -112,11 +117,32 @@ pub enum Obstacle {
     Turn,
 }
 
+/// What keeps an object from counting as healthy.
+#[derive(Debug, Default)]
+pub struct Unhealthy {
+    /// What is wrong. Nothing, while the hint has yet to tell.
+    pub messages: Vec<String>,
+    /// What to ask the cluster.
+    pub hint: Option<Hint>,
+    /// When it counts as healthy after all.
+    pub until: Option<Timestamp>,
+    /// It is no failure of this revision.
+    pub predates_upgrade: bool,
+}
+
+impl Unhealthy {
+    pub fn saying(messages: &[String]) -> Self {
+        Self { messages: messages.into(), ..Self::default() }
+    }
+}
+
 /// Why an object needs nothing.
 #[derive(Debug)]
 pub enum Settled {
-    /// It is as declared, or another group shares it, and it passes its probes.
+    /// It is as declared, or another group shares it, and it is healthy.
     Ready,
+    /// It is as declared, and is not waited for, for this reason.
+    Exempt(String),
     /// It is a hook, and this is not its time.
     Idle,
     /// A newer revision answers for it.
@@ -130,6 +156,16 @@ pub enum Settled {
 }
 
 impl Step {
+    /// Whether the object is as declared, whatever its health.
+    pub fn is_synced(&self) -> bool {
+        matches!(
+            self,
+            Self::Leave(Settled::Ready | Settled::Exempt(_) | Settled::Idle)
+                | Self::Wait(Obstacle::Probes(_) | Obstacle::Health(_))
+                | Self::Observe(Unknown::Probes)
+        )
+    }
+
     /// Why the manifest is applied, if it is.
     pub fn cause(&self) -> Option<Cause> {
         match self {
@@ -142,13 +178,16 @@ impl Step {
 impl Obstacle {
     /// What to tell of it. One that is only a matter of order has nothing.
     pub fn problem(&self) -> Option<Problem> {
+        let not_ready = |code, messages: &[String]| Problem {
+            reason: Reason::ObjectsNotReady,
+            code,
+            messages: messages.into(),
+            root: None,
+        };
         Some(match self {
-            Self::Probes(messages) => Problem {
-                reason: Reason::ObjectsNotReady,
-                code: Problem::PROBE_FAILED,
-                messages: messages.clone(),
-                root: None,
-            },
+            Self::Probes(messages) => not_ready(Problem::PROBE_FAILED, messages),
+            Self::Health(unhealthy) if unhealthy.messages.is_empty() => return None,
+            Self::Health(unhealthy) => not_ready(Problem::UNHEALTHY, &unhealthy.messages),
             Self::Object(problem) | Self::Fact(problem) => problem.clone(),
             Self::Declarations(undecided) => Problem::waiting("HeirUnknown", undecided.why.clone()),
             Self::ClaimPolicy => Problem::waiting(

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use crate::{
-    assess::{Cause, Declared, Obstacle, Situation, Step, Unknown, next_step::present},
+    assess::{Cause, Declared, Situation, Step, next_step::present},
     base::ObjectId,
     desired::{Keep, Manifest, Occasion, is_rollback},
     state::Revision,
@@ -32,11 +32,7 @@ pub struct ObjectStep {
 impl ObjectStep {
     /// Whether the object waits for no first write by this revision.
     pub fn is_in_hand(&self) -> bool {
-        self.started
-            || matches!(
-                self.step,
-                Step::Leave(_) | Step::Wait(Obstacle::Probes(_)) | Step::Observe(Unknown::Probes)
-            )
+        self.started || self.step.is_synced() || matches!(self.step, Step::Leave(_))
     }
 }
 

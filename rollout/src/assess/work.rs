@@ -8,7 +8,7 @@ use crate::{
     assess::{Deletion, HandOver, Obstacle, Release},
     base::{ObjectId, ObjectType},
     desired::{Occasion, PendingReviews, inventory::Entry},
-    observed::Cache,
+    observed::{Cache, Hint},
     write::ApplyOptions,
 };
 
@@ -31,6 +31,8 @@ pub enum Task {
     FindVolumes,
     /// Run its probes elsewhere.
     Probe,
+    /// Ask the cluster for what its health check needs.
+    Ask(Hint),
     /// Look at its pods for a root cause.
     Diagnose {
         failed_at: Option<Timestamp>,

@@ -2,7 +2,7 @@
 
 use std::{fmt, hash::Hash, sync::Arc};
 
-use objectset_openapi::v1::GroupKind;
+use objectset_openapi::v1::{GroupKind, ObjectDetail};
 use serde_json::{Value, json};
 
 /// A kind, in one version.
@@ -157,12 +157,43 @@ impl Identity {
         self.group.contains('.') && !self.group.ends_with(".k8s.io")
     }
 
+    /// Whether kube-apiserver serves its kind by itself. Some groups under `k8s.io` are made of definitions.
+    pub fn is_built_in(&self) -> bool {
+        const GROUPS: [&str; 15] = [
+            "admissionregistration",
+            "apiextensions",
+            "apiregistration",
+            "certificates",
+            "coordination",
+            "discovery",
+            "events",
+            "flowcontrol.apiserver",
+            "internal.apiserver",
+            "networking",
+            "node",
+            "rbac.authorization",
+            "resource",
+            "scheduling",
+            "storage",
+        ];
+        !self.group.contains('.')
+            || self.group.strip_suffix(".k8s.io").is_some_and(|name| GROUPS.contains(&name))
+    }
+
     /// The name of the template that it would come from, if it is named like a claim of the StatefulSet.
     pub fn claim_template_in(&self, stateful_set: &Self) -> Option<&str> {
         let (stem, ordinal) = self.name.rsplit_once('-')?;
         let template = stem.strip_suffix(&stateful_set.name)?.strip_suffix('-')?;
         let is_neighbour = self.is_claim() && self.namespace == stateful_set.namespace;
         (is_neighbour && ordinal.parse::<u32>().is_ok()).then_some(template)
+    }
+
+    /// Whether an entry of a status is about it. Such an entry has the kind's plural, of which the stem must do.
+    pub(crate) fn is_described_by(&self, detail: &ObjectDetail) -> bool {
+        let [group, namespace] =
+            [&detail.group, &detail.namespace].map(|part| part.as_deref().unwrap_or_default());
+        (group, namespace, &detail.name) == (&*self.group, &*self.namespace, &self.name)
+            && detail.resource.starts_with(self.kind.to_lowercase().trim_end_matches(['y', 's']))
     }
 
     /// `namespace/name`, or the name alone.

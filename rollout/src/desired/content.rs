@@ -44,6 +44,8 @@ pub struct Content {
     pub referenced: Vec<Entry>,
     /// The workloads that one of its autoscalers targets.
     pub autoscaled: HashSet<ObjectId>,
+    /// The claims that its workloads mount. Hooks do not count, since they may wait for the claims.
+    pub mounted: HashSet<ObjectId>,
     /// The phase of each manifest, and its position there.
     places: HashMap<ObjectId, (usize, usize)>,
     /// What is wrong with an inline manifest, by its place.
@@ -131,6 +133,8 @@ impl Content {
         self.take_inventory(phases, stored, resolver);
         self.invalid = self.settle_identities(phases, resolver);
         self.autoscaled = self.manifests().filter_map(|manifest| manifest.scales.clone()).collect();
+        let consumers = self.manifests().filter(|manifest| manifest.hook.is_none() && manifest.is_awaited);
+        self.mounted = consumers.flat_map(|manifest| manifest.mounts.iter().cloned()).collect();
         // What an earlier release has pinned goes on, whatever its annotations say. Nothing else is pinned.
         if let Some(fault) = self.unknown_setting().filter(|_| stored.pinned.is_empty()) {
             self.invalid = Some(fault);

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use crate::{
-    base::{Container, Identity, ObjectId, ObjectType},
+    base::{Container, Identity, ObjectId, ObjectType, items},
     desired::{Hook, Keep, Occasion, Text, limit_values},
 };
 
@@ -40,6 +40,10 @@ pub struct Manifest {
     pub hook: Option<Hook>,
     /// It is no hook, but hooks need it.
     pub is_for_hooks: bool,
+    /// Its probes and its health check count.
+    pub is_awaited: bool,
+    /// The claims that its pods are going to mount.
+    pub mounts: Box<[ObjectId]>,
     /// Its own policy, which overrides the revision's.
     pub replace: Option<ReplacePolicy>,
     /// The workload whose replicas it sets, if it is an autoscaler.
@@ -86,6 +90,12 @@ impl Manifest {
             hook: Hook::of(annotation, id.is_job() && spec.get(TTL).is_some_and(|ttl| ttl.get() != "null")),
             is_for_hooks: annotation(keys::FOR_HOOKS) == Some("true"),
             replace: annotation(keys::REPLACE).and_then(|policy| serde_json::from_value(policy.into()).ok()),
+            is_awaited: annotation(keys::WAIT) != Some("false"),
+            mounts: if json.as_str().contains("\"claimName\"") {
+                mounted_claims(&id, &top)
+            } else {
+                Box::default()
+            },
             scales: scale_target(&id, &spec),
             may_ignore: has_empty_value
                 || annotation(keys::IGNORE).is_some()
@@ -165,6 +175,19 @@ fn scale_target(id: &Identity, spec: &Members) -> Option<ObjectId> {
     let text = |key: &str, default| target[key].as_str().unwrap_or(default);
     let type_ = ObjectType::new(text("apiVersion", "apps/v1"), text("kind", "Deployment"));
     Some(Identity::new(&type_, id.namespace.clone(), target["name"].as_str()?.into()))
+}
+
+fn mounted_claims(id: &Identity, top: &Members) -> Box<[ObjectId]> {
+    let spec: Value = member(top, "", "spec").unwrap_or_default();
+    let makes_pods = (id.is_workload() || id.is_job())
+        && spec["replicas"] != 0
+        && spec["suspend"] != true
+        && spec["paused"] != true;
+    let pod = if id.is("", "Pod") { &spec } else { &spec["template"]["spec"] };
+    let volumes = items(&pod["volumes"]).iter().filter(|_| makes_pods);
+    let names = volumes.filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str());
+    let type_ = ObjectType::new("v1", "PersistentVolumeClaim");
+    names.map(|name| Identity::new(&type_, id.namespace.clone(), name.into())).collect()
 }
 
 fn defined_kind(top: &Members) -> Result<GroupKind, String> {

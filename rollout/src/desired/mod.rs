@@ -3,6 +3,7 @@
 pub mod anchor;
 pub mod content;
 pub mod damage;
+pub mod default_probes;
 pub mod dependencies;
 pub mod hook;
 pub mod index;
@@ -19,6 +20,7 @@ pub mod template;
 pub mod text;
 
 pub use self::{
-    anchor::*, content::*, damage::*, dependencies::*, hook::*, index::*, inherited_hooks::*, keep::*,
-    manifest::*, packed::*, records::*, references::*, rollback::*, template::*, text::*,
+    anchor::*, content::*, damage::*, default_probes::*, dependencies::*, hook::*, index::*,
+    inherited_hooks::*, keep::*, manifest::*, packed::*, records::*, references::*, rollback::*, template::*,
+    text::*,
 };

@@ -106,7 +106,7 @@ impl Change {
                 let change = Self::new(id, Verb::Replace, refusal.reason.clone());
                 return Some(Self { contents, restarts, ..change });
             }
-            Step::Wait(Obstacle::Probes(_)) => {
+            Step::Wait(Obstacle::Probes(_) | Obstacle::Health(_)) => {
                 let failure = live?.failure.as_ref()?;
                 let note = format!("it has failed ({failure}); kubectl cod retry runs it anew");
                 return Some(Self::new(id, Verb::Rejected, note));

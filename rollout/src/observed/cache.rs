@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::{
     base::{Failure, Identity, ObjectId, ObjectType, Outcome, Resource},
-    observed::{Attempt, BRIEF_FAILURES, Live, doubled},
+    observed::{Attempt, BRIEF_FAILURES, Hints, Live, doubled},
 };
 
 /// The kinds and objects that one group has heard of.
@@ -18,6 +18,7 @@ pub struct Cache {
     pub kinds: BTreeMap<Arc<ObjectType>, KnownKind>,
     /// Nothing is known of an object that is not here.
     pub objects: HashMap<ObjectId, Box<CachedObject>>,
+    pub hints: Hints,
 }
 
 /// What discovery has said of one kind.
@@ -66,6 +67,8 @@ pub struct ProbeVerdict {
     /// The key of the probes.
     pub probes: u64,
     pub type_: Arc<ObjectType>,
+    /// A probe of the user's own selects the object.
+    pub replaces_health_check: bool,
     /// The assertions that fail or, while CEL has yet to run elsewhere, the object's JSON.
     pub failures: Result<Vec<String>, Arc<str>>,
 }
@@ -76,6 +79,8 @@ pub struct Applied {
     pub by: String,
     pub fields: u64,
     pub at: Timestamp,
+    /// The order of the version that it has left.
+    pub order: u64,
     /// How many repairs came in quick succession.
     pub repairs: u32,
 }
@@ -127,10 +132,15 @@ impl CachedObject {
         self.applied.as_ref().filter(|applied| applied.by == uid)
     }
 
-    /// What the probes with this key say of the object in this version. See [`ProbeVerdict::failures`].
-    pub fn verdict(&self, probes: u64, type_: &Arc<ObjectType>) -> Option<&Result<Vec<String>, Arc<str>>> {
-        let verdict = self.verdicts.iter().find(|each| each.probes == probes && each.type_ == *type_)?;
-        Some(&verdict.failures)
+    /// What the probes with this key say of the object in this version.
+    pub fn verdict(&self, probes: u64, type_: &Arc<ObjectType>) -> Option<&ProbeVerdict> {
+        self.verdicts.iter().find(|each| each.probes == probes && each.type_ == *type_)
+    }
+
+    /// Whether the object is there, and neither a probe nor its status has anything against it.
+    pub fn is_well(&self) -> bool {
+        self.live.as_ref().is_some_and(|live| !live.is_unhealthy())
+            && self.verdicts.iter().all(|each| each.failures.as_ref().is_ok_and(Vec::is_empty))
     }
 
     /// Takes what probes have said elsewhere, unless the object has changed since.

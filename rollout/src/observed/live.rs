@@ -15,7 +15,7 @@ use serde_json::{Value, value::RawValue};
 use crate::{
     base::{Failure, Identity, ObjectId, ObjectType, Version, items},
     desired::{Keep, Strings, TTL, is_anchor, is_revision, is_the_anchor, meta::controller_among},
-    observed::Bookmark,
+    observed::{Bookmark, Health, HealthSpec, Subject},
 };
 
 /// The field manager of Kubernetes' controller that fills in the rules of aggregated ClusterRoles.
@@ -24,6 +24,9 @@ const ROLE_AGGREGATOR: &str = "clusterrole-aggregation-controller";
 const OVERDUE: &str = "ProgressDeadlineExceeded";
 /// The annotation of a Secret that Kubernetes fills with a token, and can fill again.
 const TOKEN_OF: &str = "kubernetes.io/service-account.name";
+
+/// The annotation by which the scheduler says that a pod needs a claim.
+const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
 /// An object as the server sent it. The JSON is dropped once the probes have seen it.
 #[derive(Clone, Debug)]
@@ -76,6 +79,8 @@ pub struct Live {
     pub(crate) editor: Option<String>,
     /// The kind that it adds, if it is a definition.
     pub(crate) defines: Option<Arc<GroupKind>>,
+    /// What the standard health check says of it.
+    pub(crate) health: Option<Box<Health>>,
     /// A Job or a Pod that has completed.
     pub(crate) complete: bool,
     /// Why a Job or a Pod has failed, if it has.
@@ -216,10 +221,13 @@ impl Observation {
         };
         let may_be_overdue =
             id.is("apps", "Deployment") && status.is_some_and(|raw| raw.get().contains(OVERDUE));
-        let status =
-            decode(status, id.runs_once() || id.is_namespace() || id.is_stateful_set() || may_be_overdue);
+        let status = decode(status, true);
+        let health_spec =
+            spec.filter(|_| !id.is_definition()).and_then(|raw| serde_json::from_str(raw.get()).ok());
+        let health_spec: HealthSpec = health_spec.unwrap_or_default();
         let spec = decode(spec, id.is_job() || id.is_stateful_set() || may_be_overdue);
-        let is_overdue = items(&status["conditions"]).iter().any(|each| each["reason"] == OVERDUE)
+        let is_overdue = may_be_overdue
+            && items(&status["conditions"]).iter().any(|each| each["reason"] == OVERDUE)
             && status["observedGeneration"] == metadata.generation;
         let holds = |type_| true_condition(&status, type_).is_some();
         let failed = true_condition(&status, "Failed").or((status["phase"] == "Failed").then_some(&status));
@@ -235,7 +243,16 @@ impl Observation {
         let claim_policy =
             || ClaimPolicy::of(&spec, &status, metadata.generation, is_ours_by_patch("whenDeleted"));
         let deadline = spec["progressDeadlineSeconds"].as_i64().filter(|_| is_overdue);
+        let has_consumer = annotation(SELECTED_NODE).is_some();
+        let subject = Subject {
+            id: &id,
+            generation: metadata.generation,
+            spec: &health_spec,
+            status: &status,
+            has_consumer,
+        };
         let live = Live {
+            health: subject.health().map(Box::new),
             is_anchored: anchors > 0,
             is_written_by_us,
             adopted_by: annotation(keys::ADOPTED).and_then(|text| text.parse().ok()),
@@ -260,8 +277,10 @@ impl Observation {
             fields: applied.filter_map(hash_fields).fold(0, u64::wrapping_add),
             written_in_place: ours.iter().any(in_place),
             editor: editors.max_by(|a, b| a.time.cmp(&b.time)).map(|each| each.manager.clone()),
-            complete: holds("Complete") || status["phase"] == "Succeeded",
-            failure: failed.map(|failed| failed["reason"].as_str().unwrap_or("Error").into()),
+            complete: id.runs_once() && (holds("Complete") || status["phase"] == "Succeeded"),
+            failure: failed
+                .filter(|_| id.runs_once())
+                .map(|failed| failed["reason"].as_str().unwrap_or("Error").into()),
             overdue_after: deadline.map(SignedDuration::from_secs),
             expires: !spec[TTL].is_null(),
             is_hook: annotation(keys::HELM_HOOK).is_some(),
@@ -308,6 +327,11 @@ impl Live {
     pub fn has_claim(&self, claim: &Identity) -> bool {
         let templates = self.claim_policy.iter().flat_map(|policy| &policy.templates);
         templates.into_iter().any(|template| claim.claim_template_in(&self.id) == Some(template))
+    }
+
+    /// Whether its status reports something bad.
+    pub(crate) fn is_unhealthy(&self) -> bool {
+        matches!(self.health.as_deref(), Some(Health::Unhealthy(_) | Health::Stalled(_)))
     }
 
     /// Whether the garbage collector would delete it, were its revision to vanish.

@@ -5,6 +5,8 @@ pub mod bookmark;
 pub mod cache;
 pub mod causes;
 pub mod contents;
+pub mod health;
+pub mod hints;
 pub mod live;
 pub mod ownership;
 pub mod probe;
@@ -13,6 +15,6 @@ pub mod sources;
 pub mod volumes;
 
 pub use self::{
-    attempt::*, bookmark::*, cache::*, causes::*, contents::*, live::*, ownership::*, probe::*, secrets::*,
-    sources::*, volumes::*,
+    attempt::*, bookmark::*, cache::*, causes::*, contents::*, health::*, hints::*, live::*, ownership::*,
+    probe::*, secrets::*, sources::*, volumes::*,
 };

@@ -5,7 +5,7 @@ use std::{
     collections::HashMap,
     hash::{DefaultHasher, Hash, Hasher},
     sync::{
-        Arc, OnceLock,
+        Arc, LazyLock, OnceLock,
         atomic::{AtomicU8, Ordering::Relaxed},
     },
 };
@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 use crate::{
     base::{Identity, bounded},
-    desired::Members,
+    desired::{Members, default_probes},
     observed::Observation,
 };
 
@@ -27,6 +27,8 @@ use crate::{
 const MAX_OVERRUNS: u8 = 3;
 /// Rules that one [`Effort::Quick`] job may compile.
 const QUICK_COMPILATIONS: usize = 8;
+
+static DEFAULTS: LazyLock<Vec<Probe>> = LazyLock::new(|| default_probes(|_, _| true));
 
 /// How much CEL may cost for one object, and so where it runs. Probes start at the first, and move on for
 /// good when it is not enough.
@@ -56,6 +58,8 @@ pub struct Probes {
     /// Equal for equal probes, so that revisions can share a verdict.
     pub key: u64,
     probes: Vec<Probe>,
+    /// Whether each is one of the [`default_probes`].
+    are_default: Vec<bool>,
     rules: HashMap<String, Rule>,
     /// The least [`Effort`] that has not yet proved too small.
     effort: AtomicU8,
@@ -97,12 +101,22 @@ impl Probes {
         RawJson::encode(&probes).ok().hash(&mut hasher);
         let rules = probes.iter().flat_map(|probe| &probe.assertions).filter_map(|each| each.cel.as_ref());
         let rules = rules.map(|cel| (cel.rule.clone(), Rule::default())).collect();
-        Self { key: hasher.finish(), probes: probes.into(), rules, effort: AtomicU8::default() }
+        let are_default = probes.iter().map(|probe| DEFAULTS.contains(probe)).collect();
+        Self { key: hasher.finish(), probes: probes.into(), are_default, rules, effort: AtomicU8::default() }
     }
 
     /// Whether any probe selects the object, as far as that shows without its labels.
     pub fn may_select(&self, id: &Identity) -> bool {
         self.probes.iter().any(|probe| may_select(probe, id))
+    }
+
+    /// Whether a probe of the user's own selects the object, and so takes the place of its health check.
+    pub fn replace_health_check(&self, observation: &Observation) -> bool {
+        let object = LazyCell::new(|| parse_for(&[], observation).unwrap_or_default());
+        let mut own = self.probes.iter().zip(&self.are_default).filter(|(_, is_default)| !**is_default);
+        own.any(|(probe, _)| {
+            selects(probe, &observation.live.id, |key| object["metadata"]["labels"][key].as_str())
+        })
     }
 
     /// A message for each assertion that fails, or `None` if that takes more than `effort`.
@@ -112,9 +126,7 @@ impl Probes {
             return Some(vec!["the object is nested too deeply to be probed".into()]);
         };
         let label = |key: &str| object["metadata"]["labels"][key].as_str();
-        let selected = self.probes.iter().filter(|probe| {
-            may_select(probe, id) && probe.selector.label.as_ref().is_none_or(|labels| labels.matches(label))
-        });
+        let selected = self.probes.iter().filter(|probe| selects(probe, id, label));
         let assertions: Vec<_> = selected.flat_map(|probe| &probe.assertions).collect();
         if let (false, Err(lag)) = (assertions.is_empty(), is_current(&object, &object["status"], "status")) {
             return Some(vec![lag]);
@@ -126,7 +138,7 @@ impl Probes {
         }
         let variables = LazyCell::new(|| Variables::default().with("self", &object));
         let (subject, mut budget, mut failures) =
-            (Subject { object: &object, secret: id.is_secret() }, effort.budget(), Vec::new());
+            (Probed { object: &object, secret: id.is_secret() }, effort.budget(), Vec::new());
         for Assertion { type_, condition_equal, fields_equal, field_value, cel } in assertions {
             let checked = match type_ {
                 AssertionType::ConditionEqual => {
@@ -190,6 +202,10 @@ fn may_select(probe: &Probe, id: &Identity) -> bool {
     probe.selector.group_kind.as_ref().is_none_or(|wanted| id.is(&wanted.group, &wanted.kind))
 }
 
+fn selects<'a>(probe: &Probe, id: &Identity, label: impl Fn(&str) -> Option<&'a str>) -> bool {
+    may_select(probe, id) && probe.selector.label.as_ref().is_none_or(|labels| labels.matches(label))
+}
+
 /// Parses only the parts that the probes read, since a definition's `spec` can be a megabyte.
 fn parse_for(probes: &[Probe], observation: &Observation) -> serde_json::Result<Value> {
     let relevant = probes.iter().filter(|probe| may_select(probe, &observation.live.id));
@@ -224,12 +240,12 @@ fn is_current(object: &Value, part: &Value, name: &str) -> Result<(), String> {
 }
 
 /// The object that assertions are checked on. No message quotes a value of a Secret.
-struct Subject<'a> {
+struct Probed<'a> {
     object: &'a Value,
     secret: bool,
 }
 
-impl Subject<'_> {
+impl Probed<'_> {
     fn rule(&self, cel: &CelRule, outcome: Result<Value, CelError>) -> Result<(), String> {
         match outcome {
             Ok(Value::Bool(true)) => Ok(()),

@@ -8,7 +8,7 @@ use crate::{
     assess::Deletion,
     base::{Account, GroupName, ObjectType, Resource, Version},
     desired::{DeclaredBy, SecretId},
-    observed::{Found, ProbeJob, SecretContent, Volumes},
+    observed::{Found, Hint, ProbeJob, SecretContent, Volumes},
     request::{Disposal, ObjectAction, RecordAction, Reply, Request},
     rights::{MissingRights, Need},
     state::{Scope, WritePurpose},
@@ -96,6 +96,8 @@ pub enum Action {
         /// What it lacks.
         reply: Reply<MissingRights>,
     },
+    /// Read the object that has the answer to a hint.
+    Ask(Hint, Reply<bool>),
     /// Run probes, on a thread where they hold up nothing else.
     Probe(ProbeJob, Reply<Vec<Option<Vec<String>>>>),
     /// Send a request about one object of the cluster.
@@ -115,6 +117,7 @@ impl Action {
             Self::FindReleased { .. } => "find_released",
             Self::FindVolumes { .. } => "find_volumes",
             Self::ReviewRights { .. } => "review_rights",
+            Self::Ask(..) => "read",
             Self::Probe(..) => "probe",
             Self::Object(object) => match &object.request {
                 Request::Read(_) => "read",
@@ -154,6 +157,7 @@ impl Action {
             | Self::FindDependents { .. }
             | Self::FindReleased { .. }
             | Self::FindVolumes { .. }
+            | Self::Ask(..)
             | Self::Probe(..)
             | Self::Record(_) => &Account::Server,
         }
@@ -180,6 +184,7 @@ impl Action {
             | Self::FindReleased { .. }
             | Self::FindVolumes { .. }
             | Self::ReviewRights { .. }
+            | Self::Ask(..)
             | Self::Probe(..) => false,
             Self::OwnSecret { .. } | Self::DeleteSecret { .. } => true,
             Self::Record(record) => record.purpose != WritePurpose::Status,

@@ -28,7 +28,7 @@ impl Revision {
         }
         for (id, fields) in Vec::from_iter(self.marked(cache).map(|(_, live)| (live.id.clone(), live.fields)))
         {
-            let applied = Applied { by: self.uid().into(), fields, at: now, repairs: 0 };
+            let applied = Applied { by: self.uid().into(), fields, at: now, order: 0, repairs: 0 };
             cache.objects.entry(id).or_default().applied.get_or_insert(applied);
         }
     }

@@ -44,6 +44,7 @@ impl Group {
         self.needs_refresh = true;
         let known = self.revisions.get_mut(&set.spec.revision);
         let Some(known) = known.filter(|known| known.uid() == meta::uid(&set.metadata)) else {
+            self.cache.hints.forget();
             let revision = Revision::new(set, &self.settings.api_version, now);
             return drop(self.revisions.insert(revision.set.spec.revision, revision.into()));
         };
@@ -109,15 +110,15 @@ impl Group {
             if relies_on_it && !is_judged && is_active(&revision.set) && probes.may_select(&live.id) {
                 let failures =
                     probes.judge(&observation, Effort::Inline).ok_or_else(|| observation.json.clone());
-                verdicts.push(ProbeVerdict { probes: probes.key, type_: live.type_.clone(), failures });
+                let (type_, replaces_health_check) =
+                    (live.type_.clone(), probes.replace_health_check(&observation));
+                verdicts.push(ProbeVerdict { probes: probes.key, type_, replaces_health_check, failures });
             }
         }
-        // No reconciliation may ever see a version that fails its probes, if the next one follows closely.
-        for revision in self.revisions.values_mut().filter(|each| each.content.manifest(&live.id).is_some()) {
-            let fails = |each: &ProbeVerdict| {
-                each.probes == revision.probes.key && each.failures.as_ref().is_ok_and(|all| !all.is_empty())
-            };
-            revision.ready_since.take_if(|_| verdicts.iter().any(fails));
+        let was_well = self.cache.objects.get(&live.id).is_some_and(|cached| cached.is_well());
+        for revision in self.revisions.values_mut() {
+            let verdict = verdicts.iter().find(|each| each.probes == revision.probes.key);
+            revision.see_health(live, verdict, was_well);
         }
         self.cache.objects.entry(live.id.clone()).or_default().see(observation.live, verdicts, current, now);
     }

@@ -1,7 +1,7 @@
 //! One revision: its set, and what the controller has learnt about it.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashSet},
     sync::{Arc, LazyLock},
 };
 
@@ -9,18 +9,18 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use objectset_openapi::{
     keys, limits,
-    v1::{ClusterObjectSet, FailedHook, Phase},
+    v1::{ClusterObjectSet, Diagnostic, FailedHook, HealthChecks, Phase},
 };
 
 use crate::{
-    base::{Account, Failure, Identity, ObjectType},
+    base::{Account, Failure, Identity, ObjectId, ObjectType},
     desired::{
         Content, Stored, has_references,
         inventory::{self, Entry},
         is_active, is_dormant, is_orphaning, is_torn_down,
         meta::{self, has_finalizer, is_deleting},
     },
-    observed::{Cache, Live, OwnedVolumes, Probes, Sources},
+    observed::{Cache, Health, Live, OwnedVolumes, ProbeVerdict, Probes, Sources},
     rights::Review,
     state::{Inspections, RequestLog, TeardownMemory, VolumeSearch},
 };
@@ -46,6 +46,8 @@ pub struct Revision {
     pub inspections: Inspections,
     /// Since when all its objects have been ready, while it soaks.
     pub ready_since: Option<Timestamp>,
+    /// The objects of older revisions that have changed during its rollout, and were well until then.
+    pub were_well: HashSet<ObjectId>,
     pub deadline: DeadlineClock,
     pub teardown: TeardownMemory,
     /// It is being deleted with the policy Orphan. Once seen, that is never forgotten.
@@ -77,6 +79,7 @@ impl Revision {
             subject,
             rights: Review::new(account),
             ready_since: None,
+            were_well: HashSet::new(),
             deadline: DeadlineClock::new(now),
             teardown: TeardownMemory::default(),
             orphaning: false,
@@ -102,6 +105,9 @@ impl Revision {
         }
         if (is_active(&self.set) && !is_active(&set)) || (is_dormant(&set) && !is_dormant(&self.set)) {
             self.requests.forget_failures();
+        }
+        if set.status.completed_at.is_some() || !is_active(&set) {
+            self.were_well = HashSet::new();
         }
         self.orphaning |= is_orphaning(&set);
         self.completed_jobs.extend(recorded(&set, keys::COMPLETED_JOBS).map(String::from));
@@ -200,6 +206,35 @@ impl Revision {
             || cache.live(id).is_some_and(|live| self.has_marked(live))
             || self.has_run(id)
             || self.is_replacing(id)
+    }
+
+    /// What the health check says of an object, unless its probes' `verdict` is all that counts.
+    pub fn health_of<'a>(&self, live: &'a Live, verdict: Option<&ProbeVerdict>) -> Option<&'a Health> {
+        let is_checked = self.set.spec.health_checks != Some(HealthChecks::None)
+            && !verdict.is_some_and(|verdict| verdict.replaces_health_check);
+        live.health.as_deref().filter(|_| is_checked)
+    }
+
+    /// Takes a new version of an object. No reconciliation may ever see it, if the next one follows closely.
+    pub fn see_health(&mut self, live: &Live, verdict: Option<&ProbeVerdict>, was_well: bool) {
+        let is_awaited = self.content.manifest(&live.id).is_some_and(|manifest| manifest.is_awaited);
+        if !is_awaited || self.set.status.completed_at.is_some() {
+            return;
+        }
+        let fails_probes = verdict.is_some_and(|it| it.failures.as_ref().is_ok_and(|all| !all.is_empty()));
+        let fails = match self.health_of(live, verdict) {
+            Some(Health::Exempt(_)) => false,
+            health => fails_probes || (health.is_some() && live.is_unhealthy()),
+        };
+        self.ready_since.take_if(|_| fails);
+        self.were_well.extend((was_well && !self.has_marked(live)).then(|| live.id.clone()));
+    }
+
+    /// What its stored status says of an object, under this reason.
+    pub fn diagnostic(&self, id: &Identity, reason: &str) -> Option<&Diagnostic> {
+        let details = self.set.status.phases.iter().flat_map(|phase| &phase.object_details);
+        let about_it = details.filter(|detail| id.is_described_by(detail));
+        about_it.flat_map(|detail| &detail.diagnostics).find(|each| each.reason == reason)
     }
 
     /// Notes a Job that has completed with this revision's content.

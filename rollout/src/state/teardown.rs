@@ -3,10 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
-use objectset_openapi::{
-    progress::RELEASED,
-    v1::{ClusterObjectSet, ObjectDetail},
-};
+use objectset_openapi::{progress::RELEASED, v1::ClusterObjectSet};
 
 use crate::{
     base::{Identity, ObjectId},
@@ -105,13 +102,13 @@ impl TeardownMemory {
 
     /// Why the revision has released the object, if it has. After a restart its status and the object tell.
     pub fn why_released(&self, live: &Live, set: &ClusterObjectSet) -> Option<String> {
-        let is_it = |detail: &&ObjectDetail| {
-            let (group, namespace) = (detail.group.as_deref(), detail.namespace.as_deref());
-            (group.unwrap_or_default(), namespace.unwrap_or_default(), &detail.name)
-                == (&*live.id.group, &*live.id.namespace, &live.id.name)
-        };
         let reported = || {
-            let details = set.status.phases.iter().flat_map(|phase| &phase.object_details).filter(is_it);
+            let details = set
+                .status
+                .phases
+                .iter()
+                .flat_map(|phase| &phase.object_details)
+                .filter(|detail| live.id.is_described_by(detail));
             details
                 .flat_map(|detail| &detail.diagnostics)
                 .find(|each| each.reason == RELEASED)?

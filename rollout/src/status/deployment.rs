@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use objectset_openapi::{
     limits,
     progress::{
-        COLLISION, DEADLINE_EXCEEDED, INVALID, OBJECT_FAILED, PRECONDITIONS_NOT_MET, PROGRESSED, PROGRESSING,
-        ROLLBACK_FAILED, ROLLED_BACK, ROLLING_BACK,
+        COLLISION, DEADLINE_EXCEEDED, INVALID, NOTES, OBJECT_FAILED, PRECONDITIONS_NOT_MET, PROGRESSED,
+        PROGRESSING, ROLLBACK_FAILED, ROLLED_BACK, ROLLING_BACK,
     },
     v1::{ClusterObjectDeployment, ClusterObjectSet, Condition, DeploymentStatus, FailedTemplate},
 };
@@ -150,7 +150,9 @@ fn of_rollback(set: &ClusterObjectSet, failed: &FailedTemplate) -> Summary {
 fn cause(set: &ClusterObjectSet, reason: &str) -> Option<String> {
     let of_set = &ready(set).filter(|ready| !ready.is_true())?.reason;
     let mut details = set.status.phases.iter().flat_map(|phase| &phase.object_details);
-    let of_object = details.find_map(|object| Some(&object.diagnostics.first()?.reason));
+    let of_object = details.find_map(|object| {
+        Some(&object.diagnostics.first()?.reason).filter(|code| !NOTES.contains(&code.as_str()))
+    });
     match reason {
         PROGRESSED => Some(of_object.unwrap_or(of_set).clone()),
         PROGRESSING if reports(set, Reason::ObjectsNotReady) => {

@@ -57,11 +57,19 @@ impl PhaseProgress {
     }
 
     pub fn rollout_summary(&self, name: &str) -> Summary {
-        let Some(reason) = self.findings.iter().map(|each| each.problem.reason).max() else {
+        let reasons = self.findings.iter().map(|each| each.problem.reason);
+        let Some(reason) = reasons.max().filter(|reason| *reason != Reason::AllObjectsReady) else {
             return match self {
                 Self { superseded: true, .. } => Summary::new(PhaseState::Superseded, Reason::Superseded, ""),
-                Self { reached: false, .. } => Summary::new(PhaseState::Pending, Reason::ObjectsNotReady, ""),
-                Self { unfinished: 0, .. } => Summary::new(PhaseState::Ready, Reason::AllObjectsReady, ""),
+                Self { reached: false, was_reached: false, .. } => {
+                    Summary::new(PhaseState::Pending, Reason::ObjectsNotReady, "")
+                }
+                Self { unfinished: 0, unhealthy: 0, .. } => {
+                    Summary::new(PhaseState::Ready, Reason::AllObjectsReady, "")
+                }
+                Self { reached: false, .. } | Self { unfinished: 0, .. } => {
+                    Summary::new(PhaseState::Stabilizing, Reason::ObjectsNotReady, "")
+                }
                 _ => Summary::new(
                     PhaseState::Stabilizing,
                     Reason::ObjectsNotReady,

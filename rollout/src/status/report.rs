@@ -21,6 +21,7 @@ use crate::{
 };
 
 const NAMED_RELEASES: usize = 5;
+const NAMED_NOTES: usize = 5;
 const NAMED_DEPENDENTS: usize = 10;
 const NAMED_RULES: usize = 200;
 const RULE_CHARS: usize = 1_000;
@@ -105,9 +106,20 @@ impl<'a> Report<'a> {
                 let newer = rollout.overtaken_by.iter().filter(|_| reason == Reason::ObjectsNotReady);
                 let note = newer.map(|newer| format!("No further phase starts, since {newer} is newer."));
                 report.notes.extend(note);
+                let cause = if cause.is_empty() {
+                    "The health of its objects is being checked.".into()
+                } else {
+                    cause
+                };
                 Self { remedy, ..report.saying(reason, cause) }
             }
-            _ => report.saying(Reason::AllObjectsReady, "Every object is applied and passes its probes."),
+            _ if !rollout.is_ready() => report.saying(Reason::ObjectsNotReady, "No further phase starts."),
+            _ => {
+                let notes = Vec::from_iter(rollout.phases.iter().flat_map(|phase| &phase.findings));
+                let objects = listed(notes.into_iter().map(Finding::describe), NAMED_NOTES, ENTRY_CHARS);
+                report.notes.extend((!objects.is_empty()).then(|| format!("Note: {objects}.")));
+                report.saying(Reason::AllObjectsReady, "Every object is applied and healthy.")
+            }
         }
     }
 

@@ -14,7 +14,7 @@ use super::{
     controller::Fault,
     coverage::Coverage,
     failures::Milestones,
-    objects::{DEFINITION, Declared, HOOK, Name, Object, id},
+    objects::{DEFINITION, Declared, HOOK, Name, Object, PROBED, id},
 };
 use crate::{base::Version, desired::meta, observed::Observation, request::Deleted};
 
@@ -61,6 +61,8 @@ pub struct Cluster {
     pub object_events: BTreeMap<String, VecDeque<ObjectEvent>>,
     /// By the UID of a set, the objects that have been healthy as it declares them.
     pub passed: BTreeMap<String, BTreeSet<Name>>,
+    /// By the UID of a set, the objects that have let a later phase start.
+    pub cleared: BTreeMap<String, BTreeSet<Name>>,
     /// By the UID of a set.
     pub milestones: BTreeMap<String, Milestones>,
     pub coverage: Coverage,
@@ -218,19 +220,26 @@ impl Cluster {
     }
 
     fn note_healthy_objects(&mut self) {
-        let mut passed = std::mem::take(&mut self.passed);
+        let (mut passed, mut cleared) = (std::mem::take(&mut self.passed), std::mem::take(&mut self.cleared));
         for set in self.sets.values() {
-            let passes = |entry: &&Declared| {
-                let as_declared = |live: &Object| {
-                    live.spec.value == entry.spec.value || (live.spec.shared && entry.spec.shared)
-                };
-                entry.name == HOOK
-                    || self.objects.get(&entry.name).is_some_and(|live| live.healthy && as_declared(live))
-            };
-            let names = self.declared_by_set(set).iter().filter(passes).map(|entry| entry.name);
-            passed.entry(meta::uid(&set.metadata).into()).or_default().extend(names);
+            let [passed, cleared] = [&mut passed, &mut cleared]
+                .map(|all| all.entry(meta::uid(&set.metadata).into()).or_default());
+            for Declared { name, spec, .. } in self.declared_by_set(set) {
+                let as_declared =
+                    |live: &&Object| live.spec.value == spec.value || (live.spec.shared && spec.shared);
+                let live = self.objects.get(name).filter(as_declared);
+                let controller = live.and_then(|live| self.set_of(live.controller()?));
+                let is_installed =
+                    controller.is_some_and(|it| it.status.completed_at.is_some()) && !id(*name).is_job();
+                let passes = *name == HOOK || live.is_some_and(|live| live.healthy);
+                passed.extend(passes.then_some(name));
+                cleared.extend(
+                    (passes || is_installed || (live.is_some() && !PROBED.contains(&&*id(*name).kind)))
+                        .then_some(name),
+                );
+            }
         }
-        self.passed = passed;
+        (self.passed, self.cleared) = (passed, cleared);
         self.note_milestones();
     }
 }

@@ -177,9 +177,9 @@ impl History {
         };
         match (edit, cluster.objects.contains_key(&name)) {
             (_, false) => self.create_as_user(name),
-            ("fail", _) => {
-                cluster.edit(name, |it| it.healthy = id(name).kind != "Thing" && it.spec.value != BROKEN)
-            }
+            ("fail", _) => cluster.edit(name, |it| {
+                it.healthy = !["Thing", "Widget"].contains(&&*id(name).kind) && it.spec.value != BROKEN
+            }),
             ("drift", _) => cluster.edit(name, |it| it.drifted = true),
             ("unlabel", _) => cluster.edit(name, |it| it.group = None),
             ("disown", _) => cluster.edit(name, |it| it.owners.clear()),

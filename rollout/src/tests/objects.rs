@@ -31,7 +31,9 @@ pub const OWNED_CLAIMS: [(Name, Name); 3] = [(19, 4), (20, POD), (21, 10)];
 /// Each copy that a user makes, with its original.
 pub const COPIES: [(Name, Name); 2] = [(22, 7), (23, 5)];
 
-/// The value with which a Job fails, and a Thing never turns healthy.
+/// The kinds that have a probe. A Widget has only its health check.
+pub const PROBED: [&str; 2] = ["Job", "Thing"];
+/// The value with which a Job fails, a Widget stalls, and a Thing never turns healthy.
 pub const BROKEN: u8 = 2;
 
 /// The namespace `fixed` always exists.
@@ -189,13 +191,24 @@ impl Object {
         OwnerReference { api_version, kind, name: id.name.clone(), uid, ..Default::default() }
     }
 
-    pub fn observation(&self, name: Name) -> Observation {
-        let (mut json, healthy) = (self.spec.manifest(name), if self.healthy { "True" } else { "False" });
-        json["status"] = json!({"conditions": [{"type": "Complete", "status": healthy}]});
-        if self.spec.value == BROKEN {
-            json["status"]["conditions"] =
-                json!([{"type": "Complete", "status": "False"}, {"type": "Failed", "status": "True"}]);
+    fn status(&self, name: Name) -> Value {
+        let condition = |type_, holds| json!({"type": type_, "status": if holds { "True" } else { "False" }});
+        let (well, broken) =
+            (|type_| condition(type_, self.healthy), |type_| condition(type_, self.spec.value == BROKEN));
+        match &*id(name).kind {
+            "CustomResourceDefinition" => json!({"conditions": [well("Established")]}),
+            "PersistentVolumeClaim" => json!({"phase": "Bound"}),
+            "StatefulSet" => {
+                json!({"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "readyReplicas": 1})
+            }
+            "Widget" => json!({"conditions": [well("Ready"), broken("Stalled")]}),
+            _ => json!({"conditions": [well("Complete"), broken("Failed")]}),
         }
+    }
+
+    pub fn observation(&self, name: Name) -> Observation {
+        let mut json = self.spec.manifest(name);
+        json["status"] = self.status(name);
         if name == STATEFUL_SET {
             let policy = json!({"whenDeleted": if self.deletes_claims() { "Delete" } else { "Retain" }});
             json["spec"] = json!({

@@ -144,13 +144,13 @@ impl Cluster {
         if let Some(unmet) = self.unmet_dependency(set) {
             return Some(unmet);
         }
-        let passed = &self.passed[meta::uid(&set.metadata)];
+        let cleared = &self.cleared[meta::uid(&set.metadata)];
         // A Job that has run as it is declared only gets the revision's mark.
         let has_run = |live: &Object| live.healthy && live.spec.value == entry.spec.value;
         let is_unchanged_job = id(name).is_job() && self.objects.get(&name).is_some_and(has_run);
         if let Some(earlier) = entries
             .iter()
-            .find(|each| each.phase < entry.phase && !passed.contains(&each.name))
+            .find(|each| each.phase < entry.phase && !cleared.contains(&each.name))
             .filter(|_| !apply.repair && !is_unchanged_job)
         {
             return Some(format!("{} of an earlier phase has never been ready", id(earlier.name)));

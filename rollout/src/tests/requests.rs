@@ -62,6 +62,7 @@ impl Cluster {
                 reply.set(self.volumes(&scope.namespaces()).into())
             }
             Action::ReviewRights { reply, .. } => reply.set(Vec::new()),
+            Action::Ask(_, reply) => reply.set(false),
             Action::Probe(job, reply) => reply.set(job.run()),
             Action::Object(action) => self.request(action)?,
             Action::Record(action) => self.write_record(action)?,
@@ -266,11 +267,11 @@ impl Cluster {
             _ if apply.dry_run => Ok(ApplyReply::Accepted),
             _ => {
                 let (is_new, live) = (live.is_none(), live.unwrap_or_default());
-                let is_probed = ["Thing", "Job"].contains(&&*id(name).kind);
+                let is_slow = ["Thing", "Job", "Widget"].contains(&&*id(name).kind);
                 let mut object = Object {
                     group: Some(apply.group.clone()),
                     revision: Some(apply.revision),
-                    healthy: !is_probed || (live.healthy && same_value),
+                    healthy: !is_slow || (live.healthy && same_value),
                     terminating: live.terminating,
                     written: true,
                     filled: live.filled,

@@ -32,7 +32,7 @@ impl History {
         );
         for name in names {
             let keep = KEEP_VALUES.choose(random).copied().filter(|_| random.random_bool(0.2));
-            let breaks = is_broken && ["Job", "Thing"].contains(&&*id(name).kind);
+            let breaks = is_broken && ["Job", "Thing", "Widget"].contains(&&*id(name).kind);
             let value = if breaks { BROKEN } else { random.random_range(0..2) };
             let spec = Spec { value, keep, shared: shared && name != HOOK && random.random_bool(0.9) };
             let earliest = entries.iter().filter(|each| holds(each.name, name)).map(|each| each.phase).max();

@@ -294,6 +294,7 @@ pub fn path(object: &Value) -> String {
         .unwrap()
         .to_lowercase()
         .replace("class", "classe")
+        .replace("ingress", "ingresse")
         .replace("policy", "policie")
         .replace("policiebinding", "policybinding");
     format!("/{root}/{version}{namespace}/{kind}s/{}", metadata["name"].as_str().unwrap())

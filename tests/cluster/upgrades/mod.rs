@@ -162,7 +162,7 @@ impl Runs {
 }
 
 /// Writes a chart that holds these objects as they are, and returns its folder.
-fn chart(cluster: &Cluster, name: &str, templates: &[&Value], crds: &[&Value]) -> String {
+pub fn chart(cluster: &Cluster, name: &str, templates: &[&Value], crds: &[&Value]) -> String {
     let documents = |objects: &[&Value]| -> String {
         let yaml = |object: &&Value| objectset_openapi::yaml::from_json(&object.to_string()).unwrap();
         objects.iter().map(|object| format!("---\n{}", yaml(object))).collect()

@@ -57,8 +57,13 @@ pub async fn through_kills(app: &App, is_done: impl AsyncFn() -> bool) {
     }
 }
 
-/// Starts to trip at the writes for an app that is [exclusive](crate::deletion::exclusive).
-pub async fn arm(app: &App) -> WebhookServer {
+/// The webhook, and the turn of its test. There is only one tripwire.
+type Armed = (WebhookServer, tokio::sync::MutexGuard<'static, ()>);
+
+/// Starts to trip at the writes for an app that is [alone](App::alone).
+pub async fn arm(app: &App) -> Armed {
+    static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    let turn = ONE_AT_A_TIME.lock().await;
     *TRIPWIRE.lock() = Tripwire { seen: BTreeSet::new(), is_tripped: false };
     let server = WebhookServer::start(app.cluster, "tripwire", decide).await;
     let is_ours = "request.userInfo.username.contains('objectset') && request.resource.resource != 'events'";
@@ -73,12 +78,11 @@ pub async fn arm(app: &App) -> WebhookServer {
     });
     configure(app.cluster, "validatingwebhookconfigurations", "tripwire", json!({"webhooks": [webhook]}))
         .await;
-
-    server
+    (server, turn)
 }
 
 /// Removes the webhook, and returns the number of kills.
-pub async fn disarm(app: &App, _: WebhookServer) -> usize {
+pub async fn disarm(app: &App, _armed: Armed) -> usize {
     app.delete(&named(app.webhooks(&[], json!({})), "tripwire")).await;
     let steps = TRIPWIRE.lock().seen.len();
     println!("killed before each of {steps} steps");

@@ -6,4 +6,5 @@
 pub mod absent;
 pub mod hook;
 pub mod present;
+pub mod readiness;
 mod replace;

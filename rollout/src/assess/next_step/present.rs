@@ -5,7 +5,7 @@ use objectset_openapi::v1::{CollisionProtection, ReplacePolicy};
 use crate::{
     assess::{
         Cause, Declared, Obstacle, Problem, Settled, Situation, Step, TemplateState, Unknown,
-        next_step::{hook, replace},
+        next_step::{hook, readiness, replace},
     },
     base::Reason,
     desired::{Manifest, Occasion, is_active, meta},
@@ -90,14 +90,14 @@ fn step_for_existing(
     let marked = revision.has_marked(live) && live.migrated.is_none();
     let settled = || match manifest.hook {
         Some(hook) => hook::outcome(hook, declared, live, revision),
-        None => probe(manifest, cached, revision),
+        None => readiness::step(manifest, cached, revision, situation),
     };
     let retries = || must_retry(manifest, live, revision, situation);
     match (ownership.entitlement(protection), &live.terminating, cached.applied_by(revision.uid())) {
         (Entitlement::Leave, ..) => Step::Leave(Settled::Superseded),
         (Entitlement::Collide, ..) => Step::Wait(Obstacle::Object(collision(live, &situation.records.group))),
         (_, Some(finalizers), _) => Step::Wait(Obstacle::Object(Problem::terminating(finalizers))),
-        (Entitlement::Share, ..) => probe(manifest, cached, revision),
+        (Entitlement::Share, ..) => readiness::step(manifest, cached, revision, situation),
         (_, _, None) if hook::must_run_again(declared, live, revision) => Step::Update(Cause::Rerun),
         (Entitlement::Keep | Entitlement::TakeOver, _, None) if retries() => Step::Update(Cause::Rerun),
         (Entitlement::Keep, _, Some(applied)) if marked && applied.fields == live.fields => settled(),
@@ -149,19 +149,6 @@ fn would_downgrade(live: &Live, revision: &Revision, situation: &Situation) -> b
     live.revision > Some(revision.set.spec.revision)
         && live.group.as_deref() == Some(&*records.group)
         && (*template != TemplateState::HasRevision || records.successor(&revision.set).is_some())
-}
-
-/// The step for an object that needs no write.
-fn probe(manifest: &Manifest, cached: &CachedObject, revision: &Revision) -> Step {
-    if !revision.probes.may_select(&manifest.id) {
-        return Step::Leave(Settled::Ready);
-    }
-    match cached.verdict(revision.probes.key, &manifest.type_) {
-        None => Step::Observe(Unknown::Object),
-        Some(Err(_)) => Step::Observe(Unknown::Probes),
-        Some(Ok(failures)) if failures.is_empty() => Step::Leave(Settled::Ready),
-        Some(Ok(failures)) => Step::Wait(Obstacle::Probes(failures.clone())),
-    }
 }
 
 fn collision(live: &Live, group: &str) -> Problem {

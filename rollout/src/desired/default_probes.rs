@@ -1,13 +1,13 @@
-//! The default probes. Volume claims get none: one may wait for its first consumer, in a later phase.
-
-use std::collections::BTreeSet;
+//! The probes that the plugin gives a deployment. Volume claims get none: one may wait for its first consumer, in a
+//! later phase.
+//!
+//! They only order the phases, and the standard health check has the last word on their objects. Stored templates
+//! carry them, so a change would make a new revision of every deployment.
 
 use objectset_openapi::v1::{
     Assertion, AssertionType, CelRule, ConditionEqual, ConditionStatus, FieldValue, GroupKind, Probe,
     ProbeSelector, SelectorType,
 };
-
-use super::KindName;
 
 enum Check {
     Condition(&'static str),
@@ -54,9 +54,9 @@ const PROBES: &[(&str, &str, &[Check])] = &[
     ("cert-manager.io", "Issuer", &[Check::Condition("Ready")]),
 ];
 
-/// Returns the default probe for each of `kinds` that has one.
-pub(super) fn defaults(kinds: &BTreeSet<KindName>) -> Vec<Probe> {
-    let needed = PROBES.iter().filter(|(group, kind, _)| kinds.contains(&KindName::new(group, kind)));
+/// The default probe of each kind that has one and `is_wanted`, by its group and its name.
+pub fn default_probes(is_wanted: impl Fn(&str, &str) -> bool) -> Vec<Probe> {
+    let needed = PROBES.iter().filter(|(group, kind, _)| is_wanted(group, kind));
     let probe = |&(group, kind, checks): &(&str, &str, &[Check])| Probe {
         selector: ProbeSelector {
             type_: SelectorType::GroupKind,
