@@ -6,11 +6,10 @@ use std::{fs, path::Path};
 use objectset_sandbox::Program;
 
 use crate::{
-    harness::{Cluster, Command, build, bundle_path, bundles, options},
+    harness::{Cluster, Command, build, bundle_path, bundles, options, setting},
     measure::{Samples, compare, heading, send, until_quiet},
 };
 
-const ROUNDS: usize = 5;
 const STEPS: [&str; 3] = ["install", "one-line upgrade", "removal"];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,7 +40,7 @@ pub async fn run(input: Input) {
 async fn package(input: Input, title: &str, namespace: &str, manifests: &str, [old, new]: [&str; 2]) {
     let steps = if input == Input::Chart { &STEPS[..2] } else { &STEPS };
     let mut samples = Vec::from_iter(steps.iter().map(|_| <[Samples; 2]>::default()));
-    for round in 0..ROUNDS {
+    for round in 0..setting("BENCH_ROUNDS", 5) as usize {
         for side in [round % 2, 1 - round % 2] {
             let cluster = Cluster::start(options()).await;
             send(cluster.http().post("/api/v1/namespaces", &build::namespace(namespace))).await;

@@ -1,26 +1,28 @@
 //! Writes one manifest. That is one server-side apply, unless the server refuses it for a reason with a remedy.
 
+use bytes::Bytes;
 use http::{
     Method,
     header::{ACCEPT, CONTENT_TYPE},
 };
 use kube::core::Status;
 use objectset_openapi::keys::{FIELD_MANAGER, IN_PLACE_MANAGER};
-use objectset_rollout::{Apply, ApplyReply, Failure, Identity, Migration, Resource};
+use objectset_rollout::{Apply, ApplyReply, Failure, Identity, Migration, Observation, Resource, Written};
 use serde_json::Value;
 
 use super::{
     APPLY_PATCH, Address, Answer, Cluster, JSON, METADATA_ONLY,
     refusal::{self, Setback},
+    unreadable,
 };
 
 /// One write, from its first request to its last.
-struct Writer<'a> {
-    cluster: &'a Cluster,
-    resource: &'a Resource,
+pub(super) struct Writer<'a> {
+    pub cluster: &'a Cluster,
+    pub resource: &'a Resource,
     id: &'a Identity,
-    address: Address,
-    apply: &'a Apply,
+    pub address: Address,
+    pub apply: &'a Apply,
     /// The target as it was last read or written, if that was needed.
     live: Option<Value>,
 }
@@ -34,12 +36,7 @@ impl Cluster {
         if apply.options.spares_stored_objects && apply.target.is_some() {
             let live = writer.read_target().await?;
             let declared = apply.object(Some(&live)).map_err(Failure::Rejected)?;
-            let is_resized = live["spec"]["resources"] != declared["spec"]["resources"];
-            let obstacle = match id.is_definition() {
-                true => self.stranded_objects(&live, &declared).await?,
-                false => is_resized.then(|| "a claim cannot shrink".into()),
-            };
-            if let Some(why) = obstacle {
+            if let Some(why) = self.stranded_objects(&live, &declared).await? {
                 let apply = &apply.keeping_spec(&live, &why).map_err(Failure::Rejected)?;
                 return Writer { apply, ..writer }.run().await;
             }
@@ -55,6 +52,9 @@ impl Writer<'_> {
             if self.apply.options.reruns {
                 return self.prove_replaceable("it runs again".into(), &live).await;
             }
+            if let Some(reason) = self.apply.why_it_would_not_take(&live) {
+                return self.prove_replaceable(reason, &live).await;
+            }
             if self.id.is_definition() {
                 let declared = self.apply.object(Some(&live)).map_err(Failure::Rejected)?;
                 if let Some(migration) = Migration::of(&live, &declared).filter(|it| it.bookmark().is_some())
@@ -66,9 +66,14 @@ impl Writer<'_> {
                 }
             }
         }
-        match self.write().await {
-            Ok(answer) if self.apply.options.previews => self.preview(answer).await,
-            Ok(answer) => self.reply(answer),
+        let outcome = self.write().await;
+        if let Err(Setback::Refused(status)) = &outcome
+            && let Some(predecessor) = self.find_predecessor(status).await?
+        {
+            return Ok(ApplyReply::HeldUp(predecessor.into()));
+        }
+        match outcome {
+            Ok(answer) => self.conclude(answer).await,
             Err(Setback::Refused(status))
                 if self.apply.target.is_some() && !refusal::blamed(&status).is_empty() =>
             {
@@ -104,7 +109,12 @@ impl Writer<'_> {
         let accept = if self.apply.dry_run && !self.apply.options.previews { METADATA_ONLY } else { JSON };
         let request = self.address.request(Method::PATCH, &query).header(ACCEPT, accept);
         match self.cluster.exchange(request.header(CONTENT_TYPE, APPLY_PATCH), body).await {
-            Err(Setback::Refused(status)) if refusal::is_about_repeated_key(&status) => self.rewrite().await,
+            Err(Setback::Refused(status))
+                if refusal::is_about_repeated_key(&status)
+                    || (!self.id.is_built_in() && refusal::is_about_null(&status)) =>
+            {
+                self.rewrite().await
+            }
             answer => answer,
         }
     }
@@ -152,7 +162,7 @@ impl Writer<'_> {
             Ok(answer) => {
                 self.live = Some(answer.decode()?.ok_or(Failure::Conflict)?);
                 let answer = self.write().await.map_err(|setback| setback.into_failure(&self.address))?;
-                self.reply(answer).map(Some)
+                self.conclude(answer).await.map(Some)
             }
             Err(Setback::Refused(status)) if !refusal::blamed(&status).is_empty() => Ok(None),
             Err(setback) => Err(setback.into_failure(&self.address)),
@@ -172,8 +182,9 @@ impl Writer<'_> {
         }
     }
 
-    async fn create(&self, object: &Value, dry_run: bool) -> Result<Answer, Setback> {
-        let collection = Address::of_all(self.resource, &self.id.namespace);
+    pub(super) async fn create(&self, object: &Value, dry_run: bool) -> Result<Answer, Setback> {
+        let collection =
+            Address::of_all(self.resource, object["metadata"]["namespace"].as_str().unwrap_or_default());
         let request = collection.request(Method::POST, &query(IN_PLACE_MANAGER, dry_run));
         let request = request.header(ACCEPT, JSON).header(CONTENT_TYPE, JSON);
         self.cluster.exchange(request, object.to_string()).await
@@ -185,10 +196,51 @@ impl Writer<'_> {
         self.cluster.exchange(request, object.to_string()).await
     }
 
+    /// The reply to a write that the server has accepted. That does not prove that it has stored what was sent.
+    async fn conclude(&mut self, answer: Answer) -> Result<ApplyReply, Failure> {
+        let mut body = self.found(answer)?;
+        if !self.apply.checks_result() {
+            return self.reply(body, None).await;
+        }
+        let sent = self.apply.object(self.live.as_ref()).map_err(Failure::Rejected)?;
+        let mut stored: Value = serde_json::from_slice(&body).map_err(unreadable)?;
+        let mut alterations = self.apply.alterations(&sent, &stored);
+        let is_update = self.apply.target.is_some();
+        if is_update && alterations.lacks_empty_map {
+            let object = self.apply.rewritten(Some(&stored)).map_err(Failure::Rejected)?;
+            body = self
+                .found(self.update(&object).await.map_err(|setback| setback.into_failure(&self.address))?)?;
+            stored = serde_json::from_slice(&body).map_err(unreadable)?;
+            alterations = self.apply.alterations(&sent, &stored);
+        }
+        if is_update && !alterations.is_empty() {
+            let successor = self.apply.nameless_successor(&stored).map_err(Failure::Rejected)?;
+            if let Ok(answer) = self.create(&successor, true).await
+                && let Some(fresh) = answer.decode()?
+                && let Some(reason) = alterations.cured_in(&self.apply.alterations(&sent, &fresh))
+            {
+                let version = self.observe(&body)?.live.version;
+                let refusal = self.apply.refusal_at(version, reason, &stored).map_err(Failure::Rejected)?;
+                return Ok(ApplyReply::Immutable(refusal.into()));
+            }
+        }
+        self.reply(body, alterations.into_note()).await
+    }
+
+    fn found(&self, answer: Answer) -> Result<Bytes, Failure> {
+        match answer {
+            Answer::Found(body) => Ok(body),
+            Answer::NotFound(status) => Err(refusal::not_found(&status, self.id)),
+        }
+    }
+
+    fn observe(&self, body: &[u8]) -> Result<Observation, Failure> {
+        Observation::parse(&self.resource.type_, String::from_utf8_lossy(body).into()).map_err(unreadable)
+    }
+
     /// The target before and after the write that a dry run has answered.
-    async fn preview(&self, answer: Answer) -> Result<ApplyReply, Failure> {
-        let (Some(live), Answer::Found(_)) = (&self.live, &answer) else { return self.reply(answer) };
-        let mut after: Value = answer.decode()?.unwrap_or_default();
+    async fn preview(&self, live: &Value, body: &[u8]) -> Result<ApplyReply, Failure> {
+        let mut after: Value = serde_json::from_slice(body).map_err(unreadable)?;
         // A second dry run brings back the defaults among the fields that would go.
         if let Some(pruned) = self.apply.after_takeover(live, &after)
             && let Ok(answer) = self.update(&pruned).await
@@ -198,19 +250,18 @@ impl Writer<'_> {
         Ok(ApplyReply::Previewed(Box::new([live.clone(), after])))
     }
 
-    fn reply(&self, answer: Answer) -> Result<ApplyReply, Failure> {
-        let is_unchanged = match &answer {
-            Answer::NotFound(status) => return Err(refusal::not_found(status, self.id)),
-            Answer::Found(_) if self.apply.dry_run => return Ok(ApplyReply::Accepted),
-            Answer::Found(body) => self.live.as_ref().is_some_and(|live| {
-                serde_json::from_slice(body).is_ok_and(|written| content(written) == content(live.clone()))
-            }),
+    async fn reply(&self, body: Bytes, alteration: Option<Box<str>>) -> Result<ApplyReply, Failure> {
+        let is_same = match &self.live {
+            Some(live) if self.apply.options.previews => return self.preview(live, &body).await,
+            _ if self.apply.dry_run => return Ok(ApplyReply::Accepted),
+            Some(live) => {
+                serde_json::from_slice(&body).is_ok_and(|written| content(written) == content(live.clone()))
+            }
+            None => false,
         };
-        let written = answer.into_observation(self.resource)?.ok_or(Failure::Conflict)?;
-        match is_unchanged || Some(&written.live.version) == self.apply.target.as_ref() {
-            true => Ok(ApplyReply::Unchanged(written)),
-            false => Ok(ApplyReply::Written(written)),
-        }
+        let object = self.observe(&body)?;
+        let was_unchanged = is_same || Some(&object.live.version) == self.apply.target.as_ref();
+        Ok(ApplyReply::Applied(Written { object, was_unchanged, alteration }.into()))
     }
 }
 

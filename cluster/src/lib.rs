@@ -3,9 +3,11 @@
 //! Bodies stay text, so that numbers stay exact and no Secret is logged.
 
 mod apply;
+mod growth;
 mod inspection;
 mod kinds;
 mod migration;
+mod predecessor;
 mod refusal;
 mod rights;
 mod stored_objects;
@@ -156,6 +158,7 @@ impl Cluster {
             Request::Read(reply) => reply.set(self.read(&address).await?.into_observation(resource)?),
             Request::Inspect(reply) => reply.set(self.inspect(resource, id).await?.map(Box::new)),
             Request::Apply(apply, reply) => reply.set(self.apply(resource, apply).await?),
+            Request::GrowClaims(growth, reply) => reply.set(self.grow_claims(id, growth).await?),
             Request::Survey { with_owners, reply } => {
                 reply.set(self.survey(resource, id, *with_owners).await?.map(Box::new))
             }

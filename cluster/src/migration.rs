@@ -103,11 +103,21 @@ impl Cluster {
     pub(super) async fn find<T>(
         &self,
         resource: &Resource,
+        judge: impl FnMut(ObjectId, &Value) -> Option<T>,
+    ) -> Result<Option<(ObjectId, T)>, Failure> {
+        self.find_within(resource, "", judge).await
+    }
+
+    /// The same in one namespace.
+    pub(super) async fn find_within<T>(
+        &self,
+        resource: &Resource,
+        namespace: &str,
         mut judge: impl FnMut(ObjectId, &Value) -> Option<T>,
     ) -> Result<Option<(ObjectId, T)>, Failure> {
         let mut token = String::new();
         loop {
-            let Page { items, next } = self.page(resource, &token, JSON).await?;
+            let Page { items, next } = self.page(resource, namespace, &token, JSON).await?;
             let found = items
                 .iter()
                 .find_map(|item| Some((judge(identity(resource, item), item)?, identity(resource, item))));
@@ -131,7 +141,7 @@ impl Cluster {
             }
             sleep(PROPAGATION).await;
         }
-        let Page { items, next } = self.page(&resource, &bookmark.next, METADATA_LIST).await?;
+        let Page { items, next } = self.page(&resource, "", &bookmark.next, METADATA_LIST).await?;
         let rewrites: Vec<_> =
             items.iter().map(|item| self.rewrite(&resource, identity(&resource, item))).collect();
         stream::iter(rewrites).buffer_unordered(CONCURRENT_REWRITES).try_collect::<()>().await?;
@@ -156,8 +166,14 @@ impl Cluster {
         }
     }
 
-    async fn page(&self, resource: &Resource, token: &str, accept: &str) -> Result<Page, Failure> {
-        let address = Address::of_all(resource, "");
+    async fn page(
+        &self,
+        resource: &Resource,
+        namespace: &str,
+        token: &str,
+        accept: &str,
+    ) -> Result<Page, Failure> {
+        let address = Address::of_all(resource, namespace);
         let list = |token: &str| {
             let request =
                 address.request(Method::GET, &format!("?limit={PAGE_SIZE}&continue={}", escape(token)));

@@ -68,6 +68,12 @@ pub fn is_about_repeated_key(status: &Status) -> bool {
     is_misfit(status) && status.message.contains("duplicate entries for key")
 }
 
+/// Whether a custom resource's schema refuses a null, which any write other than a server-side apply would drop.
+pub fn is_about_null(status: &Status) -> bool {
+    causes(status)
+        .any(|cause| cause.message.contains("value: \"null\"") || cause.message.contains("value: null"))
+}
+
 /// Whether validation misses a field, as it does in the remnant of a list's item.
 pub fn is_about_missing_fields(status: &Status) -> bool {
     causes(status).any(|cause| cause.reason == "FieldValueRequired")

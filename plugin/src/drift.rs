@@ -42,6 +42,7 @@ impl Differences {
                 _ if hooks.contains(&id) => {}
                 _ if verb.is_stuck() => all.obstacles.push(format!("{id}: {note}")),
                 (Verb::Create, _) => all.changes.push(format!("{id} is missing, and would be created")),
+                (Verb::Update, None) if id.is_claim() => all.changes.push(format!("{id}: {note}")),
                 (Verb::Replace, _) => all.changes.push(format!("{id} would be replaced: {note}")),
                 (Verb::Adopt, Some([live, adopted])) if live != adopted => {
                     let diff = bundle::unified([Some(&live), Some(&adopted)], id.is_secret())?;

@@ -85,6 +85,6 @@ pub use schedule::{Schedule, limits};
 pub use state::{Scope, Settings, Snapshot};
 pub use status::{Transition, without_remedy};
 pub use write::{
-    Apply, ApplyOptions, ApplyReply, Migration, OwnerChange, Patch, Refusal, SchemaChange, complaint,
-    owned_by,
+    Alterations, Apply, ApplyOptions, ApplyReply, ClaimChange, Growth, Holding, Migration, OwnerChange,
+    Patch, Predecessor, Refusal, SchemaChange, Shortage, Written, complaint, owned_by,
 };

@@ -53,7 +53,7 @@ impl Metrics {
 
     pub(super) fn acted(&self, action: &Action, outcome: &Outcome) {
         let result = match outcome {
-            Ok(()) if action.has_met_immutable_object() => "rejected",
+            Ok(()) if action.was_refused() => "rejected",
             Ok(()) => "success",
             Err(Failure::Outdated | Failure::Conflict | Failure::KindGone) => "conflict",
             Err(Failure::Rejected(_)) => "rejected",

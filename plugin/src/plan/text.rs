@@ -53,7 +53,7 @@ pub(super) fn objects(objects: &[&Object]) -> Vec<String> {
 fn object_lines(Object { action, note, restarts, diff, id, .. }: &Object) -> Vec<String> {
     let colour = match action {
         Verb::Create | Verb::Adopt => Style::new().green(),
-        Verb::Update | Verb::Release => Style::new().yellow(),
+        Verb::Update | Verb::Release | Verb::Skip => Style::new().yellow(),
         Verb::Replace | Verb::Delete => Style::new().magenta(),
         Verb::Collide | Verb::Rejected => Style::new().red().bold(),
     };

@@ -31,7 +31,7 @@ use crate::{
     schedule::Schedule,
     state::{Group, Revision, Settings, Snapshot, index_other_groups},
     status::Report,
-    write::{Apply, ApplyOptions, ApplyReply},
+    write::{Apply, ApplyOptions, ApplyReply, ClaimChange},
 };
 
 /// The UID that stands for a record that does not exist yet.
@@ -61,6 +61,8 @@ pub struct Forecast {
     knows_other_groups: bool,
     trials: HashMap<ObjectId, Trial>,
     conflicts: HashMap<ObjectId, u32>,
+    /// By StatefulSet, what would become of its claims, or why that is not known.
+    claims: HashMap<ObjectId, Outcome<Vec<ClaimChange>>>,
     /// The objects that would be released, and whether they would be marked as kept.
     released: Vec<(ObjectId, bool)>,
     /// The declared objects are done with, and the older revisions count as archived.
@@ -98,7 +100,7 @@ impl Forecast {
                 group.see_set(set, now);
             }
         }
-        let (index, trials, conflicts, released) = Default::default();
+        let (index, trials, conflicts, claims, released) = Default::default();
         Self {
             group,
             index,
@@ -108,6 +110,7 @@ impl Forecast {
             knows_other_groups: false,
             trials,
             conflicts,
+            claims,
             released,
             tears_down: false,
             is_blind_to_volumes: false,
@@ -192,7 +195,7 @@ impl Forecast {
     /// Takes the end of an action, whose reply is set. The error says why no forecast can be made.
     pub fn answer(&mut self, action: Action, outcome: Outcome) -> Result<(), String> {
         let is_forbidden = outcome.as_ref().is_err_and(Failure::is_lack_of_rights);
-        let is_refusal = action.has_met_immutable_object();
+        let is_refusal = action.was_refused();
         match (action, outcome) {
             (Action::FindVolumes { revision, scope, reply }, outcome) if outcome.is_ok() || is_forbidden => {
                 let volumes = reply.resolve(outcome).unwrap_or_default();
@@ -203,6 +206,9 @@ impl Forecast {
                 if !is_refusal =>
             {
                 self.see_trial(id, &apply, reply.resolve(outcome))
+            }
+            (Action::Object(ObjectAction { id, request: Request::GrowClaims(_, reply), .. }), outcome) => {
+                self.claims.insert(id, reply.resolve(outcome));
             }
             // The review says so, with all else that the account lacks.
             (action @ Action::FetchSecret { account: Account::Service(_), .. }, outcome) if is_forbidden => {
@@ -334,11 +340,18 @@ impl Forecast {
         let steps = Vec::from_iter(steps.phases.into_iter().flatten());
         let (revision, judge) = (self.revision(), self.judge());
         let objects = || revision.content.manifests().zip(&steps);
-        let untried = objects().filter(|(manifest, _)| !self.trials.contains_key(&manifest.id));
+        let is_tried = |id| self.trials.contains_key(id) || revision.requests.predecessor(id).is_some();
+        let untried = objects().filter(|(manifest, _)| !is_tried(&manifest.id));
+        let dry_runs = untried.filter_map(|(manifest, next)| self.dry_run(manifest, next, &judge, records));
         let dry_runs = Vec::from_iter(
-            untried.filter_map(|(manifest, next)| self.dry_run(manifest, next, &judge, records)),
+            dry_runs.chain(objects().filter_map(|(manifest, next)| self.growth(manifest, next))),
         );
-        let unsurveyed = objects().filter(|(_, next)| matches!(next.step, Step::Observe(Unknown::Volumes)));
+        let own_steps = objects().map(|(manifest, next)| (manifest, &next.step));
+        let displacements =
+            steps.iter().flat_map(|next| &next.displacement).map(|it| (&it.predecessor, &it.step));
+        let unsurveyed = own_steps
+            .chain(displacements)
+            .filter(|(_, step)| matches!(step, Step::Observe(Unknown::Volumes)));
         let unsurveyed = Vec::from_iter(unsurveyed.map(|(manifest, _)| manifest.id.clone()));
         if !dry_runs.is_empty() {
             return Some(Question::Answers(dry_runs));
@@ -349,12 +362,39 @@ impl Forecast {
         if !unsurveyed.is_empty() {
             return Some(Question::Answers(Vec::from_iter(self.find_volumes(self.number, &unsurveyed))));
         }
-        let changes = revision.content.manifests().zip(steps).filter_map(|(manifest, next)| {
-            Change::of_declared(manifest, next.step, revision, &self.group, &judge)
-        });
-        self.preview.changes = changes.collect();
+        let mut changes = Vec::new();
+        for (manifest, next) in revision.content.manifests().zip(steps) {
+            let first = next.displacement.as_ref().and_then(|displacement| {
+                Change::of_predecessor(
+                    displacement,
+                    &manifest.id,
+                    self.group.cache.live(&displacement.predecessor.id)?,
+                )
+            });
+            changes.extend(first.filter(|first| changes.iter().all(|each: &Change| each.id != first.id)));
+            let mut own = Change::of_declared(manifest, next, revision, &self.group, &judge);
+            let claims = self.claims.get(&manifest.id);
+            if let Some((own, Err(failure))) = own.as_mut().zip(claims) {
+                own.note
+                    .get_or_insert_default()
+                    .push_str(&format!("; not checked: whether its claims grow: {failure}"));
+            }
+            changes
+                .extend(own.into_iter().chain(claims.into_iter().flatten().flatten().map(Change::of_claim)));
+        }
+        self.preview.changes = changes;
         self.assume_completed(records);
         None
+    }
+
+    /// The dry run of a StatefulSet's wish for its claims, if the rollout would come to that.
+    fn growth(&self, manifest: &Manifest, next: &ObjectStep) -> Option<Action> {
+        let (revision, resource) = (self.revision(), self.group.cache.resource(&manifest.type_)?);
+        let is_due = manifest.has_claim_templates
+            && revision.set.status.completed_at.is_none()
+            && !matches!(next.step, Step::Wait(_))
+            && !self.claims.contains_key(&manifest.id);
+        is_due.then(|| self.request(revision, &manifest.id, resource, Request::grow_claims(manifest, true)))
     }
 
     fn dry_run(
@@ -365,7 +405,8 @@ impl Forecast {
         records: &Records,
     ) -> Option<Action> {
         let (revision, cache, stand_in) = (self.revision(), &self.group.cache, judge.stand_in(manifest));
-        let options = ApplyOptions { previews: true, ..next.options.as_deref()?.clone() };
+        let options =
+            ApplyOptions { previews: true, withholds_ttl: false, ..next.options.as_deref()?.clone() };
         let tried = stand_in.as_ref().unwrap_or(manifest);
         let apply = Apply::new(tried, &revision.set, records, cache.live(&manifest.id), options);
         let request = Request::Apply(Apply { dry_run: true, ..apply }.into(), Reply::pending());
@@ -403,7 +444,11 @@ impl Forecast {
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (number, assessed) in stages {
             let Stage::TearingDown(Teardown { mut targets, .. }) = assessed.stage else { continue };
-            targets.retain(|target| self.revision().content.manifest(&target.entry.id).is_none());
+            let is_displaced =
+                |id: &ObjectId| self.preview.changes.iter().any(|it| it.verb == Verb::Delete && it.id == *id);
+            targets.retain(|Target { entry, .. }| {
+                self.revision().content.manifest(&entry.id).is_none() && !is_displaced(&entry.id)
+            });
             let unsurveyed =
                 targets.iter().filter(|target| matches!(target.step, Step::Observe(Unknown::Volumes)));
             searches

@@ -8,7 +8,7 @@ use crate::{
     observed::{Applied, Observation, ProbeJob},
     request::{Action, Deleted, ObjectAction, Request},
     state::{Group, RequestKind, Revision},
-    write::{ApplyReply, Patch},
+    write::{ApplyReply, Patch, Written},
 };
 
 /// Takes the end of an action.
@@ -40,10 +40,13 @@ pub fn finished(group: &mut Group, action: Action, outcome: Outcome, now: Timest
         Action::Probe(job, reply) => probed(group, &job, reply.resolve(outcome).unwrap_or_default()),
         Action::Record(write) => group.writes.finished(&write.name, write.purpose, outcome, now),
         Action::Object(ObjectAction { workload: Some(workload), revision, request, .. }) => {
-            let findings =
-                if let Request::Inspect(reply) = request { Some(reply.resolve(outcome)) } else { None };
+            let findings = if let Request::Inspect(reply) = request {
+                Some(reply.resolve(outcome.clone()))
+            } else {
+                None
+            };
             if let Some(revision) = revision.uid.as_deref().and_then(|uid| group.revision_mut(uid)) {
-                revision.inspections.finished(&workload, findings, now);
+                revision.inspections.finished(&workload, findings, outcome.as_ref().err(), now);
             }
         }
         Action::Object(action) => {
@@ -75,16 +78,25 @@ fn tell_revision(group: &mut Group, action: &ObjectAction, outcome: &Outcome, no
     if request.owner_change().is_some() {
         group.revisions.values_mut().for_each(|revision| revision.teardown.invalidate_surveys());
     }
+    let order = group.cache.live(id).map_or(0, |live| live.version.order());
+    let is_current = group.cache.objects.get(id).is_some_and(|cached| cached.changes == action.changes);
     let Some(revision) = group.revision_mut(action.revision_uid()) else { return };
+    if let (Request::GrowClaims(_, reply), Ok(())) = (request, outcome) {
+        reply
+            .get()
+            .into_iter()
+            .for_each(|changes| revision.see_claims(id, changes, is_current.then_some(order)));
+    }
     let Revision { rights, requests, anchoring, teardown, .. } = revision;
     let log = if matches!(request, Request::Patch(Patch::Anchor(..), _)) { anchoring } else { requests };
     let kind = match request {
         Request::Read(_) | Request::Survey { .. } | Request::Inspect(_) => RequestKind::Read,
         Request::Apply(apply, reply) => match reply.get() {
             Some(ApplyReply::Immutable(refusal)) => return log.refused(id, refusal.clone()),
+            Some(ApplyReply::HeldUp(predecessor)) => return log.held_up(id, predecessor.clone(), now),
             _ => RequestKind::Apply { creates: apply.target.is_none(), dry_run: apply.dry_run },
         },
-        Request::Patch(..) | Request::Delete(..) => RequestKind::OtherWrite,
+        Request::GrowClaims(..) | Request::Patch(..) | Request::Delete(..) => RequestKind::OtherWrite,
     };
     log.finished(id, kind, outcome.clone().err(), now);
     if outcome.as_ref().is_err_and(Failure::is_lack_of_rights) {
@@ -105,20 +117,25 @@ enum Seen {
     Object(Box<Observation>),
     /// It is as the revision with this UID declares it.
     Applied {
-        object: Box<Observation>,
+        written: Box<Written>,
         by: String,
-        was_unchanged: bool,
     },
 }
 
 fn tell_cache(group: &mut Group, action: ObjectAction, now: Timestamp) {
-    if matches!(&action.request, Request::Apply(_, reply) if matches!(reply.get(), Some(ApplyReply::Immutable(_))))
-    {
-        return tell_cache_of_rejection(group, &action);
+    match &action.request {
+        Request::Apply(_, reply) => match reply.get() {
+            Some(ApplyReply::Immutable(_)) => return tell_cache_of_rejection(group, &action),
+            Some(ApplyReply::HeldUp(_)) => return,
+            _ => {}
+        },
+        Request::GrowClaims(..) => return,
+        _ => {}
     }
     let (writes, uid) = (action.writes(), action.revision_uid().to_owned());
     let ObjectAction { id, request, changes, .. } = action;
-    let seen = seen(request, uid);
+    let alteration = || group.cache.objects.get(&id)?.applied.as_ref()?.alteration.clone();
+    let seen = seen(request, uid, alteration);
     if seen.is_none() && !writes {
         return;
     }
@@ -132,13 +149,14 @@ fn tell_cache(group: &mut Group, action: ObjectAction, now: Timestamp) {
     let is_current = cached.changes == changes;
     match seen {
         Seen::Object(object) => group.track(*object, is_current, now),
-        Seen::Applied { object, by, was_unchanged } => {
+        Seen::Applied { written, by } => {
+            let Written { object, was_unchanged, alteration } = *written;
             let earlier = cached.applied_by(&by).filter(|_| !was_unchanged);
             let repairs = earlier.map_or(0, |applied| applied.repairs_after(now));
             cached.awaited_by.take_if(|uid| *uid == by);
             let (fields, order) = (object.live.fields, object.live.version.order());
-            cached.applied = Some(Applied { by, fields, at: now, order, repairs });
-            group.track(*object, is_current, now);
+            cached.applied = Some(Applied { by, fields, at: now, order, alteration, repairs });
+            group.track(object, is_current, now);
         }
         Seen::Missing => {
             let awaited_by = cached.awaited_by.as_deref().filter(|_| cached.live.is_some());
@@ -151,24 +169,27 @@ fn tell_cache(group: &mut Group, action: ObjectAction, now: Timestamp) {
     }
 }
 
-/// `None` if the reply to the revision with this UID does not show the object.
-fn seen(request: Request, revision: String) -> Option<Seen> {
+/// `None` if the reply to the revision with this UID does not show the object. A hand-over keeps its `alteration`.
+fn seen(request: Request, revision: String, alteration: impl Fn() -> Option<Box<str>>) -> Option<Seen> {
     Some(match request {
         Request::Read(reply) => reply.resolve(Ok(())).ok()?.map_or(Seen::Missing, Seen::Object),
         Request::Survey { reply, .. } => reply.get()?.is_none().then_some(Seen::Missing)?,
-        Request::Inspect(_) => return None,
+        Request::Inspect(_) | Request::GrowClaims(..) => return None,
         Request::Apply(_, reply) => match reply.resolve(Ok(())).ok()? {
-            ApplyReply::Written(object) => Seen::Applied { object, by: revision, was_unchanged: false },
-            ApplyReply::Unchanged(object) => Seen::Applied { object, by: revision, was_unchanged: true },
+            ApplyReply::Applied(written) => Seen::Applied { written, by: revision },
             ApplyReply::Migrating(object) => Seen::Object(object),
-            ApplyReply::Accepted | ApplyReply::Previewed(_) | ApplyReply::Immutable(_) => return None,
+            ApplyReply::Accepted
+            | ApplyReply::Previewed(_)
+            | ApplyReply::Immutable(_)
+            | ApplyReply::HeldUp(_) => return None,
         },
         Request::Patch(patch, reply) => {
             match (reply.resolve(Ok(())).ok()?, patch.owner_change().and_then(|it| it.unchanged_in.as_ref()))
             {
                 (None, _) => Seen::Missing,
                 (Some(object), Some(sibling)) => {
-                    Seen::Applied { object, by: sibling.uid.clone(), was_unchanged: false }
+                    let written = Written { object: *object, was_unchanged: false, alteration: alteration() };
+                    Seen::Applied { written: written.into(), by: sibling.uid.clone() }
                 }
                 (Some(object), None) => Seen::Object(object),
             }

@@ -38,6 +38,7 @@ pub fn carry_out(work: Work, revision: &mut Revision, acting: &mut Acting) -> Ve
             }
             Task::Settle => revision.requests.settle(&id),
             Task::CountRun => cache.live(&id).into_iter().for_each(|live| revision.count_run(live)),
+            Task::InheritRun => revision.inherit_run(&id),
             Task::NoteRoleGone => _ = schedule.reached(revision.teardown.see_role_gone(&id, schedule.now)),
             Task::Diagnose { .. } | Task::Inspect(_) | Task::DeleteStuckPod(_) => {
                 _ = for_pods(task, &id, &type_, revision, acting)
@@ -122,6 +123,7 @@ fn for_object(
                 let apply = Apply::new(manifest, set, records, live, Arc::unwrap_or_clone(options));
                 Request::Apply(Apply { dry_run, repair, ..apply }.into(), Reply::pending())
             }
+            (Task::GrowClaims, _, Some(manifest)) => Request::grow_claims(manifest, false),
             (Task::Anchor, Some(owner), _) => Request::patch(owner.anchor()),
             (Task::TakeControl, Some(owner), _) => Request::patch(owner.take_control()),
             (Task::RetainClaims, Some(owner), _) => {
@@ -159,7 +161,8 @@ fn for_pods(
         }
         Task::Inspect(at) => Some(at?),
         Task::DeleteStuckPod(deletion) if !inspection.attempt.running => {
-            let (pod, pods) = (inspection.findings.stuck_pod.take()?, Resource::built_in("v1", "Pod", true));
+            let (pod, pods) =
+                (inspection.findings.stuck_pod.take()?.live, Resource::built_in("v1", "Pod", true));
             let deletion = action(&pod.id, pods.into(), Request::delete(&pod, deletion));
             return acting.schedule.send_for_pods(inspections, id, Due::NOW, deletion).then_some(());
         }

@@ -146,7 +146,7 @@ fn tear_down(revisions: &mut Revisions, situation: &Situation) {
     if let Some(newest) = newest.and_then(|set| revisions.get_mut(&set.spec.revision)) {
         newest.work.revision.push(RevisionTask::InheritHooks(hooks));
     }
-    let order = Order::of(&teardowns);
+    let order = Order::of(&teardowns, situation.cache);
     let leaving = with_revisions(revisions, situation).filter(|(each, _)| !is_active(&each.set));
     for ((revision, Assessed { stage, work }), teardown) in leaving.zip(teardowns) {
         if !(must_not_end && teardown.is_through()) || is_torn_down(&revision.set) {

@@ -112,16 +112,16 @@ impl<'a> Diagnosis<'a> {
     }
 }
 
-/// Adds the deletion of each broken pod that keeps an inspected StatefulSet from going back to its template.
+/// Adds the deletion of each pod that keeps an inspected StatefulSet from getting to its template.
 pub fn delete_stuck_pods(revision: &Revision, Situation { index, records, .. }: &Situation, work: &mut Work) {
     let inspected =
         work.objects.iter().filter(|(.., task)| matches!(task, Task::Diagnose { .. } | Task::Inspect(_)));
     let stuck = inspected.filter_map(|(id, type_, _)| {
-        Some((id.clone(), type_.clone(), revision.inspections.get(id)?.findings.stuck_pod.as_ref()?))
+        Some((id.clone(), type_.clone(), revision.inspections.get(id)?.stuck_pod()?))
     });
     for (id, type_, pod) in Vec::from_iter(stuck) {
         let facts = Facts::of_dropped(pod.keep, index.declared_by(&records.group, pod.id.clone(), None));
-        let superfluous = Some("it is broken, and holds up the rollback of its StatefulSet");
+        let superfluous = Some("it holds up the update of its StatefulSet");
         match gate(&Facts { superfluous, volumes: NO_VOLUMES, ..facts }) {
             Verdict::Delete(deletion) => work.add(&id, &type_, Task::DeleteStuckPod(deletion)),
             Verdict::Wait(MissingFact::Declarations(undecided)) => {

@@ -26,7 +26,7 @@ pub use self::{
     deadline::*,
     diagnosis::*,
     gate::*,
-    next_step::{absent::*, hook::failed_hook_expiry, readiness::FIRST_REPORT},
+    next_step::{absent::*, hook::failed_hook_expiry, predecessor::Displacement, readiness::FIRST_REPORT},
     occasion::*,
     packed_secrets::*,
     progress::*,

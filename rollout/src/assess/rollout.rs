@@ -2,17 +2,21 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use objectset_openapi::{progress::NOT_AWAITED, v1::PhaseState};
+use objectset_openapi::{
+    keys,
+    progress::{ALTERED, CLAIMS_DIFFER, NOT_AWAITED},
+    v1::PhaseState,
+};
 
 use crate::{
     assess::{
-        Cause, Diagnosis, ObjectStep, Obstacle, PhaseProgress, Problem, RevisionTask, Settled, Situation,
-        State, Step, Steps, Task, Unhealthy, Unknown, Work, failed_hook_expiry,
+        Cause, Diagnosis, Displacement, ObjectStep, Obstacle, PhaseProgress, Problem, RevisionTask, Settled,
+        Situation, State, Step, Steps, Task, Unhealthy, Unknown, Work, failed_hook_expiry,
     },
     base::{Container, Failure},
     desired::{Manifest, Records},
     observed::{Cache, Live, Ownership},
-    state::Revision,
+    state::{Revision, recorded},
 };
 
 /// Misses of discovery, about six seconds' worth, that are normal after a definition was applied.
@@ -66,6 +70,7 @@ impl Rollout {
             phase
         });
         let phases = phases.collect();
+        pass.replacing.extend(displaced(revision, situation));
         pass.work.revision.push(RevisionTask::Replacing(pass.replacing));
         let overtaken_by =
             successor.filter(|_| set.status.completed_at.is_none()).map(|newer| newer.name().into());
@@ -76,6 +81,19 @@ impl Rollout {
     pub fn is_ready(&self) -> bool {
         self.phases.iter().all(|phase| phase.reached && phase.is_done() && phase.unhealthy == 0)
     }
+}
+
+/// The digests of the dropped objects that the revision has noted as going ahead of their turn.
+fn displaced<'a>(
+    revision: &'a Revision,
+    situation: &Situation<'a>,
+) -> impl Iterator<Item = String> + use<'a> {
+    let has_note = revision.set.status.completed_at.is_none()
+        && recorded(&revision.set, keys::REPLACING).next().is_some();
+    let older = situation.revisions.range(..revision.set.spec.revision).filter(move |_| has_note);
+    let ids = older.flat_map(|(_, older)| older.content.manifests()).map(|manifest| &manifest.id);
+    ids.filter(|id| revision.content.manifest(id).is_none() && revision.is_replacing(id))
+        .map(|id| id.digest())
 }
 
 /// One pass over the phases of a revision.
@@ -125,8 +143,11 @@ impl<'a> Pass<'a> {
                 preflight => preflight,
             };
             self.count(manifest, &next.step, &mut progress);
-            let state = match (self.turn(manifest, next, preflight), self.revision.failed_hook(&manifest.id))
-            {
+            let state = match next.displacement.as_ref().filter(|_| progress.reached && self.may_write) {
+                Some(displacement) => self.displace(displacement, manifest, next, preflight),
+                None => self.turn(manifest, next, preflight),
+            };
+            let state = match (state, self.revision.failed_hook(&manifest.id)) {
                 (_, Some(failed)) if matches!(next.step, Step::Delete(_) | Step::Observe(_)) => {
                     State::Problem(Problem::of_failed_hook(failed))
                 }
@@ -135,11 +156,27 @@ impl<'a> Pass<'a> {
             hooks_are_done &= manifest.hook.is_none() || matches!(state, State::Done);
             let resource = self.cache.resource(&manifest.type_);
             progress.add(&manifest.id, resource, state);
-            if let Step::Leave(Settled::Exempt(why)) = &next.step {
-                progress.note(&manifest.id, resource, Problem::note(NOT_AWAITED, vec![why.clone()]));
-            }
+            self.notes(manifest, &next.step).for_each(|note| progress.note(&manifest.id, resource, note));
         }
         progress
+    }
+
+    /// What there is to know about an object that is as declared, beside its health.
+    fn notes(&self, Manifest { id, .. }: &Manifest, step: &Step) -> impl Iterator<Item = Problem> + use<> {
+        let exemption =
+            if let Step::Leave(Settled::Exempt(why)) = step { vec![why.clone()] } else { Vec::new() };
+        let cached = self.cache.objects.get(id).filter(|_| step.is_synced());
+        let alteration = cached.and_then(|cached| cached.applied.as_ref()?.alteration.as_deref());
+        let claims = self.revision.claims.get(id).map(|grown| grown.remarks.clone()).unwrap_or_default();
+        let notes = [
+            (NOT_AWAITED, exemption),
+            (ALTERED, Vec::from_iter(alteration.map(String::from))),
+            (CLAIMS_DIFFER, claims),
+        ];
+        notes
+            .into_iter()
+            .filter(|(_, messages)| !messages.is_empty())
+            .map(|(code, messages)| Problem::note(code, messages))
     }
 
     /// Whether it is a hook that only remains to be deleted, which holds nothing up.
@@ -185,6 +222,10 @@ impl<'a> Pass<'a> {
         });
         let checked = |(manifest, each): &(&Manifest, &ObjectStep)| {
             matches!(each.step, Step::Replace(_))
+                || each
+                    .displacement
+                    .as_ref()
+                    .is_some_and(|it| matches!(it.step, Step::Delete(_) | Step::Observe(_)))
                 || (each.step.cause() == Some(Cause::NewRevision)
                     && self.revision.requests.is_checked(&manifest.id))
         };
@@ -229,12 +270,18 @@ impl<'a> Pass<'a> {
             Step::Create(Cause::Drift) | Step::Update(Cause::Drift) | Step::Adopt(Cause::Drift) => {
                 self.repair(manifest, next)
             }
-            Step::Create(_) | Step::Update(_) | Step::Adopt(_) | Step::Replace(_) | Step::TakeControl
+            Step::Create(_)
+            | Step::Update(_)
+            | Step::Adopt(_)
+            | Step::Replace(_)
+            | Step::TakeControl
+            | Step::GrowClaims
                 if !self.may_write =>
             {
                 State::Waiting
             }
             Step::TakeControl => self.request(manifest, Task::TakeControl),
+            Step::GrowClaims => self.request(manifest, Task::GrowClaims),
             Step::Update(Cause::Rerun) => self.apply(manifest, next, true, false),
             Step::Create(_) | Step::Update(_) | Step::Adopt(_)
                 if is_dry_run && self.revision.requests.is_checked(id) =>
@@ -265,18 +312,60 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// Adds the task for the object's predecessor, and says where the object stands.
+    fn displace(
+        &mut self,
+        displacement: &Displacement,
+        manifest: &Manifest,
+        next: &ObjectStep,
+        preflight: Preflight,
+    ) -> State {
+        let Displacement { predecessor, step, .. } = displacement;
+        match step {
+            Step::Wait(obstacle) => {
+                self.work.await_other_groups(obstacle);
+                // The object goes on trying, since room may be made in another way.
+                match (self.turn(manifest, next, preflight), obstacle.problem()) {
+                    (State::Problem(own) | State::Unhealthy(Some(own)), Some(problem))
+                        if next.step.is_synced() =>
+                    {
+                        let is_held = matches!(next.step, Step::Wait(Obstacle::Probes(_)));
+                        let problem = Problem { root: own.root, reason: own.reason, ..problem };
+                        if is_held { State::Problem(problem) } else { State::Unhealthy(Some(problem)) }
+                    }
+                    (state, problem) => {
+                        problem.filter(|_| !next.step.is_synced()).map_or(state, State::Problem)
+                    }
+                }
+            }
+            Step::Observe(Unknown::Volumes) => {
+                self.work.add(&predecessor.id, &predecessor.type_, Task::FindVolumes);
+                State::awaiting(self.revision.volumes.fault())
+            }
+            Step::Delete(_) if preflight != Preflight::Open => State::Waiting,
+            // Only this note keeps the older revision from creating it again.
+            Step::Delete(_) if !self.revision.is_replacing(&predecessor.id) => {
+                self.replacing.insert(predecessor.id.digest());
+                State::Working
+            }
+            Step::Delete(deletion) => self.request(predecessor, Task::Delete(deletion.clone())),
+            _ => self.request(predecessor, Task::Read),
+        }
+    }
+
     fn request(&mut self, manifest: &Manifest, task: Task) -> State {
         self.work.add(&manifest.id, &manifest.type_, task);
         State::awaiting(self.revision.requests.fault(&manifest.id))
     }
 
-    fn settle(&mut self, Manifest { id, type_, .. }: &Manifest) -> State {
+    fn settle(&mut self, Manifest { id, type_, expires, hook, .. }: &Manifest) -> State {
         if self.revision.requests.knows(id) {
             self.work.add(id, type_, Task::Settle);
         }
         // A Job that is unchanged counts as this revision's run too.
         if id.is_job() && !self.revision.has_run(id) {
-            self.work.add(id, type_, Task::CountRun);
+            let has_expired = *expires && hook.is_none() && self.cache.live(id).is_none();
+            self.work.add(id, type_, if has_expired { Task::InheritRun } else { Task::CountRun });
         }
         if self.cache.live(id).is_some_and(|live| live.group.is_none()) {
             self.work.add(id, type_, Task::Poll);

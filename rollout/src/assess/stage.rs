@@ -9,7 +9,7 @@ use crate::{
         Order, RevisionTask, Rollout, Situation, Soak, Step, Steps, Task, Teardown, Unknown,
         UnsettledOccasion, Work, check_access, delete_stuck_pods, take_turns,
     },
-    desired::{Occasion, Unmet, has_started, is_rollback, is_torn_down},
+    desired::{Occasion, Unmet, has_started, is_torn_down},
     rights::{AccessCheck, Need},
     state::Revision,
 };
@@ -64,7 +64,7 @@ impl Stage {
         }
         let rollout = Rollout::of(steps, revision, situation, work);
         let soak = Soak::of(&rollout, revision, situation, work);
-        if is_rollback(set) && is_in_charge && !has_completed {
+        if is_in_charge && !has_completed {
             delete_stuck_pods(revision, situation, work);
         }
         match soak {

@@ -25,6 +25,8 @@ pub enum Step {
     TakeControl,
     /// Delete the object, so that the manifest can be applied where there is none.
     Replace(Box<Deletion>),
+    /// Bring the claims of a StatefulSet that is as declared into line with its templates.
+    GrowClaims,
     /// Give the object to whoever still declares it.
     HandOver(Box<HandOver>),
     /// Have the newest revision note the hook as one of its own, so that it can be handed over.
@@ -163,6 +165,7 @@ impl Step {
             Self::Leave(Settled::Ready | Settled::Exempt(_) | Settled::Idle)
                 | Self::Wait(Obstacle::Probes(_) | Obstacle::Health(_))
                 | Self::Observe(Unknown::Probes)
+                | Self::GrowClaims
         )
     }
 

@@ -1,9 +1,12 @@
 //! Finds the next step of each object of an active revision, before any is taken.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{cell::LazyCell, collections::HashSet, sync::Arc};
 
 use crate::{
-    assess::{Cause, Declared, Situation, Step, next_step::present},
+    assess::{
+        Cause, Declared, Displacement, Situation, Step,
+        next_step::{predecessor, present},
+    },
     base::ObjectId,
     desired::{Keep, Manifest, Occasion, is_rollback},
     state::Revision,
@@ -27,6 +30,8 @@ pub struct ObjectStep {
     pub replacing: bool,
     /// For a write, what it depends on.
     pub options: Option<Arc<ApplyOptions>>,
+    /// The dropped object that must go first.
+    pub displacement: Option<Box<Displacement>>,
 }
 
 impl ObjectStep {
@@ -55,20 +60,34 @@ impl Steps {
             && !records.is_replaced(set)
             && !records.has_lost_deployment(set);
         let may_write = uninstalls || is_in_charge;
+        let dropped = LazyCell::new(|| predecessor::dropped(revision, situation));
         let phases = set.phases().iter().zip(&content.phases).map(|(phase, manifests)| {
-            let objects = phase.objects.iter().zip(manifests.iter().flatten()).map(|(object, manifest)| {
+            let objects = phase.objects.iter().zip(manifests.iter().flatten()).enumerate();
+            let objects = objects.map(|(position, (object, manifest))| {
                 let protection = object.collision_protection.or(phase.collision_protection);
                 let protection = protection.unwrap_or(set.spec.collision_protection);
                 let declared = Declared { manifest, protection, may_write, occasion };
                 let step = present::step(declared, revision, situation);
                 let live = situation.cache.live(&manifest.id);
                 let migrates = live.is_some_and(|live| live.migrated.is_some()) && step.cause().is_some();
-                let options_for = |cause| Arc::new(options(manifest, &step, cause, revision, situation));
+                let options_for = |cause| {
+                    let options = options(manifest, &step, cause, revision, situation);
+                    let dropped =
+                        if cause == Cause::NewRevision { Arc::clone(&dropped) } else { Arc::default() };
+                    Arc::new(ApplyOptions { dropped, position, ..options })
+                };
                 ObjectStep {
                     started: revision.has_applied(&manifest.id, situation.cache) || migrates,
                     replacing: revision.is_replacing(&manifest.id)
                         && !live.is_some_and(|live| revision.has_marked(live)),
                     options: step.cause().map(options_for),
+                    displacement: predecessor::displacement(
+                        manifest,
+                        &step,
+                        || Arc::clone(&dropped),
+                        revision,
+                        situation,
+                    ),
                     step,
                 }
             });
@@ -107,18 +126,19 @@ fn options(
         adopted_by,
         checks_stored_objects: checks_stored_objects.then(|| declared_in(manifest, situation)),
         reruns: cause == Cause::Rerun,
-        spares_stored_objects: (id.is_definition() || id.is_claim()) && is_rollback(&revision.set),
+        spares_stored_objects: id.is_definition() && is_rollback(&revision.set),
         lasting_keep: live
             .map(|live| live.keep)
             .filter(|keep| is_rollback(&revision.set) && *keep >= Keep::InUse && *keep > manifest.keep),
-        previews: false,
         accepts_loss,
         previous: last_applier.and_then(|each| each.content.manifest(id)).cloned(),
         adopts: cause == Cause::NewRevision
             && live.is_some_and(|live| live.revision.is_none() && !live.is_written_by_us),
         written_in_place: live.is_some_and(|live| live.written_in_place),
         autoscaled: revision.content.autoscaled.contains(id),
-        withholds_ttl: manifest.hook.is_some_and(|hook| hook.expires) && !revision.has_noted_run(id),
+        withholds_ttl: manifest.expires && !revision.has_noted_run(id),
+        is_headless: live.is_some_and(|live| live.is_headless),
+        ..ApplyOptions::default()
     }
 }
 

@@ -45,6 +45,7 @@ pub enum Task {
         dry_run: bool,
         repair: bool,
     },
+    GrowClaims,
     /// Add the anchor to its owners.
     Anchor,
     TakeControl,
@@ -52,12 +53,14 @@ pub enum Task {
     HandOver(Box<HandOver>),
     Release(Release),
     Delete(Box<Deletion>),
-    /// Delete the broken pod that holds it up.
+    /// Delete the pod that holds it up.
     DeleteStuckPod(Box<Deletion>),
     /// Forget its failures, since it needs nothing more.
     Settle,
     /// Count it as a Job that has run for this revision.
     CountRun,
+    /// The same for one that has run for an older revision, and is gone.
+    InheritRun,
     /// Start the wait before an aggregated ClusterRole is read once more.
     NoteRoleGone,
 }

@@ -110,6 +110,16 @@ impl Identity {
         self.is("apps", "StatefulSet")
     }
 
+    /// Whether it is a Service.
+    pub fn is_service(&self) -> bool {
+        self.is("", "Service")
+    }
+
+    /// Whether it is a ServiceAccount.
+    pub fn is_service_account(&self) -> bool {
+        self.is("", "ServiceAccount")
+    }
+
     /// Whether it is a Job.
     pub fn is_job(&self) -> bool {
         self.is("batch", "Job")

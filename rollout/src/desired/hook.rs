@@ -66,13 +66,11 @@ pub struct Hook {
     pub goes_on_success: bool,
     /// It is deleted once it has failed.
     pub goes_on_failure: bool,
-    /// A Job with `ttlSecondsAfterFinished`.
-    pub expires: bool,
 }
 
 impl Hook {
     /// `None` unless the manifest is marked: revisions from before hooks had a meaning must go on as they were.
-    pub fn of<'a>(annotation: impl Fn(&str) -> Option<&'a str>, expires: bool) -> Option<Self> {
+    pub fn of<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> Option<Self> {
         let lists = |key, values: &[&str]| {
             let mut listed = annotation(key).unwrap_or_default().split(',');
             listed.any(|each| values.iter().any(|value| each.trim().eq_ignore_ascii_case(value)))
@@ -83,7 +81,6 @@ impl Hook {
                 .map(|occasion| lists(keys::HELM_HOOK, occasion.events())),
             goes_on_success: lists(keys::HELM_HOOK_DELETE_POLICY, &["hook-succeeded"]),
             goes_on_failure: lists(keys::HELM_HOOK_DELETE_POLICY, &["hook-failed"]),
-            expires,
         })
     }
 

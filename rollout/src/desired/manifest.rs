@@ -40,6 +40,10 @@ pub struct Manifest {
     pub hook: Option<Hook>,
     /// It is no hook, but hooks need it.
     pub is_for_hooks: bool,
+    /// A Job with `ttlSecondsAfterFinished`.
+    pub expires: bool,
+    /// A StatefulSet that makes claims.
+    pub has_claim_templates: bool,
     /// Its probes and its health check count.
     pub is_awaited: bool,
     /// The claims that its pods are going to mount.
@@ -87,7 +91,11 @@ impl Manifest {
         let digest = digest(&SHA256, json.as_ref());
         Ok(Self {
             keep: Keep::of(annotation),
-            hook: Hook::of(annotation, id.is_job() && spec.get(TTL).is_some_and(|ttl| ttl.get() != "null")),
+            hook: Hook::of(annotation),
+            expires: id.is_job() && spec.get(TTL).is_some_and(|ttl| ttl.get() != "null"),
+            has_claim_templates: id.is_stateful_set()
+                && member::<Vec<&RawValue>>(&spec, "", "volumeClaimTemplates")
+                    .is_ok_and(|all| !all.is_empty()),
             is_for_hooks: annotation(keys::FOR_HOOKS) == Some("true"),
             replace: annotation(keys::REPLACE).and_then(|policy| serde_json::from_value(policy.into()).ok()),
             is_awaited: annotation(keys::WAIT) != Some("false"),

@@ -4,13 +4,13 @@ use objectset_openapi::keys;
 use serde_json::Value;
 
 use crate::{
-    assess::{Obstacle, Release, Step, Unknown},
+    assess::{Displacement, ObjectStep, Obstacle, Release, Step, Unknown},
     base::{ObjectId, Reason},
     desired::{Manifest, is_rollback},
     forecast::{TrialResult, Trials},
     observed::Live,
     state::{Group, Revision},
-    write::Impact,
+    write::{ClaimChange, Impact},
 };
 
 /// The annotations that say nothing of an object's content. kubectl's copy would quote a Secret too.
@@ -40,6 +40,8 @@ pub enum Verb {
     Delete,
     /// It stays in the cluster, and is no longer the group's.
     Release,
+    /// It is a claim that stays as it is, although its template says otherwise.
+    Skip,
     /// It is somebody else's.
     Collide,
     /// The cluster would refuse the write, or it cannot be made.
@@ -82,7 +84,7 @@ impl Change {
     /// The change of an object that `revision` declares, unless there is none.
     pub(crate) fn of_declared(
         manifest: &Manifest,
-        step: Step,
+        ObjectStep { step, displacement, .. }: ObjectStep,
         revision: &Revision,
         group: &Group,
         judge: &Trials,
@@ -92,6 +94,20 @@ impl Change {
         let last_applied =
             || group.revisions.get(&live?.revision?)?.content.manifest(&manifest.id)?.json.decode().ok();
         let manifests = || Some([last_applied()?, manifest.json.decode().ok()?].map(content));
+        if let Some(Displacement { predecessor, step: its_step, .. }) =
+            displacement.as_deref().filter(|_| step.cause().is_some())
+        {
+            let verb = if live.is_some() { Verb::Update } else { Verb::Create };
+            return Some(match its_step {
+                Step::Wait(obstacle) => {
+                    Self::new(id, Verb::Rejected, obstacle.problem()?.messages.join(", "))
+                }
+                _ => Self {
+                    contents: manifests(),
+                    ..Self::new(id, verb, format!("once {} is gone", predecessor.id))
+                },
+            });
+        }
         let verb = match step {
             Step::Observe(Unknown::Kind) if live.is_some() => Verb::Update,
             Step::Create(_) | Step::Observe(Unknown::Kind) => Verb::Create,
@@ -134,9 +150,32 @@ impl Change {
         let note = note.or(manifest.hook.map(|_| "it is a hook".into()));
         let catches_up = live.is_some_and(|live| live.is_not_rolled_back) && !is_rollback(&revision.set);
         let note = note.or(catches_up.then(|| "it loses the newer form that a rollback has left".into()));
+        let unsticks = restarts && id.is_stateful_set() && live.is_some_and(Live::is_unhealthy);
+        let note =
+            note.or(unsticks.then(|| "its pods that are not ready are deleted, so that it can go on".into()));
         let contents = contents.filter(|_| !is_same);
         let is_change = verb != Verb::Update || !is_same || catches_up;
         is_change.then(|| Self { contents, restarts, ..Self::new(id, verb, note) })
+    }
+
+    /// The deletion of an object that holds up the one with this ID.
+    pub(crate) fn of_predecessor(
+        displacement: &Displacement,
+        successor: &ObjectId,
+        live: &Live,
+    ) -> Option<Self> {
+        let Step::Delete(deletion) = &displacement.step else { return None };
+        let note = format!("it goes first, since it is in the way of {successor}: {}", displacement.reason);
+        Some(Self {
+            loses_data: live.may_be_data(deletion.is_given_up),
+            ..Self::new(live.id.clone(), Verb::Delete, note)
+        })
+    }
+
+    /// The change of a StatefulSet's claim.
+    pub(crate) fn of_claim(change: &ClaimChange) -> Self {
+        let verb = if change.sizes.is_some() { Verb::Update } else { Verb::Skip };
+        Self::new(change.id.clone(), verb, change.describe())
     }
 
     /// The change of an object that an older revision lets go of, unless there is none.

@@ -81,6 +81,8 @@ pub struct Applied {
     pub at: Timestamp,
     /// The order of the version that it has left.
     pub order: u64,
+    /// How the cluster has stored it otherwise than the manifest says, if it has.
+    pub alteration: Option<Box<str>>,
     /// How many repairs came in quick succession.
     pub repairs: u32,
 }

@@ -5,14 +5,14 @@
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt};
 
 use objectset_openapi::v1::CrashedContainer;
 use serde_json::Value;
 
 use crate::{
-    base::{ObjectId, ObjectType, items},
-    observed::{Live, Observation, true_condition},
+    base::{ObjectId, items},
+    observed::{StuckPod, is_ready, true_condition},
 };
 
 /// The claims of one pod that are looked at.
@@ -64,8 +64,7 @@ pub struct Findings {
     pub(crate) is_crashed: bool,
     /// How often the containers of each pod have restarted, by its UID, where any has.
     pub(crate) restarts: BTreeMap<String, i64>,
-    /// A broken pod from another template, for which its StatefulSet would wait for ever.
-    pub(crate) stuck_pod: Option<Live>,
+    pub(crate) stuck_pod: Option<StuckPod>,
 }
 
 /// An object and what surrounds it. The caller fetches what each method asks for, in their order.
@@ -86,10 +85,6 @@ fn text(value: &Value) -> &str {
 
 fn name(object: &Value) -> &str {
     text(&object["metadata"]["name"])
-}
-
-fn is_ready(pod: &Value) -> bool {
-    true_condition(&pod["status"], "Ready").is_some() || pod["status"]["phase"] == "Succeeded"
 }
 
 fn cause(code: &'static str, message: String) -> Option<RootCause> {
@@ -210,7 +205,8 @@ impl Evidence {
             is_crashed: all()
                 .any(|(pod, each)| each["state"]["running"].is_null() && crash(each, pod).is_some()),
             restarts: self.pods.iter().filter_map(restarts).collect(),
-            stuck_pod: self.stuck_pod(),
+            stuck_pod: StuckPod::among(&self.pods, &self.object, |pod| self.container_trouble(pod).is_some())
+                .filter(|_| self.id.is_stateful_set()),
         }
     }
 
@@ -328,21 +324,6 @@ impl Evidence {
         let latest =
             events.filter(|event| is_wanted(event)).max_by_key(|event| text(&event["lastTimestamp"]));
         latest?["message"].as_str()
-    }
-
-    fn stuck_pod(&self) -> Option<Live> {
-        let (spec, status) = (&self.object["spec"], &self.object["status"]);
-        let rolls = self.id.is("apps", "StatefulSet")
-            && spec["updateStrategy"]["type"] == "RollingUpdate"
-            && status["observedGeneration"] == self.object["metadata"]["generation"];
-        let partition = spec["updateStrategy"]["rollingUpdate"]["partition"].as_u64().unwrap_or(0);
-        let is_stuck = |pod: &&Value| {
-            let ordinal = name(pod).rsplit('-').next().and_then(|ordinal| ordinal.parse().ok());
-            let template = &pod["metadata"]["labels"][REVISION_LABELS[1]];
-            rolls && !is_ready(pod) && *template != status["updateRevision"] && ordinal >= Some(partition)
-        };
-        let pod = self.pods.iter().find(is_stuck)?.to_string();
-        Observation::parse(&Arc::new(ObjectType::new("v1", "Pod")), pod.into()).ok().map(|pod| pod.live)
     }
 }
 

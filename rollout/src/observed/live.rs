@@ -89,6 +89,10 @@ pub struct Live {
     pub(crate) overdue_after: Option<SignedDuration>,
     /// A Job with `ttlSecondsAfterFinished`.
     pub(crate) expires: bool,
+    /// A Service with no address.
+    pub(crate) is_headless: bool,
+    /// It has a finalizer that is none of Kubernetes' own, so that an operator must see it go.
+    pub(crate) has_operators_finalizer: bool,
     /// It is annotated as one of Helm's hooks.
     pub(crate) is_hook: bool,
     /// It was applied as a hook, and is no Job or Pod.
@@ -252,6 +256,8 @@ impl Observation {
             has_consumer,
         };
         let live = Live {
+            is_headless: id.is_service() && health_spec.cluster_ip == "None",
+            has_operators_finalizer: metadata.finalizers.iter().any(|name| !is_built_in_finalizer(name, &id)),
             health: subject.health().map(Box::new),
             is_anchored: anchors > 0,
             is_written_by_us,
@@ -274,7 +280,7 @@ impl Observation {
             is_not_rolled_back: annotation(keys::NOT_ROLLED_BACK).is_some(),
             shared: annotation(keys::SHARED) == Some("true"),
             terminating: metadata.deletion_timestamp.map(|_| metadata.finalizers),
-            fields: applied.filter_map(hash_fields).fold(0, u64::wrapping_add),
+            fields: applied.filter_map(|manager| hash_fields(manager, &id)).fold(0, u64::wrapping_add),
             written_in_place: ours.iter().any(in_place),
             editor: editors.max_by(|a, b| a.time.cmp(&b.time)).map(|each| each.manager.clone()),
             complete: id.runs_once() && (holds("Complete") || status["phase"] == "Succeeded"),
@@ -375,6 +381,12 @@ impl Live {
     }
 }
 
+fn is_built_in_finalizer(name: &str, id: &Identity) -> bool {
+    let domain = name.split('/').next().unwrap_or_default();
+    ["orphan", "foregroundDeletion"].contains(&name)
+        || (id.is_built_in() && (domain.ends_with("kubernetes.io") || domain.ends_with(".k8s.io")))
+}
+
 /// Whether a Secret or a ConfigMap has a key that only others manage.
 fn has_others_keys(ours: &[Manager], others: &[Manager]) -> bool {
     const MAPS: [&str; 3] = ["data", "binaryData", "stringData"];
@@ -388,11 +400,14 @@ fn has_others_keys(ours: &[Manager], others: &[Manager]) -> bool {
     !theirs.is_empty() && !theirs.is_subset(&keys(ours))
 }
 
-/// Hashes a manager's fields. Owners are left out: they come and go without any drift.
-fn hash_fields(manager: &Manager) -> Option<u64> {
+/// Hashes a manager's fields. Owners come and go, and volumes grow, without any drift.
+fn hash_fields(manager: &Manager, id: &Identity) -> Option<u64> {
     let mut fields: Value = serde_json::from_str(manager.fields_v1?.get()).ok()?;
     if let Some(Value::Object(metadata)) = fields.get_mut("f:metadata") {
         metadata.remove("f:ownerReferences");
+    }
+    if let Some(Value::Object(spec)) = fields.get_mut("f:spec").filter(|_| id.is_volume()) {
+        spec.retain(|key, _| key != "f:resources" && key != "f:capacity");
     }
     let mut hasher = DefaultHasher::new();
     RawJson::encode(&fields).ok()?.hash(&mut hasher);

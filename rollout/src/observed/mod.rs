@@ -12,9 +12,10 @@ pub mod ownership;
 pub mod probe;
 pub mod secrets;
 pub mod sources;
+pub mod stuck_pod;
 pub mod volumes;
 
 pub use self::{
     attempt::*, bookmark::*, cache::*, causes::*, contents::*, health::*, hints::*, live::*, ownership::*,
-    probe::*, secrets::*, sources::*, volumes::*,
+    probe::*, secrets::*, sources::*, stuck_pod::*, volumes::*,
 };

@@ -127,6 +127,7 @@ impl Action {
                 Request::Apply(..) => "apply",
                 Request::Patch(Patch::RetainClaims(_), _) => "retain_claims",
                 Request::Patch(..) => "set_owners",
+                Request::GrowClaims(..) => "grow_claims",
                 Request::Delete(..) => "delete",
             },
             Self::Record(record) => match record.purpose {
@@ -207,9 +208,9 @@ impl Action {
         }
     }
 
-    /// Whether its reply says that the object cannot be updated.
-    pub fn has_met_immutable_object(&self) -> bool {
-        matches!(self, Self::Object(ObjectAction { request: Request::Apply(_, reply), .. }) if matches!(reply.get(), Some(ApplyReply::Immutable(_))))
+    /// Whether its reply says that the object cannot be written as things stand.
+    pub fn was_refused(&self) -> bool {
+        matches!(self, Self::Object(ObjectAction { request: Request::Apply(_, reply), .. }) if matches!(reply.get(), Some(ApplyReply::Immutable(_) | ApplyReply::HeldUp(_))))
     }
 
     /// The length of the manifest that it sends, if it sends one.

@@ -7,10 +7,11 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use crate::{
     assess::Deletion,
     base::{Account, ObjectId, Resource, Version},
+    desired::Manifest,
     observed::{Contents, Findings, Live, Observation},
     request::Reply,
     status::Transition,
-    write::{Apply, ApplyReply, OwnerChange, Patch, Trace},
+    write::{Apply, ApplyReply, ClaimChange, Growth, OwnerChange, Patch, Trace},
 };
 
 /// A revision's request about one object.
@@ -47,6 +48,8 @@ pub enum Request {
     Inspect(Reply<Option<Box<Findings>>>),
     /// Apply its manifest.
     Apply(Box<Apply>, Reply<ApplyReply>),
+    /// Bring its claims into line with its templates.
+    GrowClaims(Box<Growth>, Reply<Vec<ClaimChange>>),
     /// Patch it.
     Patch(Patch, Reply<Option<Box<Observation>>>),
     /// Delete it, if it is still in this state.
@@ -73,6 +76,10 @@ impl Request {
 
     pub(crate) fn patch(patch: Patch) -> Self {
         Self::Patch(patch, Reply::pending())
+    }
+
+    pub(crate) fn grow_claims(stateful_set: &Manifest, dry_run: bool) -> Self {
+        Self::GrowClaims(Growth::new(stateful_set, dry_run).into(), Reply::pending())
     }
 
     pub(crate) fn delete(live: &Live, deletion: Box<Deletion>) -> Self {
@@ -120,6 +127,7 @@ impl ObjectAction {
         match &self.request {
             Request::Read(_) | Request::Survey { .. } | Request::Inspect(_) => false,
             Request::Apply(apply, _) => !apply.dry_run,
+            Request::GrowClaims(growth, _) => !growth.dry_run,
             Request::Patch(..) | Request::Delete(..) => true,
         }
     }

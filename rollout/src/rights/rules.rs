@@ -43,11 +43,9 @@ fn with_occasional(need: &Need, rolls_back: bool) -> Vec<Right> {
         if rolls_back && object.is_definition() {
             rights.push(to_drop_stored_versions(object));
         }
-        if rolls_back && object.is_stateful_set() {
-            rights.extend(["list", "delete"].map(|verb| Right::new(verb, "", "pods", &object.namespace, "")));
-        }
-        // A teardown releases or deletes its claims, whose names depend on how it was scaled.
+        // Its stuck pods are deleted, and its claims grow or are let go of. Their names depend on how it was scaled.
         if object.is_stateful_set() {
+            rights.extend(["list", "delete"].map(|verb| Right::new(verb, "", "pods", &object.namespace, "")));
             let on_claims = |verb| Right::new(verb, "", "persistentvolumeclaims", &object.namespace, "");
             rights.extend(["get", "patch", "delete"].map(on_claims));
         }

@@ -126,7 +126,7 @@ fn is_progress(action: &Action) -> bool {
             resource.watched && matches!(reply.get(), Some(None))
         }
         Action::Object(ObjectAction { request: Request::Inspect(_), .. }) => false,
-        action => !action.has_met_immutable_object(),
+        action => !action.was_refused(),
     }
 }
 

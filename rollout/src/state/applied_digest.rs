@@ -4,6 +4,7 @@
 //! digest of those sets as our applies left them. If the objects still give that digest, nothing needs repair.
 
 use jiff::Timestamp;
+use objectset_openapi::progress::ALTERED;
 use ring::digest::{Context, SHA256};
 
 use crate::{
@@ -28,7 +29,9 @@ impl Revision {
         }
         for (id, fields) in Vec::from_iter(self.marked(cache).map(|(_, live)| (live.id.clone(), live.fields)))
         {
-            let applied = Applied { by: self.uid().into(), fields, at: now, order: 0, repairs: 0 };
+            let alteration = self.diagnostic(&id, ALTERED).map(|noted| noted.messages.concat().into());
+            let applied =
+                Applied { by: self.uid().into(), fields, at: now, order: 0, alteration, repairs: 0 };
             cache.objects.entry(id).or_default().applied.get_or_insert(applied);
         }
     }

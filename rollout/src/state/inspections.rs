@@ -4,12 +4,15 @@
 
 use std::collections::HashMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    base::{Identity, ObjectId, Outcome, Version},
+    base::{Failure, Identity, ObjectId, Outcome, Version},
     observed::{Attempt, Findings, Live, RootCause},
 };
+
+/// How long a pod that may recover holds its StatefulSet up before it is replaced.
+const RECOVERY_PERIOD: SignedDuration = SignedDuration::from_secs(10);
 
 /// The inspections of one revision, by workload.
 #[derive(Default)]
@@ -34,6 +37,10 @@ pub struct Inspection {
     pub failed_at: Option<Timestamp>,
     /// When the workload or its root cause last changed.
     pub changed_at: Timestamp,
+    /// The UID of the pod that was last seen to be stuck, and since when it has been.
+    stuck: Option<(String, Timestamp)>,
+    /// Why that could not be deleted.
+    refusal: Option<String>,
     version: Version,
     pub attempt: Attempt,
     /// When the last request was sent.
@@ -45,7 +52,18 @@ impl Inspection {
     /// The root cause. A container that has crashed during a soak stays the suspect, although it has run since.
     pub fn cause(&self) -> Option<RootCause> {
         let relapse = self.findings.last_crash.clone().filter(|_| self.crashed_at.is_some());
-        self.findings.cause.clone().or(relapse.map(RootCause::crash_loop))
+        let refusal = self.refusal.as_ref().map(|why| RootCause {
+            code: "PodNotReplaced",
+            message: format!("a pod holds its update up, and cannot be deleted: {why}"),
+            crash: None,
+        });
+        refusal.or(self.findings.cause.clone()).or(relapse.map(RootCause::crash_loop))
+    }
+
+    /// The pod that must be deleted for the StatefulSet to go on.
+    pub fn stuck_pod(&self) -> Option<&Live> {
+        let (pod, (_, since)) = self.findings.stuck_pod.as_ref().zip(self.stuck.as_ref())?;
+        (!pod.may_recover || self.taken_at >= Some(*since + RECOVERY_PERIOD)).then_some(&pod.live)
     }
 
     fn see(&mut self, findings: Findings, now: Timestamp) {
@@ -56,6 +74,10 @@ impl Inspection {
         }
         if findings.cause != self.findings.cause {
             self.changed_at = now;
+        }
+        let stuck = findings.stuck_pod.as_ref().map(|pod| &pod.live.version.uid);
+        if self.stuck.as_ref().map(|(uid, _)| uid) != stuck {
+            (self.stuck, self.refusal) = (stuck.map(|uid| (uid.clone(), now)), None);
         }
         self.findings = findings;
     }
@@ -95,12 +117,16 @@ impl Inspections {
         &mut self,
         workload: &Identity,
         findings: Option<Outcome<Option<Box<Findings>>>>,
+        failure: Option<&Failure>,
         now: Timestamp,
     ) {
         self.running = self.running.saturating_sub(1);
         let Some(inspection) = self.by_workload.get_mut(workload) else { return };
         inspection.attempt.running = false;
-        let Some(findings) = findings else { return };
+        let Some(findings) = findings else {
+            inspection.refusal = failure.and_then(Failure::message).map(String::from);
+            return;
+        };
         (inspection.taken_at, inspection.fault) = (Some(inspection.asked_at), None);
         match findings {
             Ok(Some(findings)) => inspection.see(*findings, now),

@@ -2,16 +2,19 @@
 
 use std::collections::HashMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::{
     base::{Failure, Identity, ObjectId},
     observed::{Attempt, Live},
-    write::Refusal,
+    write::{Predecessor, Refusal},
 };
 
 /// Conflicts are normal until there are this many in a row, which takes about a second.
 const SILENT_FAILURES: u32 = 9;
+
+/// How long webhooks and quotas get to notice that a predecessor has gone.
+const NOTICE_PERIOD: SignedDuration = SignedDuration::from_secs(10);
 
 /// The requests of one revision that are in flight or have failed, by object.
 #[derive(Default)]
@@ -36,6 +39,8 @@ struct Work {
     /// The attempt's fault is that of a read.
     read_failed: bool,
     refusal: Option<Box<Refusal>>,
+    /// What has stood in its way, and when that was last found.
+    predecessor: Option<(Box<Predecessor>, Timestamp)>,
 }
 
 impl RequestLog {
@@ -59,6 +64,11 @@ impl RequestLog {
     pub fn refusal(&self, live: &Live) -> Option<&Refusal> {
         let refusal = self.work.get(&live.id)?.refusal.as_deref();
         refusal.filter(|refusal| refusal.version.as_ref() == Some(&live.version))
+    }
+
+    /// The proof that a dropped object stands in its way.
+    pub fn predecessor(&self, id: &Identity) -> Option<&Predecessor> {
+        self.work.get(id)?.predecessor.as_ref().map(|(predecessor, _)| &**predecessor)
     }
 
     /// Forgets the failures of an object that needs nothing more.
@@ -89,11 +99,32 @@ impl RequestLog {
         self.work.insert(id.clone(), Work { refusal: Some(refusal), ..Work::default() });
     }
 
+    /// Takes the end of an apply that a dropped object holds up.
+    pub fn held_up(&mut self, id: &ObjectId, predecessor: Box<Predecessor>, now: Timestamp) {
+        self.running = self.running.saturating_sub(1);
+        let work = self.work.entry(id.clone()).or_default();
+        work.checked = false;
+        work.attempt.fail(Failure::Conflict, now);
+        // A quota that has yet to count the first one out must not take a second.
+        let is_early = |(earlier, at): &(Box<Predecessor>, Timestamp)| {
+            predecessor.holds_quota && earlier.uid != predecessor.uid && now < *at + NOTICE_PERIOD
+        };
+        if !work.predecessor.as_ref().is_some_and(is_early) {
+            work.predecessor = Some((predecessor, now));
+        }
+    }
+
     /// Takes the end of any other request.
     pub fn finished(&mut self, id: &ObjectId, kind: RequestKind, failure: Option<Failure>, now: Timestamp) {
         self.running = self.running.saturating_sub(1);
         let work = self.work.entry(id.clone()).or_default();
+        work.predecessor.take_if(|(_, at)| {
+            now >= *at + NOTICE_PERIOD || (failure.is_none() && kind != RequestKind::Read)
+        });
         match (failure, kind) {
+            (Some(Failure::Rejected(_)), RequestKind::Apply { .. }) if work.predecessor.is_some() => {
+                work.attempt.fail(Failure::Conflict, now)
+            }
             (Some(failure), _) => {
                 work.read_failed = kind == RequestKind::Read;
                 // After a create has met an object, the write will be quite another one.

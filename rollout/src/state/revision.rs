@@ -1,7 +1,7 @@
 //! One revision: its set, and what the controller has learnt about it.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::{Arc, LazyLock},
 };
 
@@ -23,6 +23,7 @@ use crate::{
     observed::{Cache, Health, Live, OwnedVolumes, ProbeVerdict, Probes, Sources},
     rights::Review,
     state::{Inspections, RequestLog, TeardownMemory, VolumeSearch},
+    write::ClaimChange,
 };
 
 /// Bytes of a set's annotations that its inventory leaves to the kinds and the completed Jobs.
@@ -44,6 +45,8 @@ pub struct Revision {
     pub anchoring: RequestLog,
     pub volumes: VolumeSearch,
     pub inspections: Inspections,
+    /// By StatefulSet, what has become of its claims.
+    pub claims: HashMap<ObjectId, GrownClaims>,
     /// Since when all its objects have been ready, while it soaks.
     pub ready_since: Option<Timestamp>,
     /// The objects of older revisions that have changed during its rollout, and were well until then.
@@ -76,6 +79,7 @@ impl Revision {
             anchoring: RequestLog::default(),
             volumes: VolumeSearch::default(),
             inspections: Inspections::default(),
+            claims: HashMap::new(),
             subject,
             rights: Review::new(account),
             ready_since: None,
@@ -230,6 +234,14 @@ impl Revision {
         self.were_well.extend((was_well && !self.has_marked(live)).then(|| live.id.clone()));
     }
 
+    /// Takes what has become of a StatefulSet's claims, while that was at this order.
+    pub fn see_claims(&mut self, stateful_set: &ObjectId, changes: &[ClaimChange], order: Option<u64>) {
+        let differing = changes.iter().filter(|change| !change.remarks.is_empty());
+        let remarks =
+            differing.map(|change| format!("{}: {}", change.id, change.remarks.join(", "))).collect();
+        self.claims.insert(stateful_set.clone(), GrownClaims { remarks, order });
+    }
+
     /// What its stored status says of an object, under this reason.
     pub fn diagnostic(&self, id: &Identity, reason: &str) -> Option<&Diagnostic> {
         let details = self.set.status.phases.iter().flat_map(|phase| &phase.object_details);
@@ -250,6 +262,11 @@ impl Revision {
         if live.complete && (live.id.is_job() || is_hook()) {
             self.completed_jobs.insert(run_key(&live.id));
         }
+    }
+
+    /// Notes a Job that has completed for an older revision, and has expired.
+    pub fn inherit_run(&mut self, id: &Identity) {
+        self.completed_jobs.insert(run_key(id));
     }
 
     /// Whether a teardown is sure to find an object that it is given now: its finalizer and its inventory
@@ -315,6 +332,14 @@ fn run_key(id: &Identity) -> String {
 /// The items of an annotation that is a comma-separated list.
 pub fn recorded<'a>(set: &'a ClusterObjectSet, key: &str) -> impl Iterator<Item = &'a str> + use<'a> {
     keys::annotation(&set.metadata, key).into_iter().flat_map(|list| list.split(','))
+}
+
+/// The outcome of bringing a StatefulSet's claims into line with its templates.
+pub struct GrownClaims {
+    /// One for each claim that still differs.
+    pub remarks: Vec<String>,
+    /// The order of the StatefulSet's version, unless that changed meanwhile.
+    pub order: Option<u64>,
 }
 
 /// How far a revision has come in comparing `status.appliedDigest` with the cluster.

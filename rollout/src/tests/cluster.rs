@@ -65,6 +65,8 @@ pub struct Cluster {
     pub cleared: BTreeMap<String, BTreeSet<Name>>,
     /// By the UID of a set.
     pub milestones: BTreeMap<String, Milestones>,
+    /// A group may have both of the twins.
+    pub allows_twins: bool,
     pub coverage: Coverage,
     /// The version of the cluster when each container was last looked into.
     pub surveyed: BTreeMap<Name, u64>,

@@ -226,9 +226,7 @@ impl Controller {
         };
         let why = action.disposal().map(|disposal| disposal.message).unwrap_or_default();
         cluster.log.push(format!("  {} {subject} {:?} {why}", action.verb(), outcome.as_ref().err()));
-        if let (Ok(()), false, Some(Some(objection))) =
-            (&outcome, action.has_met_immutable_object(), objection)
-        {
+        if let (Ok(()), false, Some(Some(objection))) = (&outcome, action.was_refused(), objection) {
             cluster.fail(objection);
         }
         outcome

@@ -13,6 +13,8 @@ pub struct Coverage {
     pub released_templated_claims: u64,
     pub released_filled: u64,
     pub released_copies: u64,
+    pub grown_claims: u64,
+    pub displacements: u64,
     pub lost_stores: u64,
     pub recovered_hooks: u64,
     pub uninstalls_with_data: u64,
@@ -35,6 +37,7 @@ impl Coverage {
             self.released_copies,
         ];
         let losses = [self.lost_stores, self.recovered_hooks, self.uninstalls_with_data];
-        !failures.iter().chain(&data).chain(&losses).any(|count| *count == 0)
+        let stalls = [self.grown_claims, self.displacements];
+        !failures.iter().chain(&data).chain(&stalls).chain(&losses).any(|count| *count == 0)
     }
 }

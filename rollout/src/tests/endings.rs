@@ -100,6 +100,9 @@ impl History {
         if self.cluster.rollback_of(&self.cluster.deployments[group]).is_some() {
             self.retry(group);
         }
+        let status = &self.cluster.deployments[group].status;
+        self.cluster.allows_twins |=
+            status.conditions.iter().any(|it| it.message.contains("is in its way, and stays"));
         let entries = self.cluster.declared_by_template(&self.cluster.deployments[group]).to_vec();
         for Declared { name, spec, .. } in &entries {
             for container in

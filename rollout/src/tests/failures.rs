@@ -8,7 +8,11 @@ use objectset_openapi::{
     v1::{ClusterObjectDeployment, ClusterObjectSet, Condition},
 };
 
-use super::{cluster::Cluster, objects::Declared, promises::is_active};
+use super::{
+    cluster::Cluster,
+    objects::{Declared, STATEFUL_SET, TEMPLATED_CLAIM},
+    promises::is_active,
+};
 use crate::desired::{
     meta::{self, is_deleting},
     rolled_back_by, template_hash,
@@ -19,6 +23,8 @@ use crate::desired::{
 pub struct Milestones {
     /// When each of its objects had been healthy.
     all_passed_at: Option<Timestamp>,
+    /// No claim has been smaller than its template.
+    has_grown_claim: bool,
     /// The groups that have been Ready.
     ready_groups: BTreeSet<String>,
 }
@@ -70,15 +76,25 @@ impl Cluster {
         let event = |set: &ClusterObjectSet| {
             let uid = meta::uid(&set.metadata).to_owned();
             let has_passed = self.passed[&uid].len() == self.declared_by_set(set).len();
+            let template =
+                self.declared_by_set(set).iter().find(|it| it.name == STATEFUL_SET && !it.spec.shared);
+            let lags = template
+                .zip(self.objects.get(&TEMPLATED_CLAIM))
+                .is_some_and(|(it, claim)| claim.size < it.spec.value);
+            let is_overtaken =
+                self.newest_active(&set.spec.group).is_some_and(|it| it.spec.revision > set.spec.revision);
             (
                 uid,
                 has_passed,
+                !lags || is_overtaken,
                 Vec::from_iter(set.spec.depends_on.iter().filter(|it| group_is_ready(it)).cloned()),
             )
         };
-        for (uid, has_passed, ready_groups) in Vec::from_iter(self.sets.values().map(event)) {
+        for (uid, has_passed, has_grown_claim, ready_groups) in Vec::from_iter(self.sets.values().map(event))
+        {
             let milestones = self.milestones.entry(uid).or_default();
             milestones.all_passed_at = milestones.all_passed_at.or(has_passed.then_some(self.now));
+            milestones.has_grown_claim |= has_grown_claim;
             milestones.ready_groups.extend(ready_groups);
         }
     }
@@ -112,6 +128,9 @@ impl Cluster {
         let since = self.milestones[meta::uid(&set.metadata)].all_passed_at.unwrap_or(Timestamp::MAX);
         if self.now.duration_since(since) < soak {
             self.fail(&format!("{} completes before its soak is over", set.name()));
+        }
+        if !self.milestones[meta::uid(&set.metadata)].has_grown_claim {
+            self.fail(&format!("{} completes before its claim has grown", set.name()));
         }
         self.unmet_dependency(set)
             .inspect(|why| self.fail(&format!("{} completes, although {why}", set.name())));

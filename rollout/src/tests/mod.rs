@@ -1,6 +1,6 @@
 //! The rollout model: drives [`Groups`](crate::Groups) through random histories of a small cluster.
 //!
-//! Three groups declare overlapping Namespaces, definitions, claims, Jobs, Secrets, a StatefulSet and a hook, inline
+//! Three groups declare overlapping Namespaces, definitions, claims, Jobs, Secrets, Ingresses, a StatefulSet and a hook, inline
 //! and by reference. Users edit, fill, copy, orphan and delete things, operators make claims, the garbage collector
 //! runs, the controller restarts with a cold cache, and the store gets lost. Revisions soak, depend on each other, fail
 //! and are rolled back. Requests, replies and watch events each arrive late and in any order.

@@ -16,20 +16,22 @@ use crate::{
 pub type Name = usize;
 
 pub const DEFINITION: Name = 2;
-/// With the value 1, it has `whenDeleted: Delete`.
+/// With the value 1, it has `whenDeleted: Delete`. Its value is also the size of its claim template.
 pub const STATEFUL_SET: Name = 12;
 /// A `pre-install` hook.
 pub const HOOK: Name = 13;
+/// Two Ingresses for one host. No template has both, and while a group has one, it cannot create the other.
+pub const TWINS: [Name; 2] = [14, 15];
 /// Groups declare the objects before this one. The rest are their users'.
-pub const FIRST_UNDECLARED: Name = 14;
+pub const FIRST_UNDECLARED: Name = 16;
 /// It is created as a dependent of another object in its namespace.
-pub const POD: Name = 17;
+pub const POD: Name = 19;
 /// The claim that Kubernetes makes for the StatefulSet.
-pub const TEMPLATED_CLAIM: Name = 18;
+pub const TEMPLATED_CLAIM: Name = 20;
 /// Each claim that an operator makes, with its owner.
-pub const OWNED_CLAIMS: [(Name, Name); 3] = [(19, 4), (20, POD), (21, 10)];
+pub const OWNED_CLAIMS: [(Name, Name); 3] = [(21, 4), (22, POD), (23, 10)];
 /// Each copy that a user makes, with its original.
-pub const COPIES: [(Name, Name); 2] = [(22, 7), (23, 5)];
+pub const COPIES: [(Name, Name); 2] = [(24, 7), (25, 5)];
 
 /// The kinds that have a probe. A Widget has only its health check.
 pub const PROBED: [&str; 2] = ["Job", "Thing"];
@@ -53,6 +55,8 @@ pub static OBJECTS: LazyLock<Vec<(ObjectId, Arc<ObjectType>)>> = LazyLock::new(|
         ("model.test/v1", "Thing", "", "second"),
         ("apps/v1", "StatefulSet", "fixed", "db"),
         ("v1", "Secret", "fixed", "password"),
+        ("networking.k8s.io/v1", "Ingress", "fixed", "east"),
+        ("networking.k8s.io/v1", "Ingress", "fixed", "west"),
         ("v1", "ConfigMap", "left", "users"),
         ("v1", "PersistentVolumeClaim", "right", "users"),
         ("model.test/v1", "Widget", "fixed", "users"),
@@ -85,6 +89,10 @@ pub fn holds(container: Name, name: Name) -> bool {
         || (container == DEFINITION && id(name).kind == "Widget")
 }
 
+pub fn twin(name: Name) -> Option<Name> {
+    TWINS.into_iter().find(|other| *other != name && TWINS.contains(&name))
+}
+
 pub fn containers(name: Name) -> impl Iterator<Item = Name> {
     (0..=DEFINITION).filter(move |container| holds(*container, name))
 }
@@ -107,6 +115,13 @@ impl Spec {
         if name == DEFINITION {
             manifest["spec"] = json!({"group": "model.test", "names": {"kind": "Widget"}});
         }
+        if name == STATEFUL_SET {
+            manifest["spec"] =
+                json!({"volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": sized(self.value)}]});
+        }
+        if TWINS.contains(&name) {
+            manifest["metadata"]["annotations"][keys::REPLACE] = json!("Safe");
+        }
         if name == HOOK {
             manifest["metadata"]["annotations"][keys::HOOK] = json!("true");
             manifest["metadata"]["annotations"][keys::HELM_HOOK] = json!("pre-install");
@@ -122,6 +137,10 @@ impl Spec {
             shared: annotations[keys::SHARED] == "true",
         }
     }
+}
+
+pub fn sized(size: u8) -> Value {
+    json!({"resources": {"requests": {"storage": size}}})
 }
 
 pub fn keep_value(annotation: &Value) -> Option<&'static str> {
@@ -164,6 +183,8 @@ pub struct Object {
     pub spec: Spec,
     /// Another manager has taken a field.
     pub drifted: bool,
+    /// What the StatefulSet's claim asks for.
+    pub size: u8,
     pub healthy: bool,
     pub terminating: bool,
     /// A deposed leader's create made it, and nobody has written to it since.
@@ -211,9 +232,7 @@ impl Object {
         json["status"] = self.status(name);
         if name == STATEFUL_SET {
             let policy = json!({"whenDeleted": if self.deletes_claims() { "Delete" } else { "Retain" }});
-            json["spec"] = json!({
-                "volumeClaimTemplates": [{"metadata": {"name": "data"}}], "persistentVolumeClaimRetentionPolicy": policy,
-            });
+            json["spec"]["persistentVolumeClaimRetentionPolicy"] = policy;
         }
         let fields = json!({"f:value": !self.drifted, "f:label": self.group, format!("f:{}", keys::KEEP): self.spec.keep});
         let ours = json!({"manager": keys::FIELD_MANAGER, "operation": "Apply", "fieldsV1": fields});

@@ -12,7 +12,7 @@ use objectset_openapi::{
 use super::{
     cluster::{Cluster, ORPHAN},
     failures::is_retry,
-    objects::{COPIES, Declared, HOOK, Name, Object, POD, holds, id, name_of},
+    objects::{COPIES, Declared, HOOK, Name, Object, POD, holds, id, name_of, twin},
 };
 use crate::{
     desired::{
@@ -110,6 +110,26 @@ impl Cluster {
         })
     }
 
+    /// Why an active `set` must not delete an Ingress.
+    fn objection_to_displacing(&self, name: Name, object: &Object, set: &ClusterObjectSet) -> Option<&str> {
+        let (group, deployment) = (&set.spec.group, self.deployments.get(&set.spec.group));
+        let older = object.controller().and_then(|owner| self.set_of(owner));
+        let older = older.filter(|it| it.spec.group == *group && it.spec.revision < set.spec.revision);
+        let has = |entries: &[Declared], name| entries.iter().any(|entry| Some(entry.name) == name);
+        let reasons = [
+            (older.is_none(), "no older revision controls it"),
+            (!has(self.declared_by_set(set), twin(name)), "it is in nobody's way"),
+            (deployment.is_some_and(|it| has(self.wanted_by(it), Some(name))), "the template declares it"),
+            (deployment.is_some_and(|it| keys::is_paused(&it.metadata)), "the group is paused"),
+            (
+                self.declarations().iter().any(|(each, by, _)| *each == name && by != group),
+                "another group declares it",
+            ),
+            (self.is_kept(name, object) || older.is_some_and(|older| self.keeps_all(older)), "it is kept"),
+        ];
+        reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
+    }
+
     /// Why `set` must not write the manifest over the object.
     fn objection_to_taking(&self, live: &Object, set: &ClusterObjectSet, entry: &Declared) -> Option<&str> {
         let deployment = self.deployments.get(&set.spec.group);
@@ -178,6 +198,8 @@ impl Cluster {
                 if (is_retry(set) || rolled_back_by(set).is_some()) && is_active(set) && action.id.is_job() {
                     // These run a Job anew.
                     self.is_kept(name, object).then(|| "it is kept".into())?
+                } else if is_active(set) && twin(name).is_some() {
+                    self.objection_to_displacing(name, object, set)?.into()
                 } else if COPIES.iter().any(|(copy, _)| *copy == name) {
                     "it is a copy".into()
                 } else if controls || self.may_delete_released(name, object, set) {
@@ -185,6 +207,11 @@ impl Cluster {
                 } else {
                     "it does not control it".into()
                 }
+            }
+            Request::GrowClaims(..) => {
+                let deployment = self.deployments.get(&set.spec.group);
+                let is_paused = deployment.is_some_and(|it| keys::is_paused(&it.metadata));
+                (is_paused || !is_active(set)).then(|| "its revision must not write".into())?
             }
             Request::Patch(Patch::Disown(owner_change), _) => {
                 self.objection_to_discarding(name, owner_change, set)?

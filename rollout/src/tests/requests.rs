@@ -14,7 +14,7 @@ use super::{
     cluster::{Cluster, ObjectEvent},
     objects::{
         DEFINITION, Name, OBJECTS, Object, STATEFUL_SET, Spec, TEMPLATED_CLAIM, containers, holds, id,
-        keep_value, name_of,
+        keep_value, name_of, sized, twin,
     },
 };
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
     desired::meta,
     observed::{Contents, Found, Live, SecretContent, Volumes},
     request::{Action, Deleted, ObjectAction, RecordAction, RecordWrite, Request},
-    write::{Apply, ApplyReply, Patch, Trace},
+    write::{Apply, ApplyReply, ClaimChange, Growth, Patch, Predecessor, Trace, Written},
 };
 
 fn merge(target: &mut Value, patch: &Value) {
@@ -173,6 +173,7 @@ impl Cluster {
                 reply.set(Some(self.survey(name, *with_owners).into()))
             }
             (Request::Inspect(reply), _) => reply.set(Some(Box::default())),
+            (Request::GrowClaims(growth, reply), _) => reply.set(Vec::from_iter(self.grow_claim(growth))),
             (Request::Read(reply), live) => reply.set(live.map(|live| live.observation(name).into())),
             (Request::Patch(_, reply), None) => reply.set(None),
             (Request::Patch(patch, reply), Some(live)) => {
@@ -182,11 +183,42 @@ impl Cluster {
             (Request::Delete(.., reply), None) => reply.set(Deleted::Gone),
             (Request::Delete(version, _, reply), Some(live)) if *version == live.version => {
                 self.deletions += 1;
+                let is_controller = live.controller().is_some_and(|owner| owner.uid == revision);
+                self.coverage.displacements +=
+                    u64::from(twin(name).is_some() && live.anchored && !is_controller);
                 reply.set(self.delete(name))
             }
             (Request::Delete(..), _) => return Err(Failure::Conflict),
         }
         Ok(())
+    }
+
+    fn grow_claim(&mut self, growth: &Growth) -> Option<ClaimChange> {
+        let size = self.objects.get(&TEMPLATED_CLAIM)?.size;
+        let claim = json!({"spec": sized(size), "status": {"phase": "Bound"}});
+        let change = growth.change(&OBJECTS[TEMPLATED_CLAIM].0, &claim)?;
+        let wanted = change.patch(&claim)?["spec"]["resources"]["requests"]["storage"].as_u64()? as u8;
+        if wanted <= size {
+            self.fail("a claim shrinks");
+        }
+        self.coverage.grown_claims += 1;
+        self.edit(TEMPLATED_CLAIM, |claim| claim.size = wanted);
+        Some(change)
+    }
+
+    /// The refusal of an Ingress whose twin the group has.
+    fn refusal_for_twin(&self, name: Name, apply: &Apply) -> Option<Result<ApplyReply, Failure>> {
+        let (name, twin) = self.objects.get_key_value(&twin(name).filter(|_| !self.allows_twins)?)?;
+        self.set_of(twin.controller()?).filter(|set| set.spec.group == apply.group)?;
+        let reason = format!("that host belongs to {}.", id(*name).name);
+        let suspect = apply.shortage(&reason).suspects().first().map(|id| Arc::clone(id));
+        let proof = |id| Predecessor {
+            id,
+            uid: twin.version.uid.clone(),
+            reason: reason.clone(),
+            holds_quota: false,
+        };
+        Some(suspect.map(|id| ApplyReply::HeldUp(proof(id).into())).ok_or(Failure::Rejected(reason.clone())))
     }
 
     fn patched(
@@ -261,6 +293,7 @@ impl Cluster {
             _ if holds(DEFINITION, name) && !self.objects.contains_key(&DEFINITION) => Err(Failure::KindGone),
             _ if apply.target.as_ref() != live.as_ref().map(|live| &live.version) => Err(Failure::Conflict),
             None if !self.has_place_for(name) => Err(Failure::Rejected("it has no place".into())),
+            None if let Some(refusal) = self.refusal_for_twin(name, apply) => refusal,
             Some(_) if id(name).is_job() && !same_value => Ok(ApplyReply::Immutable(
                 apply.refusal("a Job is immutable".into(), &Value::Null).unwrap().into(),
             )),
@@ -281,9 +314,13 @@ impl Cluster {
                 };
                 object.set_owners(&apply.owners);
                 if name == STATEFUL_SET && is_new && !self.objects.contains_key(&TEMPLATED_CLAIM) {
-                    self.put(TEMPLATED_CLAIM, Some(Object { healthy: true, ..Default::default() }));
+                    self.put(
+                        TEMPLATED_CLAIM,
+                        Some(Object { healthy: true, size: spec.value, ..Default::default() }),
+                    );
                 }
-                self.put(name, Some(object)).map(ApplyReply::Written).ok_or(Failure::Conflict)
+                let object = *self.put(name, Some(object)).ok_or(Failure::Conflict)?;
+                Ok(ApplyReply::Applied(Written { object, was_unchanged: false, alteration: None }.into()))
             }
         }
     }

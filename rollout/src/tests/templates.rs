@@ -13,7 +13,7 @@ use super::{
     cluster::Secret,
     controller::GROUPS,
     history::History,
-    objects::{BROKEN, DEFINITION, Declared, FIRST_UNDECLARED, HOOK, Spec, containers, holds, id},
+    objects::{BROKEN, DEFINITION, Declared, FIRST_UNDECLARED, HOOK, Spec, TWINS, containers, holds, id},
 };
 
 const PHASES: usize = 3;
@@ -26,6 +26,8 @@ impl History {
         let mut names: BTreeSet<_> =
             (0..FIRST_UNDECLARED).filter(|_| random.random_bool(self.density)).collect();
         names.extend(names.clone().into_iter().flat_map(containers).filter(|_| random.random_bool(0.6)));
+        names.retain(|name| !TWINS.contains(name));
+        names.extend(TWINS.choose(random).filter(|_| random.random_bool(0.7)));
         let (shared, protection) = (
             random.random_bool(0.4),
             *[Prevent, IfNoController, IfNoController, Take].choose(random).unwrap(),

@@ -1,6 +1,6 @@
 //! The apply of one manifest.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use objectset_openapi::{RawJson, escape_rare, keys, v1::ClusterObjectSet};
@@ -10,7 +10,7 @@ use crate::{
     base::{Identity, ObjectId, Version, bounded},
     desired::{Keep, Manifest, Members, Records, TTL, anchored, member, meta, secret_data},
     observed::{Live, under_control_of},
-    write::ignored,
+    write::{ignored, shared_fields},
 };
 
 const NOTE_CHARS: usize = 256;
@@ -37,7 +37,7 @@ pub struct Apply {
 pub struct ApplyOptions {
     /// The target is a hook or a Job that has run before. Nothing is written: the answer is a [`Refusal`].
     pub reruns: bool,
-    /// The target is a definition or a claim that must keep its newer form if its data needs that.
+    /// The target is a definition that must keep its newer form if its data needs that.
     pub spares_stored_objects: bool,
     /// A dry run is to answer with the object before and after.
     pub previews: bool,
@@ -55,8 +55,14 @@ pub struct ApplyOptions {
     pub(crate) adopts: bool,
     pub(crate) written_in_place: bool,
     pub(crate) autoscaled: bool,
-    /// A hook's Job must not be removed until its completion is noted.
+    /// A Job must not be removed until its completion is noted, nor at all if it fails.
     pub(crate) withholds_ttl: bool,
+    /// The target is a Service with no address.
+    pub(crate) is_headless: bool,
+    /// The manifests of the objects that the upgrade drops.
+    pub(crate) dropped: Arc<[Manifest]>,
+    /// The manifest's place in its phase.
+    pub(crate) position: usize,
 }
 
 impl Apply {
@@ -87,16 +93,18 @@ impl Apply {
         &self.manifest.id
     }
 
-    /// The same write, but one that leaves a `live` definition's spec or a claim's size as it is, and notes `why`.
+    /// The same write, but one that leaves a `live` definition's spec as it is, and notes `why`.
     pub fn keeping_spec(&self, live: &Value, why: &str) -> Result<Self, String> {
         let mut manifest: Value = self.manifest.json.decode().map_err(|error| error.to_string())?;
-        let part = if self.id().is_definition() { "/spec" } else { "/spec/resources" };
-        if let (Some(declared), Some(live)) = (manifest.pointer_mut(part), live.pointer(part)) {
-            *declared = live.clone();
-        }
+        manifest["spec"] = live["spec"].clone();
         manifest["metadata"]["annotations"][keys::NOT_ROLLED_BACK] = bounded(why, NOTE_CHARS).into();
         let json = RawJson::encode(&manifest).map_err(|error| error.to_string())?;
         Ok(Self { manifest: Manifest::parse(json)?, ..self.clone() })
+    }
+
+    /// Whether the upgrade drops objects, one of which could be in its way.
+    pub fn may_have_predecessor(&self) -> bool {
+        !self.options.dropped.is_empty()
     }
 
     /// Whether the target must be read first.
@@ -105,6 +113,8 @@ impl Apply {
         let changes_managers = !self.dry_run && (options.adopts || options.written_in_place);
         let compares = options.reruns
             || options.previews
+            || options.is_headless
+            || shared_fields::has_any(self.id())
             || options.spares_stored_objects
             || options.checks_stored_objects.is_some();
         self.target.is_some()
@@ -126,11 +136,9 @@ impl Apply {
         };
         let mut object = parse(&self.manifest)?;
         if let Some(live) = live {
-            self.spare_ignored_fields(
-                &mut object,
-                self.options.previous.as_ref().map(parse).transpose()?,
-                live,
-            );
+            let previous = self.options.previous.as_ref().map(parse).transpose()?;
+            shared_fields::spare(self.id(), &mut object, previous.as_ref(), live);
+            self.spare_ignored_fields(&mut object, previous, live);
             object["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
         }
         if let Some(Value::Object(pod)) = pod_spec(&self.manifest.id).and_then(|at| object.pointer_mut(at)) {

@@ -32,8 +32,8 @@ impl Apply {
         (object != *live && !self.manifest.id.is_holder()).then_some(object)
     }
 
-    /// The whole object as a client-side apply would leave it. It is for lists with a repeated key, which a
-    /// server-side apply refuses.
+    /// The whole object as a client-side apply would leave it. It is for what a server-side apply refuses: a list
+    /// with a repeated key, and a null or an emptied map in a custom resource.
     pub fn rewritten(&self, live: Option<&Value>) -> Result<Value, String> {
         let declared = self.object(live)?;
         let Some(live) = live else { return Ok(without_version(declared)) };
@@ -48,24 +48,28 @@ impl Apply {
 
     /// The object as it would be created in place of `live`, for a dry run while that is still there.
     pub fn successor(&self, live: &Value) -> Result<Value, String> {
-        let mut object = without_version(self.object(None)?);
-        let held = &live["spec"];
-        if let Some(Value::Object(spec)) =
-            object.get_mut("spec").filter(|_| self.manifest.id.is("", "Service"))
-        {
-            // What the old Service holds counts as taken until it is gone.
-            let allocations = ["clusterIP", "clusterIPs", "healthCheckNodePort"];
-            spec.retain(|key, value| {
-                !allocations.contains(&&**key) || held[key] != *value || *value == "None"
-            });
-            let is_held = |port: &Value| items(&held["ports"]).iter().any(|each| each["nodePort"] == *port);
-            let ports = spec.get_mut("ports").and_then(Value::as_array_mut).into_iter().flatten();
-            for port in ports.filter_map(Value::as_object_mut) {
-                port.retain(|key, value| key != "nodePort" || !is_held(value));
-            }
-        }
-        Ok(object)
+        let object = self.creation()?;
+        Ok(if self.manifest.id.is_service() { without_allocations(object, live) } else { object })
     }
+
+    /// The object as it would be created.
+    pub(super) fn creation(&self) -> Result<Value, String> {
+        self.object(None).map(without_version)
+    }
+}
+
+/// A Service without the addresses and node ports that `holder` has. They count as taken until that is gone.
+pub(super) fn without_allocations(mut service: Value, holder: &Value) -> Value {
+    let held = &holder["spec"];
+    let Some(Value::Object(spec)) = service.get_mut("spec") else { return service };
+    let allocations = ["clusterIP", "clusterIPs", "healthCheckNodePort"];
+    spec.retain(|key, value| !allocations.contains(&&**key) || held[key] != *value || *value == "None");
+    let is_held = |port: &Value| items(&held["ports"]).iter().any(|each| each["nodePort"] == *port);
+    let ports = spec.get_mut("ports").and_then(Value::as_array_mut).into_iter().flatten();
+    for port in ports.filter_map(Value::as_object_mut) {
+        port.retain(|key, value| key != "nodePort" || !is_held(value));
+    }
+    service
 }
 
 fn without_version(mut object: Value) -> Value {

@@ -49,6 +49,11 @@ impl Apply {
         Ok(Refusal { version: self.target.clone(), reason, impact: self.impact(live, &self.object(None)?) })
     }
 
+    /// The same, for a target that has been written since.
+    pub fn refusal_at(&self, version: Version, reason: String, live: &Value) -> Result<Refusal, String> {
+        Ok(Refusal { version: Some(version), ..self.refusal(reason, live)? })
+    }
+
     fn impact(&self, live: &Value, declared: &Value) -> Impact {
         let id = &self.manifest.id;
         match (&*id.group, id.kind.as_str()) {

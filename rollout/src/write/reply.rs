@@ -2,15 +2,16 @@
 
 use serde_json::Value;
 
-use crate::{observed::Observation, write::Refusal};
+use crate::{
+    observed::Observation,
+    write::{Predecessor, Refusal},
+};
 
 /// The reply to an [`Apply`](crate::Apply).
 #[derive(Debug)]
 pub enum ApplyReply {
-    /// The object as it is now.
-    Written(Box<Observation>),
-    /// The object, in which there was nothing to change.
-    Unchanged(Box<Observation>),
+    /// The manifest is applied.
+    Applied(Box<Written>),
     /// The definition after one more step of its migration. Its manifest is not applied yet.
     Migrating(Box<Observation>),
     /// The dry run has passed.
@@ -19,4 +20,17 @@ pub enum ApplyReply {
     Previewed(Box<[Value; 2]>),
     /// The object cannot be updated, but could be replaced.
     Immutable(Box<Refusal>),
+    /// The write is refused for as long as a dropped object is there.
+    HeldUp(Box<Predecessor>),
+}
+
+/// An object after an apply.
+#[derive(Debug)]
+pub struct Written {
+    /// The object as it is now.
+    pub object: Observation,
+    /// There was nothing to change.
+    pub was_unchanged: bool,
+    /// How it differs from the manifest, if it does.
+    pub alteration: Option<Box<str>>,
 }

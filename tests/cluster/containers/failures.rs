@@ -196,3 +196,39 @@ async fn a_test_hook_that_fails_shows_its_log() {
     }
     node.kubectl("cod delete tested").ok().await;
 }
+
+#[tokio::test]
+#[ignore = "slow tier, in containers"]
+async fn a_stateful_set_with_a_bad_image_is_corrected_and_keeps_its_data() {
+    let node = Node::get().await;
+    node.install().await;
+    let folder = format!("{}/volume", std::env::var("NODE").unwrap());
+    let size = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": "local"});
+    let disk =
+        json!({"capacity": {"storage": "1Gi"}, "hostPath": {"path": folder, "type": "DirectoryOrCreate"}});
+    let volume = json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "mended"}, "spec": with(size.clone(), disk)});
+    let claim = json!({"metadata": {"name": "data"}, "spec": with(size, json!({"resources": {"requests": {"storage": "1Gi"}}}))});
+    let apply = |image: &str, version: &str, flags: &str| {
+        let script = shell(&format!("echo {version} >>/data/starts; cat /data/starts; exec sleep infinity"));
+        let container =
+            with(script, json!({"image": image, "volumeMounts": [{"name": "data", "mountPath": "/data"}]}));
+        let database = with(
+            workload("StatefulSet", container, json!({})),
+            json!({"spec": {"volumeClaimTemplates": [claim]}}),
+        );
+        node.kubectl(&format!("cod apply mended -n mended --create-namespace {flags} -f -"))
+            .stdin(list(&[&volume, &database]))
+    };
+    let break_it = async || {
+        apply("localhost/absent:1", "bad", "--wait=false").ok().await;
+        let status = async || node.kubectl("cod status mended").ok().await.contains("ImagePullBackOff");
+        eventually("the broken pod", status).await;
+    };
+    apply(BUSYBOX, "1", "").ok().await;
+    break_it().await;
+    apply(BUSYBOX, "2", "").ok().await;
+    break_it().await;
+    node.kubectl("cod undo mended").ok().await;
+    eventually("the data", async || node.kubectl("logs main-0 -n mended").ok().await == "1\n2\n2\n").await;
+    node.kubectl("delete cod --all --wait=false").ok().await;
+}

@@ -6,6 +6,12 @@ use super::*;
 use crate::rollout::app::{controlled_by, path};
 use crate::{deletion::keep, harness::setting};
 
+fn with_size(mut stateful_set: Value, gibibytes: u64) -> Value {
+    stateful_set["spec"]["volumeClaimTemplates"][0]["spec"]["resources"]["requests"]["storage"] =
+        format!("{gibibytes}Gi").into();
+    stateful_set
+}
+
 #[tokio::test]
 async fn random_changes_happen_as_planned() {
     let (app, mut random) = (app("foreseen").await, StdRng::seed_from_u64(setting("PLAN_SEED", 1)));
@@ -19,7 +25,8 @@ async fn random_changes_happen_as_planned() {
             keep(app.config("kept", version()), "true"),
             app.secret("login", json!({"stringData": {"password": version()}})),
             app.workload(version()),
-            named(app.stateful_set(version()), "database"),
+            named(with_size(app.stateful_set(version()), 1 + round / 2), "database"),
+            app.service(version(), json!({"type": "NodePort", "ports": [{"port": 80, "nodePort": 30_008}]})),
             app.binding(version()),
             with(app.job(), container(version(), json!({}))),
             build::volume_claim(app.name, &format!("claim-{}", round / 3)),

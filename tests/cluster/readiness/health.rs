@@ -41,6 +41,8 @@ async fn an_unhealthy_object_holds_up_ready_and_the_last_hooks_but_no_phase() {
 async fn one_object_or_a_whole_revision_can_opt_out() {
     let app = app("sealed").await;
     let (pod, vault) = (app.pod("tool", false), unready(app.workload("a")));
+    app.cod_apply("--wait=false", &[&pod]).ok().await;
+    app.until_reason(1, "ObjectsNotReady", "Pod sealed/tool").await;
     assert_says(&app.cod_apply("--timeout=3s", &[&pod]).fails().await, &["pods/tool in sealed"]);
     assert_says(
         &app.cod_apply("--no-wait-for Pod/other", &[&pod]).fails().await,

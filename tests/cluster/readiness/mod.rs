@@ -1,7 +1,10 @@
 //! `Ready` means that every object works, and an upgrade gets there by itself or says what stops it.
 
 mod beside_helm;
+mod claims;
 mod health;
+mod predecessors;
+mod stalls;
 
 use objectset_openapi::keys;
 use objectset_sandbox::READY_ANNOTATION;
@@ -11,7 +14,7 @@ use crate::{
     harness::build,
     plugin::assert_says,
     rollout::app::{App, annotated, condition, items, verdict, with},
-    upgrades::{app, hook, named, pod_template},
+    upgrades::{app, container, hook, list, named, pod_template},
 };
 
 /// A workload whose pods never turn ready.
@@ -29,7 +32,7 @@ fn reporting(type_: &str, status: &str) -> Value {
 }
 
 impl App {
-    fn pod(&self, name: &str, is_ready: bool) -> Value {
+    pub fn pod(&self, name: &str, is_ready: bool) -> Value {
         let pod =
             json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "namespace": self.name}});
         let pod = with(pod, spec(json!({"containers": [{"name": "main", "image": "a"}]})));
@@ -46,12 +49,17 @@ impl App {
         with(named(class, self.name), fields)
     }
 
-    fn service(&self, name: &str, fields: Value) -> Value {
+    pub fn service(&self, name: &str, fields: Value) -> Value {
         let metadata = json!({"name": name, "namespace": self.name});
         with(
             json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"ports": [{"port": 80}]}}),
             spec(fields),
         )
+    }
+
+    /// The plan for these objects, as text.
+    async fn plan_for(&self, flags: &str, objects: &[&Value]) -> String {
+        self.cod("plan", &format!("{flags} -f -")).stdin(list(objects)).run().await.stdout
     }
 
     /// Installs the definition of `Widget`, with a status subresource and these fields in its version.

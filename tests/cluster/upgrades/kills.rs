@@ -1,4 +1,5 @@
-//! Kills the server before each of its writes, through an adoption, replacements, hooks and an uninstall.
+//! Kills the server before each of its writes, through an adoption, replacements, a growth, the removal of a
+//! predecessor, hooks and an uninstall.
 
 use super::{
     tripwire::{arm, disarm, through_kills},
@@ -22,16 +23,21 @@ async fn a_kill_between_any_two_steps_loses_no_object_and_runs_no_hook_twice() {
     ];
     let objects = |version: &str, role| {
         [
-            app.stateful_set(version),
+            app.templated(json!({"spec": {"resources": {"requests": {"storage": format!("{version}Gi")}}}})),
             app.binding(role),
             with(app.job(), container(version, json!({}))),
             app.config("config", version),
+            app.service(
+                &format!("v{version}"),
+                json!({"type": "NodePort", "ports": [{"port": 80, "nodePort": 30_007}]}),
+            ),
         ]
     };
-    let [database, _, _, config] = objects("1", "view");
+    let [database, _, _, config, _] = objects("1", "view");
     app.cluster.apply(&database).await;
     app.cluster.apply(&with(config.clone(), json!({"data": {"legacy": "yes"}}))).await;
     app.until(&database, "its pod", |live| live["status"]["readyReplicas"] == 1).await;
+    app.until_bound("data-web-0").await;
     let pod =
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web-0", "namespace": app.name}});
     let before = [
@@ -68,6 +74,8 @@ async fn a_kill_between_any_two_steps_loses_no_object_and_runs_no_hook_twice() {
         assert_eq!(runs.take(&app).await, expected);
         assert_eq!(app.get(&objects[1]).await["roleRef"]["name"], role);
         assert_eq!(app.get(&config).await["data"], json!({"text": revision.to_string()}));
+        assert_eq!(app.size_of("data-web-0").await, format!("{revision}Gi"));
+        assert!(app.exists(&objects[4]).await);
         app.assert_intact(&before.each_ref()).await;
     }
     app.delete(&app.itself()).await;

@@ -142,7 +142,19 @@ impl App {
         let installed = self.cod("manifests", "").run().await.stdout;
         let installed = yaml::documents(&installed, usize::MAX).unwrap().into_iter();
         let installed = installed.map(|json| serde_json::from_str(&json).unwrap());
-        let manifests: Vec<Value> = installed.chain(objects.iter().copied().cloned()).collect();
+        // A revision that is stuck leaves the objects of the one before it in place.
+        let sets = self.cluster.path(&format!(
+            "clusterobjectsets?fieldSelector=spec.group={},spec.lifecycleState=Active",
+            self.name
+        ));
+        let sets = self.http.get(&sets).ok().await;
+        let entries = items(&sets["items"])
+            .iter()
+            .flat_map(|set| items(&set["spec"]["phases"]))
+            .flat_map(|it| items(&it["objects"]));
+        let earlier = entries.filter_map(|entry| entry.get("object"));
+        let manifests: Vec<Value> =
+            installed.chain(earlier.chain(objects.iter().copied()).cloned()).collect();
         let live = async || {
             let mut all = Objects::new();
             for path in BTreeSet::from_iter(manifests.iter().map(path)) {
@@ -156,10 +168,13 @@ impl App {
         self.cod_apply(flags, objects).ok().await;
         self.until_teardowns_end().await;
         let mut after = live().await;
-        // What Kubernetes does with the claims of a StatefulSet that stays is no part of a plan.
+        // What Kubernetes does with the claims of a StatefulSet that stays is no part of a plan. Their size is.
         if objects.iter().any(|object| object["kind"] == "StatefulSet") {
             after.retain(|path, live| !is_templated(live) || before.contains_key(path));
-            after.extend(before.clone().into_iter().filter(|(_, live)| is_templated(live)));
+            for (path, mut claim) in before.clone().into_iter().filter(|(_, live)| is_templated(live)) {
+                after.get(&path).inspect(|now| claim["spec"]["resources"] = now["spec"]["resources"].clone());
+                after.insert(path, claim);
+            }
         }
         assert_came_true(&plan, &before, &after, &manifests);
     }

@@ -116,7 +116,7 @@ pub fn step_for_released(live: &Live, keep: Keep, revision: &Revision, situation
 }
 
 /// What the annotations of the object, and those of its records, come to.
-fn effective_keep(
+pub(super) fn effective_keep(
     live: &Live,
     own: Keep,
     declared: Keep,
@@ -208,7 +208,7 @@ fn unchanged_in(uid: &str, live: &Live, revision: &Revision, situation: &Situati
 }
 
 /// Whether the object was in the cluster before the revisions after `restored` came to declare it.
-fn predates_upgrade(live: &Live, restored: i64, records: &Records) -> bool {
+pub(super) fn predates_upgrade(live: &Live, restored: i64, records: &Records) -> bool {
     let first = records.sets.iter().find(|each| each.spec.revision > restored);
     let started = first.and_then(|first| first.metadata.creation_timestamp.as_ref());
     live.adopted_by > Some(restored)

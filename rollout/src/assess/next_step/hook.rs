@@ -5,7 +5,7 @@ use objectset_openapi::v1::FailedHook;
 
 use crate::{
     assess::{
-        Cause, Declared, MissingFact, Obstacle, Problem, Settled, Situation, Step, Unknown, Verdict,
+        Declared, MissingFact, Obstacle, Problem, Settled, Situation, Step, Unknown, Verdict,
         next_step::replace::{Motive, ask_gate},
     },
     desired::{Hook, Manifest, Occasion, is_recovery},
@@ -111,8 +111,7 @@ pub(super) fn must_run_again(declared: Declared, live: &Live, revision: &Revisio
 }
 
 /// The step for a hook that is applied. Probes do not count: a Job or a Pod must complete, and that is all.
-pub(super) fn outcome(hook: Hook, declared: Declared, live: &Live, revision: &Revision) -> Step {
-    let owes_ttl = hook.expires && !live.expires && declared.may_write && !declared.occasion.is_uninstall();
+pub(super) fn outcome(live: &Live) -> Step {
     match &live.failure {
         _ if !live.id.runs_once() => Step::Leave(Settled::Ready),
         Some(reason) => {
@@ -120,8 +119,6 @@ pub(super) fn outcome(hook: Hook, declared: Declared, live: &Live, revision: &Re
             Step::Wait(Obstacle::Object(Problem::waiting(Problem::HOOK_FAILED, message)))
         }
         None if !live.complete => Step::Wait(Obstacle::Probes(vec!["the hook has not finished".into()])),
-        None if !owes_ttl => Step::Leave(Settled::Ready),
-        None if revision.has_noted_run(&live.id) => Step::Update(Cause::Restart),
-        None => Step::Observe(Unknown::Reply),
+        None => Step::Leave(Settled::Ready),
     }
 }

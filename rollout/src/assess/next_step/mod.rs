@@ -4,7 +4,9 @@
 //! teardown to say.
 
 pub mod absent;
+pub mod follow_up;
 pub mod hook;
+pub mod predecessor;
 pub mod present;
 pub mod readiness;
 mod replace;

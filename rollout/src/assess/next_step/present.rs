@@ -5,7 +5,7 @@ use objectset_openapi::v1::{CollisionProtection, ReplacePolicy};
 use crate::{
     assess::{
         Cause, Declared, Obstacle, Problem, Settled, Situation, Step, TemplateState, Unknown,
-        next_step::{hook, readiness, replace},
+        next_step::{follow_up, hook, readiness, replace},
     },
     base::Reason,
     desired::{Manifest, Occasion, is_active, meta},
@@ -35,7 +35,7 @@ fn step_in_turn(declared: Declared, revision: &Revision, situation: &Situation) 
     if situation.cache.exact_resource(&manifest.type_).is_none() {
         return Step::Observe(Unknown::Kind);
     }
-    let ran = revision.has_run(&manifest.id);
+    let ran = revision.has_run(&manifest.id) || follow_up::has_run_before(manifest, revision, situation);
     let successor = situation.records.successor(&revision.set);
     let newer = || situation.revisions.get(&successor?.spec.revision);
     let is_being_replaced = || newer().is_some_and(|newer| newer.is_replacing(&manifest.id));
@@ -65,7 +65,7 @@ fn step_in_turn(declared: Declared, revision: &Revision, situation: &Situation) 
     match (step.cause(), revision.requests.refusal(live)) {
         (Some(_), Some(_)) if successor.is_some() => Step::Leave(Settled::Superseded),
         (Some(cause), Some(refusal)) => {
-            let is_new = cause == Cause::NewRevision && revision.set.status.completed_at.is_none();
+            let is_new = cause != Cause::Drift && revision.set.status.completed_at.is_none();
             replace::step(manifest, live, refusal, !is_new && cause != Cause::Rerun, revision, situation)
         }
         _ => step,
@@ -88,9 +88,11 @@ fn step_for_existing(
     }
     let ownership = Ownership::of(live, revision.set.spec.revision, manifest.shared, situation.records);
     let marked = revision.has_marked(live) && live.migrated.is_none();
-    let settled = || match manifest.hook {
-        Some(hook) => hook::outcome(hook, declared, live, revision),
-        None => readiness::step(manifest, cached, revision, situation),
+    let settled = || {
+        follow_up::step(declared, cached, revision, situation).unwrap_or_else(|| match manifest.hook {
+            Some(_) => hook::outcome(live),
+            None => readiness::step(manifest, cached, revision, situation),
+        })
     };
     let retries = || must_retry(manifest, live, revision, situation);
     match (ownership.entitlement(protection), &live.terminating, cached.applied_by(revision.uid())) {
@@ -129,7 +131,8 @@ fn is_unchanged(live: &Live, cached: &CachedObject, revision: &Revision, situati
             && live.migrated.is_none()
             && !live.is_not_rolled_back
             && revision.declares_same(older, &live.id)
-            && cached.applied_by(older.uid()).is_none_or(|applied| applied.fields == live.fields)
+            // The mark alone proves nothing: the write may not have taken.
+            && cached.applied_by(older.uid()).map_or(older.set.status.completed_at.is_some(), |it| it.fields == live.fields)
     })
 }
 

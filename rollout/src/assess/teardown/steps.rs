@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use crate::{
     assess::{
         DeleteHooks, Obstacle, Settled, Situation, Step, Target, Teardown, Unknown, keep_secrets_of_claims,
-        next_step::absent, teardown::claims, why_hooks_are_unknown,
+        next_step::absent, put_ahead_of_workloads, teardown::claims, why_hooks_are_unknown,
     },
     base::Identity,
     desired::{Keep, Occasion, Records, inventory::Entry, is_active, is_torn_down, meta::is_deleting},
@@ -62,11 +62,12 @@ fn teardown<'a>(
         let step = absent::step(&entry, keep, is_declared, revision, situation);
         let is_anothers = is_anothers(&entry.id, is_found, &step, revision, situation.cache);
         let step = if is_anothers { Step::Leave(Settled::NotOwned) } else { step };
-        Target { entry, is_declared, keep, step, goes_first: false }
+        Target { entry, is_declared, keep, step, goes_first: false, ahead_of: None }
     });
     let mut targets: Vec<_> = targets.collect();
     claims::see_to_stateful_sets(&mut targets, revision, situation);
     claims::see_to_owned_claims(&mut targets, revision, situation);
+    put_ahead_of_workloads(&mut targets, situation.cache);
 
     let unlisted =
         revision.must_look_for_dependents().then(|| revision.teardown.why_dependents_are_unknown());

@@ -27,4 +27,6 @@ pub struct Target {
     pub step: Step,
     /// It is deleted ahead of everything else.
     pub goes_first: bool,
+    /// The phase of the workloads that it must go ahead of, since one of them may have to lift a finalizer.
+    pub ahead_of: Option<usize>,
 }

@@ -78,22 +78,6 @@ fn another_workloads_pod_is_not_blamed() {
 }
 
 #[test]
-fn only_a_broken_pod_that_its_stateful_set_wants_replaced_is_stuck() {
-    let is_stuck = |strategy: Value, wanted: &str, ready: &str| {
-        let set = json!({"spec": {"updateStrategy": strategy}, "status": {"updateRevision": wanted}});
-        let mut pod = pod(json!({}));
-        pod["status"]["conditions"] = json!([{"type": "Ready", "status": ready}]);
-        evidence("StatefulSet", set, &[pod]).findings().stuck_pod.is_some()
-    };
-    let rolling = |partition| json!({"type": "RollingUpdate", "rollingUpdate": {"partition": partition}});
-    assert!(is_stuck(rolling(0), "old", "False"));
-    assert!(!is_stuck(rolling(0), "old", "True"));
-    assert!(!is_stuck(rolling(0), "new", "False"));
-    assert!(!is_stuck(rolling(1), "old", "False"));
-    assert!(!is_stuck(json!({"type": "OnDelete"}), "old", "False"));
-}
-
-#[test]
 fn a_selector_is_written_as_kubectl_takes_it() {
     let expressions = json!([{"key": "b", "operator": "NotIn", "values": ["1", "2"]}, {"key": "c", "operator": "DoesNotExist"}]);
     let workload =
