@@ -63,7 +63,10 @@ async fn drift(cluster: &Cluster) -> Samples {
 
 /// Reports at once on the two objects whose operator would, so that no rollout sits out the wait for a first report.
 async fn operate(cluster: &Cluster) -> ! {
-    let (http, status) = (cluster.http(), json!({"status": {"paused": false, "replicas": 1, "availableReplicas": 1, "unavailableReplicas": 0, "updatedReplicas": 1}}));
+    let (http, status) = (
+        cluster.http(),
+        json!({"status": {"paused": false, "replicas": 1, "availableReplicas": 1, "unavailableReplicas": 0, "updatedReplicas": 1}}),
+    );
     for object in ["alertmanagers/main", "prometheuses/k8s"] {
         let path = format!("/apis/monitoring.coreos.com/v1/namespaces/monitoring/{object}/status");
         while http.merge_patch(&path, &status).send().await.code != 200 {

@@ -205,19 +205,19 @@ impl Writer<'_> {
         let sent = self.apply.object(self.live.as_ref()).map_err(Failure::Rejected)?;
         let mut stored: Value = serde_json::from_slice(&body).map_err(unreadable)?;
         let mut alterations = self.apply.alterations(&sent, &stored);
-        let is_update = self.apply.target.is_some();
-        if is_update && alterations.lacks_empty_map {
+        if self.apply.target.is_some() && alterations.lacks_empty_map {
             let object = self.apply.rewritten(Some(&stored)).map_err(Failure::Rejected)?;
             body = self
                 .found(self.update(&object).await.map_err(|setback| setback.into_failure(&self.address))?)?;
             stored = serde_json::from_slice(&body).map_err(unreadable)?;
             alterations = self.apply.alterations(&sent, &stored);
         }
-        if is_update && !alterations.is_empty() {
+        let old_values = self.apply.old_values(&alterations, &stored);
+        if !old_values.is_empty() {
             let successor = self.apply.nameless_successor(&stored).map_err(Failure::Rejected)?;
             if let Ok(answer) = self.create(&successor, true).await
                 && let Some(fresh) = answer.decode()?
-                && let Some(reason) = alterations.cured_in(&self.apply.alterations(&sent, &fresh))
+                && let Some(reason) = old_values.cured_in(&self.apply.alterations(&sent, &fresh))
             {
                 let version = self.observe(&body)?.live.version;
                 let refusal = self.apply.refusal_at(version, reason, &stored).map_err(Failure::Rejected)?;

@@ -14,7 +14,11 @@ impl Writer<'_> {
     /// The object without which the write would not have met this refusal, if the upgrade drops one.
     pub(super) async fn find_predecessor(&self, status: &Status) -> Result<Option<Predecessor>, Failure> {
         let failure = refusal::failure(status, &self.address);
-        let is_possible = self.apply.may_have_predecessor() && !failure.is_lack_of_rights();
+        // An invalid name, or an immutable field, would pass in a predecessor's place too.
+        let is_update = self.apply.target.is_some() && !status.message.contains("already allocated");
+        let is_own_fault =
+            refusal::blamed(status).iter().any(|field| is_update || field.starts_with("metadata"));
+        let is_possible = self.apply.may_have_predecessor() && !failure.is_lack_of_rights() && !is_own_fault;
         let (Failure::Rejected(reason), true) = (failure, is_possible) else { return Ok(None) };
         let shortage = self.apply.shortage(&status.message);
         let mut holders = Vec::<(&ObjectId, Holding, Value)>::new();

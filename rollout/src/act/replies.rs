@@ -87,6 +87,13 @@ fn tell_revision(group: &mut Group, action: &ObjectAction, outcome: &Outcome, no
             .into_iter()
             .for_each(|changes| revision.see_claims(id, changes, is_current.then_some(order)));
     }
+    if matches!(request, Request::Delete(..))
+        && id.is_workload()
+        && revision.content.manifest(id).is_none()
+        && outcome.is_ok()
+    {
+        revision.displaced_at = Some(now);
+    }
     let Revision { rights, requests, anchoring, teardown, .. } = revision;
     let log = if matches!(request, Request::Patch(Patch::Anchor(..), _)) { anchoring } else { requests };
     let kind = match request {

@@ -8,7 +8,7 @@ use crate::{
         next_step::{predecessor, present},
     },
     base::ObjectId,
-    desired::{Keep, Manifest, Occasion, is_rollback},
+    desired::{Keep, Manifest, Occasion, is_active, is_rollback},
     state::Revision,
     write::ApplyOptions,
 };
@@ -78,8 +78,10 @@ impl Steps {
                 };
                 ObjectStep {
                     started: revision.has_applied(&manifest.id, situation.cache) || migrates,
+                    // A write that has not taken leaves its mark on the old object.
                     replacing: revision.is_replacing(&manifest.id)
-                        && !live.is_some_and(|live| revision.has_marked(live)),
+                        && (matches!(step, Step::Replace(_))
+                            || !live.is_some_and(|live| revision.has_marked(live))),
                     options: step.cause().map(options_for),
                     displacement: predecessor::displacement(
                         manifest,
@@ -122,7 +124,10 @@ fn options(
         manifest.allows_loss || live.is_some_and(|live| situation.records.discards(&live.version.uid));
     let checks_stored_objects =
         id.is_definition() && live.is_some() && !accepts_loss && !is_rollback(&revision.set);
+    let mut older = situation.revisions.range(..number).map(|(_, older)| older);
+    let installed = older.rfind(|older| is_active(&older.set) && older.set.status.completed_at.is_some());
     ApplyOptions {
+        installed: installed.and_then(|older| older.content.manifest(id)).cloned(),
         adopted_by,
         checks_stored_objects: checks_stored_objects.then(|| declared_in(manifest, situation)),
         reruns: cause == Cause::Rerun,

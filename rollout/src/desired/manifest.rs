@@ -126,6 +126,11 @@ impl Manifest {
         self.hook.is_some_and(|hook| hook.runs_on(occasion))
     }
 
+    /// Whether its manifest alone tells that the object would not be deleted ahead of a teardown.
+    pub fn is_likely_to_stay(&self) -> bool {
+        self.keep == Keep::Always || self.has_claim_templates || self.replace == Some(ReplacePolicy::Never)
+    }
+
     /// The length of its JSON.
     pub fn size(&self) -> usize {
         self.json.size()

@@ -198,6 +198,10 @@ impl Evidence {
             let count: i64 = containers(pod).filter_map(|each| each["restartCount"].as_i64()).sum();
             (count > 0).then(|| (text(&pod["metadata"]["uid"]).into(), count))
         };
+        let is_broken = |pod: &Value| {
+            self.container_trouble(pod).is_some()
+                && containers(pod).any(|each| each["ready"] != true && each["state"]["running"].is_null())
+        };
         Findings {
             cause: self.root_cause(),
             last_crash: all()
@@ -205,7 +209,7 @@ impl Evidence {
             is_crashed: all()
                 .any(|(pod, each)| each["state"]["running"].is_null() && crash(each, pod).is_some()),
             restarts: self.pods.iter().filter_map(restarts).collect(),
-            stuck_pod: StuckPod::among(&self.pods, &self.object, |pod| self.container_trouble(pod).is_some())
+            stuck_pod: StuckPod::among(&self.pods, &self.object, is_broken)
                 .filter(|_| self.id.is_stateful_set()),
         }
     }

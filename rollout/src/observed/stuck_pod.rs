@@ -48,7 +48,7 @@ impl StuckPod {
             || status["replicas"].as_u64() > Some(pods.len() as u64);
         let unready =
             candidates().filter(|pod| !is_ready(pod) && !is_of(pod, "updateRevision") && !would_return(pod));
-        let unready = unready.map(|pod| (pod, is_of(pod, "currentRevision") && !is_broken(pod)));
+        let unready = unready.map(|pod| (pod, !is_broken(pod)));
         let unready = unready.filter(|(_, may_recover)| !(*may_recover && is_rolling));
         // Kubernetes goes through the pods in order, and stops at the first that it cannot add a new claim to.
         let is_whole = pods.iter().all(is_ready) && Some(pods.len() as u64) >= spec["replicas"].as_u64();
@@ -100,7 +100,8 @@ mod tests {
     fn only_a_pod_that_holds_the_update_up_is_stuck() {
         let rolling = |partition| json!({"type": "RollingUpdate", "rollingUpdate": {"partition": partition}});
         for (strategy, pods, expected) in [
-            (rolling(0), "c b?", Some("db-1")),
+            (rolling(0), "c b!", Some("db-1")),
+            (rolling(0), "c b?", Some("db-1 later")),
             (rolling(0), "c! u?", Some("db-0")),
             (rolling(0), "c? c", Some("db-0 later")),
             (rolling(0), "c? u?", None),

@@ -45,6 +45,8 @@ pub struct Revision {
     pub anchoring: RequestLog,
     pub volumes: VolumeSearch,
     pub inspections: Inspections,
+    /// When it last deleted a workload to make room.
+    pub displaced_at: Option<Timestamp>,
     /// By StatefulSet, what has become of its claims.
     pub claims: HashMap<ObjectId, GrownClaims>,
     /// Since when all its objects have been ready, while it soaks.
@@ -79,6 +81,7 @@ impl Revision {
             anchoring: RequestLog::default(),
             volumes: VolumeSearch::default(),
             inspections: Inspections::default(),
+            displaced_at: None,
             claims: HashMap::new(),
             subject,
             rights: Review::new(account),

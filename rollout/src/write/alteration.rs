@@ -1,5 +1,7 @@
 //! Where the cluster has accepted a write, and stores something other than the manifest says.
 
+use std::collections::{HashMap, HashSet};
+
 use jiff::SignedDuration;
 use serde_json::Value;
 
@@ -10,7 +12,7 @@ use crate::{
 
 const NAMED_FIELDS: usize = 3;
 const FIELD_CHARS: usize = 120;
-/// The longest list in which an item is looked for anywhere. That takes quadratic time.
+/// The most items with one name, or with none, that are compared. That takes quadratic time.
 const SEARCHED_ITEMS: usize = 64;
 /// Leaves room for what the server adds to a generated name.
 const NAME_PREFIX_CHARS: usize = 40;
@@ -29,9 +31,18 @@ impl Alterations {
         self.paths.is_empty()
     }
 
-    /// Those that the object would not have if it were created anew, and so came out as `fresh`.
+    /// Leaves out those that `other` has too.
+    fn without(&self, other: &Self) -> Self {
+        let others: HashSet<_> = other.paths.iter().collect();
+        Self {
+            paths: self.paths.iter().filter(|path| !others.contains(path)).cloned().collect(),
+            ..Self::default()
+        }
+    }
+
+    /// Why the object must be replaced, if it would lack any of these once it is created anew, and so is `fresh`.
     pub fn cured_in(&self, fresh: &Self) -> Option<String> {
-        let cured = Vec::from_iter(self.paths.iter().filter(|path| !fresh.paths.contains(path)).cloned());
+        let cured = self.without(fresh).paths;
         (!cured.is_empty()).then(|| format!("{}: the cluster keeps the old value", Self::named(cured)))
     }
 
@@ -60,40 +71,42 @@ impl Alterations {
                 }
                 false
             }
-            // Others may add items, or sort them.
             Value::Array(declared) => {
-                let others =
-                    Some(items(stored)).filter(|all| all.len() <= SEARCHED_ITEMS).unwrap_or_default();
-                for (position, item) in declared.iter().enumerate() {
-                    let namesake =
-                        others.iter().find(|other| item["name"].is_string() && other["name"] == item["name"]);
-                    let (counterpart, mut within) = (namesake.unwrap_or(&stored[position]), Self::default());
-                    path.push(position.to_string());
-                    within.compare(path, item, counterpart, is_typed);
-                    path.pop();
-                    let is_elsewhere =
-                        || namesake.is_none() && others.iter().any(|other| covers(other, item));
-                    if !within.is_empty() && !is_elsewhere() {
-                        self.lacks_empty_map |= within.lacks_empty_map;
-                        self.paths.extend(within.paths);
-                    }
-                }
+                self.compare_lists(path, declared, items(stored), is_typed);
                 false
             }
             _ => !is_same_scalar(declared, stored),
         };
         self.paths.extend(is_altered.then(|| path.join(".")));
     }
-}
 
-/// Whether `stored` has all that is `declared`, in the same order.
-fn covers(stored: &Value, declared: &Value) -> bool {
-    match declared {
-        Value::Object(members) => members.iter().all(|(key, member)| covers(&stored[key], member)),
-        Value::Array(items) => {
-            items.iter().enumerate().all(|(position, item)| covers(&stored[position], item))
+    /// Others may add items or sort them, so each is held against the closest of those that could be it.
+    fn compare_lists(
+        &mut self,
+        path: &mut Vec<String>,
+        declared: &[Value],
+        stored: &[Value],
+        is_typed: bool,
+    ) {
+        let mut by_name = HashMap::<_, Vec<_>>::new();
+        stored.iter().for_each(|item| by_name.entry(item["name"].as_str()).or_default().push(item));
+        for (position, item) in declared.iter().enumerate() {
+            let namesakes = by_name.get(&item["name"].as_str()).map_or(&[&Value::Null][..], Vec::as_slice);
+            if namesakes.len() > SEARCHED_ITEMS || stored.get(position) == Some(item) {
+                continue;
+            }
+            path.push(position.to_string());
+            let against = |other: &&Value| {
+                let mut within = Self::default();
+                within.compare(path, item, other, is_typed);
+                within
+            };
+            let closest =
+                namesakes.iter().map(against).min_by_key(|within| within.paths.len()).unwrap_or_default();
+            path.pop();
+            self.lacks_empty_map |= closest.lacks_empty_map;
+            self.paths.extend(closest.paths);
         }
-        _ => is_same_scalar(declared, stored),
     }
 }
 
@@ -129,6 +142,17 @@ impl Apply {
         all
     }
 
+    /// Those of the `alterations` in which the `stored` object is still as the installed revision declares it.
+    pub fn old_values(&self, alterations: &Alterations, stored: &Value) -> Alterations {
+        let installed =
+            self.options.installed.as_ref().filter(|_| !alterations.is_empty() && self.target.is_some());
+        let installed = installed
+            .and_then(|manifest| Self { manifest: manifest.clone(), ..self.clone() }.object(None).ok());
+        installed
+            .map(|installed| alterations.without(&self.alterations(&installed, stored)))
+            .unwrap_or_default()
+    }
+
     /// The [successor](Self::successor) under a name that the server makes up, so that a dry run shows all of it.
     pub fn nameless_successor(&self, live: &Value) -> Result<Value, String> {
         let mut object = self.successor(live)?;
@@ -147,5 +171,38 @@ impl Apply {
             .any(|it| it.as_str().is_some_and(|it| !it.is_empty()));
         (!names_address && spec["type"] != "ExternalName")
             .then(|| "spec.clusterIP: a headless Service cannot get an address".into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::write::tests::apply_of;
+
+    #[test]
+    fn only_a_declared_value_that_is_not_there_counts() {
+        let write = apply_of(r#"{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}}"#);
+        let many = |first: &[usize]| {
+            json!(Vec::from_iter(
+                first.iter().copied().chain(0..70).map(|it| json!({"name": it.to_string()}))
+            ))
+        };
+        let mounts = json!([{"name": "a", "path": "/a"}, {"name": "a", "path": "/b"}]);
+        for (declared, stored, expected) in [
+            (
+                json!({"cpu": 0.5, "every": "1h", "port": 0, "on": false, "map": {}}),
+                json!({"cpu": "500m", "every": "1h0m0s", "port": 80}),
+                "",
+            ),
+            (many(&[]), many(&[99]), ""),
+            (mounts.clone(), json!([mounts[1], mounts[0]]), ""),
+            (mounts.clone(), json!([mounts[0]]), "spec.1.path"),
+            (json!({"on": false, "gated": true}), json!({"on": true}), "spec.gated spec.on"),
+        ] {
+            let mut paths = write.alterations(&json!({"spec": declared}), &json!({"spec": stored})).paths;
+            paths.sort();
+            assert_eq!(paths.join(" "), expected);
+        }
     }
 }

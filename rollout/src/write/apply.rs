@@ -51,6 +51,8 @@ pub struct ApplyOptions {
     pub(crate) lasting_keep: Option<Keep>,
     /// The manifest that was last applied to the target, if it is known.
     pub(crate) previous: Option<Manifest>,
+    /// Its manifest in the older revision that has completed, if that is still active.
+    pub(crate) installed: Option<Manifest>,
     /// No revision has applied the target yet.
     pub(crate) adopts: bool,
     pub(crate) written_in_place: bool,

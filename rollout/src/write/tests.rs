@@ -9,11 +9,11 @@ use crate::{
 
 const OURS: &str = keys::FIELD_MANAGER;
 
-fn manifest(json: &str) -> Manifest {
+pub fn manifest(json: &str) -> Manifest {
     Manifest::parse(RawJson::parse(json).unwrap()).unwrap()
 }
 
-fn apply_of(json: &str) -> Apply {
+pub fn apply_of(json: &str) -> Apply {
     let (manifest, options) = (manifest(json), ApplyOptions::default());
     Apply {
         manifest,

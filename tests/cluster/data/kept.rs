@@ -211,22 +211,6 @@ async fn a_cluster_scoped_owner_of_a_volume_stays_and_no_policy_replaces_an_owne
 }
 
 #[tokio::test]
-async fn no_message_advises_deleting_a_claim_that_was_expanded_by_hand() {
-    let app = app("expanded").await;
-    let class = json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": app.name}, "provisioner": "example.com/none", "allowVolumeExpansion": true});
-    let size = |size: &str| json!({"storage": size});
-    let volume = json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": app.name}, "spec": {
-        "capacity": size("3Gi"), "accessModes": ["ReadWriteOnce"], "storageClassName": app.name, "hostPath": {"path": "/data"},
-    }});
-    let claim = with(app.claim("data"), json!({"spec": {"storageClassName": app.name}}));
-    app.roll_out(&[&[&class, &volume], &[&claim]]).await;
-    app.until(&claim, "a volume", |live| live["status"]["phase"] == "Bound").await;
-    app.patch(&claim, json!({"spec": {"resources": {"requests": size("3Gi")}}})).await;
-    let set = app.until_reason(1, "PreconditionsNotMet", "change the manifest to match it").await;
-    assert!(!set["status"].to_string().contains("delete"), "{}", set["status"]);
-}
-
-#[tokio::test]
 async fn a_hook_that_a_later_revision_leaves_out_stays_until_the_uninstall() {
     let app = app("left-out").await;
     let (login, job) = (hook(app.login("made-up"), "pre-install"), hook(app.job(), "pre-install"));

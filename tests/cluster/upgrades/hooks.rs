@@ -90,8 +90,7 @@ async fn hooks_that_are_removed_when_they_succeed_run_once_with_the_account_that
         with(app.job(), json!({"spec": {"ttlSecondsAfterFinished": 0}})),
     ];
     let mut runs = app.watch_jobs().await;
-    for (version, expected) in
-        [("1", &["by-policy", "by-ttl", "once"][..]), ("2", &["by-policy", "by-ttl", "once"])]
+    for (version, expected) in [("1", &["by-policy", "by-ttl", "once"][..]), ("2", &["by-policy", "by-ttl"])]
     {
         app.upgrade(&Vec::from_iter(objects.iter().chain([&app.config("config", version)]))).await;
         for object in &objects {

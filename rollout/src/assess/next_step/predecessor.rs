@@ -4,21 +4,24 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use jiff::SignedDuration;
 use objectset_openapi::v1::ReplacePolicy;
 use serde_json::Value;
 
 use crate::{
     assess::{
-        Facts, MissingFact, Obstacle, Problem, Situation, Step, TemplateState, Unknown, Verdict,
-        gate::gate,
-        next_step::{absent, replace},
+        Facts, MissingFact, Obstacle, Problem, Situation, Step, TemplateState, Unknown, Verdict, gate::gate,
+        next_step::absent,
     },
     base::{Reason, items},
     desired::{Keep, Manifest, is_active, restored_before},
     observed::{Live, RootCause},
     state::Revision,
-    write::{exceeded_quotas, pod_spec},
+    write::{ExceededQuota, exceeded_quotas, pod_spec},
 };
+
+/// How long a deleted workload's pods get to end, and the new ones to start, before another workload makes room.
+const POD_TURNOVER: SignedDuration = SignedDuration::from_secs(90);
 
 /// A predecessor, and its next step.
 pub struct Displacement {
@@ -57,14 +60,18 @@ pub fn displacement(
 ) -> Option<Box<Displacement>> {
     let (predecessor, reason) = match next {
         Step::Wait(Obstacle::Probes(_) | Obstacle::Health(_)) => {
-            let cause = revision.inspections.get(&manifest.id)?.findings.cause.as_ref()?;
+            let inspection = revision.inspections.get(&manifest.id)?;
+            let is_fresh =
+                revision.displaced_at.is_none_or(|at| inspection.taken_at >= Some(at + POD_TURNOVER));
+            let cause = inspection.findings.cause.as_ref().filter(|_| is_fresh)?;
             let mut installed = situation
                 .revisions
                 .values()
                 .filter(|it| is_active(&it.set) && it.set.status.completed_at.is_some());
             let is_new = installed.all(|each| each.content.manifest(&manifest.id).is_none());
-            let holder =
-                dropped().iter().find(|each| is_new && holds_up_pods(each, manifest, cause))?.clone();
+            let dropped = dropped();
+            let holders = dropped.iter().filter(|each| is_new && holds_up_pods(each, manifest, cause));
+            let holder = holders.min_by_key(|each| each.is_likely_to_stay())?.clone();
             (holder, "its pods find no room".into())
         }
         _ => {
@@ -79,11 +86,19 @@ pub fn displacement(
 
 /// Whether the pods of a dropped workload may hold what those of a new one lack.
 fn holds_up_pods(dropped: &Manifest, workload: &Manifest, cause: &RootCause) -> bool {
-    let lacks_quota =
-        exceeded_quotas(&cause.message).is_some() && dropped.id.namespace == workload.id.namespace;
+    let object: Value =
+        dropped.id.is_workload().then(|| dropped.json.decode().ok()).flatten().unwrap_or_default();
+    // Any pod counts, and may get these from a LimitRange.
+    let uses = |quota: &ExceededQuota| {
+        let resource = quota.resource.trim_start_matches("requests.").trim_start_matches("limits.");
+        ["pods", "count/pods", "cpu", "memory"].contains(&resource)
+            || object.to_string().contains(&format!("\"{resource}\":"))
+    };
+    let lacks_quota = dropped.id.namespace == workload.id.namespace
+        && exceeded_quotas(&cause.message).is_some_and(|quotas| quotas.iter().any(uses));
     let lacks_port =
         || cause.message.contains("free ports") && !host_ports(dropped).is_disjoint(&host_ports(workload));
-    dropped.id.is_workload() && (lacks_quota || lacks_port())
+    dropped.id.is_workload() && object["spec"]["replicas"] != 0 && (lacks_quota || lacks_port())
 }
 
 fn host_ports(workload: &Manifest) -> BTreeSet<i64> {
@@ -108,7 +123,8 @@ fn step(
         let message = format!("{} is in its way, and {why}: {reason}", live.id);
         Step::Wait(Obstacle::Object(Problem::new(Reason::PreconditionsNotMet, "PredecessorStays", message)))
     };
-    let policy = predecessor.replace.unwrap_or(replace::policy(successor, live, revision, situation));
+    let policy =
+        predecessor.replace.or(successor.replace).or(revision.set.spec.replace_policy).unwrap_or_default();
     let interrupts = live.id.is_workload() || (live.id.is_job() && !live.complete && live.failure.is_none());
     Some(match (verdict(predecessor, live, dropped, revision, situation)?, &live.terminating) {
         _ if cached.needs_reading() => Step::Observe(Unknown::Object),

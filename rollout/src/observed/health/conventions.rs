@@ -88,8 +88,12 @@ pub fn health(object: &Subject) -> Option<Health> {
 fn pause(object: &Subject) -> Option<&'static str> {
     let spec = object.spec;
     let is_asked = [spec.paused == true, spec.suspend == true || spec.suspended == true];
-    let is_reported =
-        |pause: &str| object.condition_if(pause, &["True"]).is_some() || object.status["phase"] == pause;
+    let is_current = |part: &Value| object.lag(&part["observedGeneration"]).is_none();
+    let is_reported = |pause: &str| {
+        is_current(object.status)
+            && (object.condition_if(pause, &["True"]).is_some_and(is_current)
+                || object.status["phase"] == pause)
+    };
     PAUSES
         .into_iter()
         .zip(is_asked)

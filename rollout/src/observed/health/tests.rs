@@ -61,6 +61,7 @@ fn a_custom_resource_goes_by_the_conventions() {
         (conditions("Ready=True OptionalPartReady=False"), "healthy"),
         (conditions("NoError=True CacheNotReady=False NotReady=False Progressing=True"), "healthy"),
         (conditions("Ready=False Paused=True"), "exempt: it is paused"),
+        (json!({"phase": "Paused", "observedGeneration": 1}), lagging),
         (json!({"phase": "Failed", "message": "no disk"}), "unhealthy: status.phase is Failed: no disk"),
         (json!({"state": "CREATE_IN_PROGRESS"}), "unhealthy: status.state is CREATE_IN_PROGRESS"),
         (json!({"state": "NoError", "phase": "Configured"}), "healthy"),
