@@ -1,6 +1,6 @@
 //! The health of Kubernetes' own kinds. It agrees with `helm --wait`, but where `docs/readiness.md` says otherwise.
 
-use super::{Health, Subject, explained, text, unhealthy_by};
+use super::subject::{Health, Subject, explained, text, unhealthy_by};
 
 const NOT_TRUE: [&str; 2] = ["False", "Unknown"];
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Health, Subject, explained, has_status, text, unhealthy_by};
+use super::subject::{Health, Subject, explained, has_status, text, unhealthy_by};
 use crate::base::items;
 
 /// The conditions that sum an object up. The first one that it has must be true.

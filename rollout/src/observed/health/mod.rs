@@ -2,113 +2,14 @@
 
 mod built_in;
 mod conventions;
+mod subject;
 #[cfg(test)]
 mod tests;
 
-use serde::Deserialize;
-use serde_json::Value;
-
-use crate::base::{Identity, bounded, items};
-
-/// The room for what a status says in its own words.
-const QUOTE_CHARS: usize = 600;
-
-/// What there is to say of an object's health. One that simply works has none.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Health {
-    /// It is a custom resource with no status yet.
-    Unreported,
-    /// It is a claim of this StorageClass, which has no volume and no consumer yet.
-    Unconsumed(String),
-    Unhealthy(String),
-    /// Its controller has given up.
-    Stalled(String),
-    /// It is paused or the like, so that waiting for it would be in vain.
-    Exempt(String),
-}
-
-/// The fields of any kind's spec that bear on its health. A custom resource may give each any type.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct HealthSpec {
-    replicas: Value,
-    paused: Value,
-    suspend: Value,
-    suspended: Value,
-    update_strategy: Value,
-    storage_class_name: Value,
-    #[serde(rename = "type")]
-    type_: Value,
-    #[serde(rename = "clusterIP")]
-    pub cluster_ip: Value,
-}
-
-/// An object, as far as the check reads it.
-pub struct Subject<'a> {
-    pub id: &'a Identity,
-    pub generation: i64,
-    pub spec: &'a HealthSpec,
-    pub status: &'a Value,
-    /// It is a claim for which the scheduler has chosen a node.
-    pub has_consumer: bool,
-}
+pub use subject::{Health, HealthSpec, Subject};
 
 impl Subject<'_> {
     pub fn health(&self) -> Option<Health> {
         if self.id.is_built_in() { built_in::health(self) } else { conventions::health(self) }
     }
-
-    /// The condition of this type. Some operators keep a history, in which the last one counts.
-    fn condition(&self, type_: &str) -> Option<&Value> {
-        items(&self.status["conditions"]).iter().rfind(|each| each["type"] == type_)
-    }
-
-    /// The condition of this type, if it has one of these statuses.
-    fn condition_if(&self, type_: &str, statuses: &[&str]) -> Option<&Value> {
-        self.condition(type_).filter(|each| statuses.iter().any(|status| has_status(each, status)))
-    }
-
-    /// The problem of a status that describes an earlier generation. A hash in its place says nothing.
-    fn lag(&self, observed: &Value) -> Option<Health> {
-        let seen = observed.as_i64().or_else(|| observed.as_str()?.parse().ok())?;
-        let latest = self.generation;
-        (seen < latest).then(|| {
-            Health::Unhealthy(format!(
-                "its status describes generation {seen}, and the object is at {latest}"
-            ))
-        })
-    }
-
-    fn stall(&self) -> Option<Health> {
-        let stalled = self.condition_if("Stalled", &["True"])?;
-        self.lag(&stalled["observedGeneration"]).or(Some(Health::Stalled(quote(stalled))))
-    }
-}
-
-/// Whether a condition has this status, in whatever case, or as a boolean.
-fn has_status(condition: &Value, wanted: &str) -> bool {
-    match &condition["status"] {
-        Value::Bool(holds) => wanted == if *holds { "True" } else { "False" },
-        status => status.as_str().is_some_and(|status| status.eq_ignore_ascii_case(wanted)),
-    }
-}
-
-fn text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), String::from)
-}
-
-/// A sentence, followed by the `reason` and the `message` of a condition or a status.
-fn explained(sentence: String, part: &Value) -> String {
-    let [reason, message] = ["reason", "message"].map(|key| part[key].as_str().filter(|it| !it.is_empty()));
-    let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
-    let message = message.map(|message| format!(": {message}")).unwrap_or_default();
-    bounded(&format!("{sentence}{reason}{message}"), QUOTE_CHARS)
-}
-
-fn quote(condition: &Value) -> String {
-    explained(format!("{} is {}", text(&condition["type"]), text(&condition["status"])), condition)
-}
-
-fn unhealthy_by(condition: &Value) -> Health {
-    Health::Unhealthy(quote(condition))
 }

@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::*;
+use super::{subject::text, *};
 use crate::{base::ObjectType, observed::Observation};
 
 /// The verdict on an object at generation 2, as one word and its message.
