@@ -82,7 +82,9 @@ async fn revoked_rights_make_a_rollout_and_a_teardown_wait_until_they_are_back()
     team.set_rights(false).await;
     team.cod("delete", "--delete-data --wait=false").ok().await;
     team.until_reason(1, "Archiving", "delete, get on configmaps named gate").await;
-    assert_says(&team.cod("status", "").ok().await, &["delete, get on secrets named late"]);
+    // A search for kept objects may still end, and then it is worked out anew what will be deleted.
+    let names_all = async || team.cod("status", "").ok().await.contains("delete, get on secrets named late");
+    eventually("the missing rights in the plugin's status", names_all).await;
     assert!(team.get(&late).await["metadata"]["deletionTimestamp"].is_null());
     team.set_rights(true).await;
     team.until_reason(1, "Archiving", "example.com/hold").await;
