@@ -289,15 +289,13 @@ pub fn path(object: &Value) -> String {
     let root = if version == "v1" { "api" } else { "apis" };
     let namespace =
         metadata["namespace"].as_str().map(|name| format!("/namespaces/{name}")).unwrap_or_default();
-    let kind = object["kind"]
-        .as_str()
-        .unwrap()
-        .to_lowercase()
-        .replace("class", "classe")
-        .replace("ingress", "ingresse")
-        .replace("policy", "policie")
-        .replace("policiebinding", "policybinding");
-    format!("/{root}/{version}{namespace}/{kind}s/{}", metadata["name"].as_str().unwrap())
+    let kind = object["kind"].as_str().unwrap().to_lowercase();
+    let plural = match kind.strip_suffix("policy") {
+        Some(prefix) => format!("{prefix}policies"),
+        None if kind.ends_with("ss") => format!("{kind}es"),
+        None => format!("{kind}s"),
+    };
+    format!("/{root}/{version}{namespace}/{plural}/{}", metadata["name"].as_str().unwrap())
 }
 
 /// `base` with the fields of `more` merged in.
