@@ -16,6 +16,18 @@ pub mod stuck_pod;
 pub mod volumes;
 
 pub use self::{
-    attempt::*, bookmark::*, cache::*, causes::*, contents::*, health::*, hints::*, live::*, ownership::*,
-    probe::*, secrets::*, sources::*, stuck_pod::*, volumes::*,
+    attempt::*,
+    bookmark::*,
+    cache::*,
+    causes::*,
+    contents::*,
+    health::{Health, HealthSpec, Subject},
+    hints::*,
+    live::*,
+    ownership::*,
+    probe::*,
+    secrets::*,
+    sources::*,
+    stuck_pod::*,
+    volumes::*,
 };
