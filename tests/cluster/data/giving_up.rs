@@ -113,6 +113,19 @@ async fn a_kept_claim_that_another_deployment_has_come_to_use_is_not_deleted() {
 }
 
 #[tokio::test]
+async fn a_deployment_that_never_made_its_stateful_set_leaves_the_claims_that_another_has_kept() {
+    let app = app("forsaken").await;
+    app.upgrade(&[&app.database("Retain")]).await;
+    let claims = app.database_claims(0).await;
+    app.uninstall().await;
+    let latecomer = app.neighbour("latecomer");
+    latecomer.cod_apply("--depends-on=absent --wait=false", &[&app.database("Retain")]).ok().await;
+    latecomer.until_reason(1, "WaitingForDependencies", "absent").await;
+    latecomer.cod("delete", "--delete-data").ok().await;
+    app.assert_kept(&claims.each_ref()).await;
+}
+
+#[tokio::test]
 async fn keep_false_on_an_object_gives_up_that_one_on_an_upgrade() {
     let app = app("one-by-one").await;
     let (definition, owner, declared) =

@@ -46,7 +46,9 @@ pub fn see_to_stateful_sets(targets: &mut [Target], revision: &Revision, situati
             if target.is_unknown() && !matches!(target.step, Step::Observe(Unknown::Volumes)) {
                 obstacle.get_or_insert(Obstacle::Turn);
             } else if let Some(claim) = cache.live(&target.entry.id).filter(|claim| {
-                let is_noted = claim.release.is_some() && claim.revision == Some(revision.set.spec.revision);
+                let is_noted = claim.release.is_some()
+                    && claim.group.as_deref() == Some(&*situation.records.group)
+                    && claim.revision == Some(revision.set.spec.revision);
                 stateful_set.map_or(is_noted, |live| live.has_claim(&claim.id))
             }) {
                 let reason = format!("it is a claim of {id}");
