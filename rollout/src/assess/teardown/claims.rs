@@ -13,7 +13,7 @@ use crate::{
         step_through_gate,
     },
     desired::{Keep, inventory::Entry},
-    observed::Live,
+    observed::{Live, ReleaseNote},
     state::Revision,
 };
 
@@ -46,10 +46,7 @@ pub fn see_to_stateful_sets(targets: &mut [Target], revision: &Revision, situati
             if target.is_unknown() && !matches!(target.step, Step::Observe(Unknown::Volumes)) {
                 obstacle.get_or_insert(Obstacle::Turn);
             } else if let Some(claim) = cache.live(&target.entry.id).filter(|claim| {
-                let is_noted = claim.release.is_some()
-                    && claim.group.as_deref() == Some(&*situation.records.group)
-                    && claim.revision == Some(revision.set.spec.revision);
-                stateful_set.map_or(is_noted, |live| live.has_claim(&claim.id))
+                stateful_set.map_or(own_note(claim, revision).is_some(), |live| live.has_claim(&claim.id))
             }) {
                 let reason = format!("it is a claim of {id}");
                 target.entry.phase = phase;
@@ -120,6 +117,12 @@ fn would_go_with(claim: &Live, stateful_set: &Live) -> bool {
     !claim.is_terminating() && !claim.is_anchored && claim.is_owned_by(&stateful_set.version.uid)
 }
 
+/// The note that this revision has left on a claim. Another group has revisions of the same number.
+fn own_note<'a>(claim: &'a Live, Revision { set, .. }: &Revision) -> Option<&'a ReleaseNote> {
+    let is_own = claim.group.as_deref() == Some(&set.spec.group) && claim.revision == Some(set.spec.revision);
+    claim.release.as_deref().filter(|_| is_own)
+}
+
 fn step_for_claim(
     claim: &Live,
     reason: String,
@@ -128,7 +131,7 @@ fn step_for_claim(
     situation: &Situation,
 ) -> Step {
     let group = &*situation.records.group;
-    let note = claim.release.as_ref().filter(|_| claim.revision == Some(revision.set.spec.revision));
+    let note = own_note(claim, revision);
     let was_discarded = note.is_some_and(|note| note.discarded_by.as_deref() == Some(revision.uid()));
     let is_discarded = match fate {
         Fate::Stays => false,
@@ -139,8 +142,8 @@ fn step_for_claim(
     };
     let outlives_owner = fate != Fate::Stays;
     // Every revision that declares a StatefulSet sees that it stays, and the note of any will do.
-    let is_noted = (note.is_some() || (fate == Fate::Stays && claim.release.is_some()))
-        && claim.group.as_deref() == Some(group);
+    let is_noted = note.is_some()
+        || (fate == Fate::Stays && claim.release.is_some() && claim.group.as_deref() == Some(group));
     let is_prepared = is_noted
         && was_discarded == is_discarded
         && !(outlives_owner && claim.owners.iter().any(is_workload));
