@@ -72,8 +72,9 @@ impl Steps {
                 let migrates = live.is_some_and(|live| live.migrated.is_some()) && step.cause().is_some();
                 let options_for = |cause| {
                     let options = options(manifest, &step, cause, revision, situation);
-                    let dropped =
-                        if cause == Cause::NewRevision { Arc::clone(&dropped) } else { Arc::default() };
+                    // A predecessor may also have come while an object that the revision had made was away.
+                    let is_new = cause == Cause::NewRevision || matches!(step, Step::Create(_));
+                    let dropped = if is_new { Arc::clone(&dropped) } else { Arc::default() };
                     Arc::new(ApplyOptions { dropped, position, ..options })
                 };
                 ObjectStep {

@@ -67,6 +67,8 @@ pub struct Cluster {
     pub milestones: BTreeMap<String, Milestones>,
     /// A group may have both of the twins.
     pub allows_twins: bool,
+    /// When discovery last did not find the kind Widget.
+    pub widgets_missed_at: Option<Timestamp>,
     pub coverage: Coverage,
     /// The version of the cluster when each container was last looked into.
     pub surveyed: BTreeMap<Name, u64>,

@@ -5,7 +5,7 @@
 //! runs, the controller restarts with a cold cache, and the store gets lost. Revisions soak, depend on each other, fail
 //! and are rolled back. Requests, replies and watch events each arrive late and in any order.
 //!
-//! `MODEL_STEPS` sets the length of the run, and `MODEL_SEED` its first history.
+//! `MODEL_STEPS` sets the length of the run, `MODEL_SEED` its first history, and `MODEL_LOG` the lines that a failure shows.
 
 mod cluster;
 mod controller;

@@ -12,7 +12,7 @@ use objectset_openapi::{
 use super::{
     cluster::{Cluster, ORPHAN},
     failures::is_retry,
-    objects::{COPIES, Declared, HOOK, Name, Object, POD, holds, id, name_of, twin},
+    objects::{COPIES, DEFINITION, Declared, HOOK, Name, Object, POD, holds, id, name_of, twin},
 };
 use crate::{
     desired::{
@@ -29,7 +29,7 @@ pub fn is_active(set: &ClusterObjectSet) -> bool {
 
 impl Cluster {
     pub fn fail(&self, complaint: &str) -> ! {
-        let recent = &self.log[self.log.len().saturating_sub(150)..];
+        let recent = &self.log[self.log.len().saturating_sub(super::setting("MODEL_LOG", 150) as usize)..];
         panic!("{}\n…\n{}\n{complaint}", self.log[0], recent.join("\n"));
     }
 
@@ -75,8 +75,14 @@ impl Cluster {
         if let Some((_, group, _)) = declarations.iter().find(|(declared, ..)| *declared == name) {
             return Some(format!("{group} declares it"));
         }
-        if let Some((inside, group, _)) =
-            declarations.iter().find(|(each, _, going)| !going && holds(name, *each))
+        // No review can show that an account may write a kind which is not served, and a finding holds for a while.
+        let is_unserved = !self.objects.contains_key(&DEFINITION)
+            || self.widgets_missed_at.is_some_and(|at| self.now.duration_since(at).as_secs() < 15);
+        let is_void =
+            |each: Name| set.spec.service_account.is_some() && holds(DEFINITION, each) && is_unserved;
+        if let Some((inside, group, _)) = declarations
+            .iter()
+            .find(|(each, by, going)| !going && holds(name, *each) && !(by != group && is_void(*each)))
         {
             return Some(format!("{group} wants {} in it", id(*inside)));
         }

@@ -89,6 +89,7 @@ impl Cluster {
     /// Starts the watch of a kind. What it lists arrives later, like any event.
     fn watch(&mut self, type_: &Arc<ObjectType>) -> Option<Arc<Resource>> {
         if type_.kind == "Widget" && !self.objects.contains_key(&DEFINITION) {
+            self.widgets_missed_at = Some(self.now);
             return None;
         }
         let listed = self
