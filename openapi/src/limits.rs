@@ -43,3 +43,5 @@ pub const CRASHED_CONTAINERS: usize = 10;
 pub const MESSAGE_CHARS: usize = 1_024;
 /// Characters in a condition's message.
 pub const CONDITION_MESSAGE_CHARS: usize = 32_768;
+/// The hexadecimal digits of its content's digest that end the name of a packed Secret.
+pub const PACKED_DIGEST_CHARS: usize = 20;

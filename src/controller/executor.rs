@@ -99,7 +99,11 @@ impl Executor {
             },
             // What happens to an object or a reference shows in status. Nothing else would tell of these.
             (Action::Record(_) | Action::OwnSecret { .. } | Action::DeleteSecret { .. }, Err(failure)) => {
-                if let Some(cause) = failure.message().map(|message| bounded(message, LOG_CHARS)) {
+                if let Some(mut cause) = failure.message().map(|message| bounded(message, LOG_CHARS)) {
+                    if let Action::OwnSecret { id, .. } | Action::DeleteSecret { id, .. } = &*action {
+                        // Its name is a digest of its content.
+                        cause = cause.replace(&id.name, "…");
+                    }
                     tracing::warn!(group, action = action.verb(), "a write failed; retrying: {cause}");
                 }
             }

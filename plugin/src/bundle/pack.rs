@@ -144,7 +144,7 @@ fn seal<'a>(entries: impl Iterator<Item = (&'a String, &'a Vec<u8>)>, settings: 
         hash.update(bytes);
         data.insert(key.clone(), ByteString(bytes.clone()));
     }
-    let name = format!("{}-{}", settings.name, hex::encode(&hash.finish().as_ref()[..10]));
+    let name = format!("{}-{}", settings.name, &hex::encode(hash.finish())[..limits::PACKED_DIGEST_CHARS]);
     let namespace = Some(settings.secret_namespace.clone());
     let labels = Some([(keys::OWNER_NAME.into(), settings.name.clone())].into());
     Secret {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use objectset_openapi::{progress::RELEASED, v1::FailedHook};
 
 use crate::{
+    assess::Situation,
     base::{Failure, ObjectId, Reason, Resource},
     observed::RootCause,
 };
@@ -26,6 +27,18 @@ impl Problem {
     pub const UNHEALTHY: &str = "Unhealthy";
     /// The code of a hook that has run and failed.
     pub const HOOK_FAILED: &str = "HookFailed";
+    /// The codes whose messages pass on nothing that the cluster has said, other than names.
+    const IN_OUR_OWN_WORDS: [&str; 9] = [
+        "Collision",
+        "ContentsUnknown",
+        "Drifted",
+        "HeirUnknown",
+        "Migrating",
+        "RetainingClaims",
+        "Terminating",
+        "UnknownKind",
+        RELEASED,
+    ];
 
     pub fn new(reason: Reason, code: &'static str, message: String) -> Self {
         Self { reason, code, messages: vec![message], root: None }
@@ -144,6 +157,25 @@ impl PhaseProgress {
     /// Tells of an object without counting it.
     pub fn note(&mut self, id: &ObjectId, resource: Option<&Arc<Resource>>, problem: Problem) {
         self.findings.push(Finding { id: id.clone(), resource: resource.cloned(), problem });
+    }
+
+    /// Takes the values of referenced manifests out of what is told of their objects.
+    pub fn withhold_values(&mut self, situation: &Situation) {
+        for Finding { id, problem, .. } in &mut self.findings {
+            let is_quoting = !Problem::IN_OUR_OWN_WORDS.contains(&problem.code);
+            for message in problem.messages.iter_mut().filter(|_| is_quoting) {
+                situation.withhold_values(id, message);
+                if id.is_custom() {
+                    situation.withhold_secrets(message);
+                }
+            }
+            if let Some(RootCause { message, crash, .. }) = &mut problem.root {
+                situation.withhold_values(id, message);
+                if crash.as_ref().is_some_and(|crash| crash.why.is_some()) {
+                    situation.withhold_secrets(message);
+                }
+            }
+        }
     }
 
     /// Whether the next phase may start.

@@ -65,6 +65,7 @@ impl Rollout {
             let stored = set.status.phases.get(index).map(|stored| stored.status);
             phase.was_reached =
                 stored.is_some_and(|it| !matches!(it, PhaseState::Pending | PhaseState::Unknown));
+            phase.withhold_values(situation);
             earlier_done &= phase.is_done();
             earlier_healthy &= phase.unhealthy == 0;
             phase

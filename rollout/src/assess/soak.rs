@@ -35,7 +35,7 @@ impl Soak {
     pub fn of(
         rollout: &Rollout,
         revision: &Revision,
-        Situation { cache, now, .. }: &Situation,
+        situation @ Situation { cache, now, .. }: &Situation,
         work: &mut Work,
     ) -> Option<Self> {
         let Revision { set, content, inspections, .. } = revision;
@@ -68,8 +68,12 @@ impl Soak {
             let is_calm = end.is_some() && *taken_at >= end;
             let poll = taken_at.map_or(*now, |taken_at| taken_at + SHORTEST_INTERVAL.max(period / LOOKS));
             work.add(id, type_, Task::Inspect((!is_calm).then(|| poll.min(end.unwrap_or(Timestamp::MAX)))));
-            let trouble =
-                fault.clone().map(Setback::Unreadable).or(findings.last_crash.clone().map(Setback::Crashed));
+            let mut crash = findings.last_crash.clone();
+            for why in crash.iter_mut().flat_map(|crash| &mut crash.why) {
+                situation.withhold_values(id, why);
+                situation.withhold_secrets(why);
+            }
+            let trouble = fault.clone().map(Setback::Unreadable).or(crash.map(Setback::Crashed));
             setback = setback.or(trouble.filter(|_| !is_calm).map(|trouble| (id.clone(), trouble)));
             is_over &= is_calm;
         }

@@ -339,7 +339,7 @@ impl Inquiry<'_> {
                 let needs =
                     |user: &&GroupName| index.groups[*user].declarers.iter().any(|each| !each.uninstalling);
                 let mut referred = secrets.filter_map(|(id, _)| {
-                    Some(format!("{id}, which {} refers to", index.other_users(id, asking).find(needs)?))
+                    Some(format!("a Secret that {} refers to", index.other_users(id, asking).find(needs)?))
                 });
                 let object = objects.find(|(place, id)| id.namespace == name && stays(place, id));
                 object.map(declared).or_else(|| referred.next())

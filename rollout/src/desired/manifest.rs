@@ -1,6 +1,9 @@
 //! A declared object. Its JSON stays text, so numbers stay exact.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
 
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use objectset_openapi::{
@@ -13,7 +16,7 @@ use serde_json::{Value, value::RawValue};
 
 use crate::{
     base::{Container, Identity, ObjectId, ObjectType, items},
-    desired::{Hook, Keep, Occasion, Text, limit_values},
+    desired::{Hook, Keep, Occasion, Text, Values, limit_values},
 };
 
 /// The members of a JSON object, unparsed.
@@ -59,6 +62,8 @@ pub struct Manifest {
     /// The kind that a CustomResourceDefinition adds.
     defines: Option<Arc<GroupKind>>,
     pub json: Text,
+    /// If it comes from a Secret, what no message may quote. That is worked out on first use.
+    withheld: Option<Arc<OnceLock<Values>>>,
 }
 
 impl Manifest {
@@ -118,7 +123,18 @@ impl Manifest {
             type_: Arc::new(type_),
             id,
             json: Text::new(json.clone(), digest),
+            withheld: None,
         })
+    }
+
+    /// The same, as one that comes from a Secret.
+    pub fn referenced(self) -> Self {
+        Self { withheld: Some(Arc::default()), ..self }
+    }
+
+    /// The values that no message may quote, if it comes from a Secret.
+    pub fn withheld_values(&self) -> Option<&Values> {
+        Some(self.withheld.as_ref()?.get_or_init(|| Values::of(&self.json.decode().unwrap_or_default())))
     }
 
     /// Whether it is a hook of this occasion.

@@ -18,9 +18,10 @@ pub mod references;
 pub mod rollback;
 pub mod template;
 pub mod text;
+pub mod values;
 
 pub use self::{
     anchor::*, content::*, damage::*, default_probes::*, dependencies::*, hook::*, index::*,
     inherited_hooks::*, keep::*, manifest::*, packed::*, records::*, references::*, rollback::*, template::*,
-    text::*,
+    text::*, values::*,
 };

@@ -35,7 +35,7 @@ pub struct RootCause {
 pub struct Crash {
     pub container: CrashedContainer,
     /// What the runtime says of it, if that is more than the exit code.
-    why: Option<String>,
+    pub(crate) why: Option<String>,
 }
 
 impl fmt::Display for Crash {

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use k8s_openapi::{Resource as _, apimachinery::pkg::apis::meta::v1::OwnerReference};
+use objectset_openapi::limits::PACKED_DIGEST_CHARS;
 use objectset_openapi::v1::ClusterObjectSet;
 
 use crate::{
@@ -142,9 +143,9 @@ impl Contents {
         let is_kept =
             |item: &&Item| item.kept || item.released_by.as_ref().is_some_and(|by| by != leaving.group);
         Usage {
-            kept: items.clone().find(is_kept).map(|item| item.id.to_string()),
+            kept: items.clone().find(is_kept).map(|item| discreetly(&item.id)),
             doubt: items.clone().find_map(of_other_group).or(unlisted).or(unserved),
-            user: user.map(|item| item.id.to_string()).or(dead_api),
+            user: user.map(|item| discreetly(&item.id)).or(dead_api),
         }
     }
 
@@ -182,6 +183,17 @@ const OPENSHIFT_CA: &str = "openshift-service-ca.crt";
 const OPENSHIFT_ACCOUNTS: [&str; 4] = ["builder", "default", "deployer", "pipeline"];
 
 /// Whether the cluster itself puts such an object into namespaces, so that it shows no use.
+/// An object in words that may go into an Event. A packed Secret's name ends in a digest of its content, from which a
+/// short password can be worked out.
+fn discreetly(id: &Identity) -> String {
+    let is_digest =
+        |end: &str| end.len() == PACKED_DIGEST_CHARS && end.bytes().all(|it| it.is_ascii_hexdigit());
+    match id.is_secret() && id.name.rsplit('-').next().is_some_and(is_digest) {
+        true => "a packed Secret".into(),
+        false => id.to_string(),
+    }
+}
+
 fn is_in_every_namespace(id: &Identity, openshift: bool) -> bool {
     let name = id.name.as_str();
     match (&*id.group, id.kind.as_str()) {

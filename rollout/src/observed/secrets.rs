@@ -69,7 +69,7 @@ fn decode(bytes: &[u8], budget: &mut usize) -> Result<Manifest, String> {
     if plain.len() > limit && limit < limits::PACKED_BYTES {
         return Err(over_budget());
     }
-    Manifest::parse(packed::parse(&plain)?)
+    Manifest::parse(packed::parse(&plain)?).map(Manifest::referenced)
 }
 
 /// Who needs which keys of a Secret.

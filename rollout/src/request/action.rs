@@ -169,7 +169,9 @@ impl Action {
         match self {
             Self::Object(object) => object.disposal(),
             Self::DeleteSecret { id, deletion, .. } => {
-                Some(Disposal { message: format!("Deleted {id}: {}.", deletion.reason()), event: None })
+                // Its name is a digest of its content, from which a short password can be worked out.
+                let message = format!("Deleted a packed Secret in {}: {}.", id.namespace, deletion.reason());
+                Some(Disposal { message, event: None })
             }
             _ => None,
         }

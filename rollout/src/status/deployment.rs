@@ -14,7 +14,7 @@ use crate::{
     assess::{Problem, Progress},
     base::{Reason, bounded},
     desired::{Records, has_failed, meta, ready, reports, rolled_back_by},
-    status::{Conditions, Transition},
+    status::{Conditions, SEE_STATUS, Transition},
 };
 
 /// What the conditions `Progressing` and `Ready` say.
@@ -85,10 +85,23 @@ pub fn deployment_transition(
     has_changed.then(|| Transition {
         subject: meta::as_subject(deployment, &records.api_version),
         warning: ![PROGRESSING, PROGRESSED].contains(&&*reason),
+        message: if reason == PROGRESSED { message } else { outline(deployment.name(), status) },
         reason,
-        message,
         completed_after: None,
     })
+}
+
+/// Which revisions an Event is about. Whoever may read that need not be allowed to see the deployment.
+fn outline(group: &str, status: &DeploymentStatus) -> String {
+    let cause = status.cause.as_ref().map(|cause| format!(" ({cause})")).unwrap_or_default();
+    match (&status.failed_template, status.revision) {
+        (Some(FailedTemplate { revision, restored_revision, reason, .. }), _) => format!(
+            "Revision {group}-{revision} has failed ({reason}), so {group} returns to the content of \
+             {group}-{restored_revision}. {SEE_STATUS}"
+        ),
+        (None, Some(revision)) => format!("The newest revision is {group}-{revision}{cause}. {SEE_STATUS}"),
+        (None, None) => SEE_STATUS.into(),
+    }
 }
 
 /// The account of a failure that its rollback keeps.

@@ -17,7 +17,7 @@ use crate::{
     observed::Crash,
     rights::AccessCheck,
     state::Revision,
-    status::{ENTRY_CHARS, Summary, remedy::remedy, sentences},
+    status::{ENTRY_CHARS, SEE_STATUS, Summary, remedy::remedy, sentences},
 };
 
 const NAMED_RELEASES: usize = 5;
@@ -81,6 +81,21 @@ impl<'a> Report<'a> {
         });
         let parts = overdue.as_deref().into_iter().chain([&self.cause, self.remedy]);
         sentences(parts.chain(self.notes.iter().map(String::as_str)))
+    }
+
+    /// The message of an Event. Whoever may read those need not be allowed to see the revision, so it has only names and reasons.
+    pub fn outline(&self) -> String {
+        let findings = self.phases.iter().flat_map(|(phase, _)| &phase.findings);
+        let objects = findings.filter(|each| each.problem.reason == self.underlying).map(|each| {
+            format!("{}: {}", each.id, each.problem.root.as_ref().map_or(each.problem.code, |root| root.code))
+        });
+        let objects = listed(Vec::from_iter(objects).into_iter(), NAMED_NOTES, ENTRY_CHARS);
+        match self.reason() {
+            Reason::Archived | Reason::Superseded | Reason::WaitingForDependencies => self.message(),
+            Reason::AllObjectsReady => self.cause.clone(),
+            _ if objects.is_empty() => SEE_STATUS.into(),
+            _ => format!("{objects}. {SEE_STATUS}"),
+        }
     }
 
     /// What has gone wrong, for a rollback to keep. `None` unless the revision has failed.

@@ -83,7 +83,7 @@ pub fn set_transition(
     Some(Transition {
         subject: meta::as_subject(set, &records.api_version),
         reason: report.reason().name().into(),
-        message: report.message(),
+        message: report.outline(),
         warning: report.reason().is_trouble(),
         completed_after: created.map(|created| now.duration_since(created.0).as_secs_f64()),
     })

@@ -37,6 +37,7 @@ pub fn take_turns(
         let state = hold.unwrap_or_else(|| take_turn(target, revision, situation, work));
         phase.add(&entry.id, cache.resource(&entry.type_), state);
     }
+    phases.iter_mut().for_each(|phase| phase.withhold_values(situation));
     phases
 }
 
