@@ -11,6 +11,7 @@ mod guard;
 mod mirror;
 mod process;
 mod registry;
+pub mod sealing;
 pub mod serve;
 mod server;
 mod shadowed;

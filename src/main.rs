@@ -3,7 +3,7 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
-use objectset_apiserver::{VERSION, backup, etcd_member, serve};
+use objectset_apiserver::{VERSION, backup, etcd_member, sealing, serve};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -20,6 +20,8 @@ enum Command {
     Backup(backup::Args),
     /// Fill an empty etcd from a backup, without disturbing what is installed.
     Restore(Box<serve::RestoreArgs>),
+    /// Seal the store with a new key, and retire the old one.
+    RotateKey(sealing::RotateArgs),
     /// Run one member of etcd, and have it join the others if it has no data.
     EtcdMember(etcd_member::Args),
     /// Copy this program to a path, for a container whose image lacks it.
@@ -45,6 +47,7 @@ async fn run() -> anyhow::Result<()> {
         Command::Recover(args) => serve::recover(*args).await,
         Command::Backup(args) => backup::run(args).await,
         Command::Restore(args) => serve::restore(*args).await,
+        Command::RotateKey(args) => sealing::rotate(args).await,
         Command::EtcdMember(args) => etcd_member::run(args).await,
         Command::CopyTo { path } => etcd_member::copy_program(&path),
         #[cfg(feature = "sandbox")]

@@ -51,3 +51,9 @@ pub(crate) async fn listen(address: SocketAddr) -> Result<TcpListener> {
     let choices: Vec<_> = both.into_iter().chain([address]).collect();
     TcpListener::bind(&*choices).await.with_context(|| format!("cannot listen on {address}"))
 }
+
+/// The name of this host, which in a pod is the pod's. If the system does not tell, a name that no other has.
+pub(crate) fn host_name() -> String {
+    let name = std::fs::read_to_string("/proc/sys/kernel/hostname");
+    name.map_or_else(|_| uuid::Uuid::new_v4().to_string(), |name| name.trim().into())
+}

@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     admission::{self, Admission},
-    backup::Backup,
+    backup::{Backup, Identity, read_identities},
     certificates,
     controller::{
         self, Election,
@@ -28,6 +28,7 @@ use crate::{
     guard::{Mark, Recovery, StoreGuard},
     process::{LogFormat, Signals, listen, start_logging},
     registry::{Local, Registry},
+    sealing::{Keeper, KeySecret},
     server::{Readiness, Server},
     shadowed,
 };
@@ -60,16 +61,24 @@ pub struct Args {
     #[arg(long, default_value = DEFAULT_SECRET_NAMESPACE, value_parser = checked(names::dns_label))]
     secret_namespace: String,
     /// Let only users with the verb escalate write what acts with the server's rights, for want of a
-    /// serviceAccount.
-    #[arg(long)]
+    /// serviceAccount, and show others only the records of their own accounts.
+    #[arg(long, action = clap::ArgAction::Set, num_args = 0..=1, require_equals = true)]
+    #[arg(value_name = "BOOL", default_value_t = true, default_missing_value = "true")]
     require_service_account: bool,
     /// The most that all records may weigh together, in MiB. A write past it is refused. The default goes with
     /// 1 GiB of memory.
     #[arg(long, value_name = "MIB", default_value_t = (Limits::default().quota >> 20) as u32)]
     store_quota: u32,
+    /// The share of that which the records of one namespace's ServiceAccounts may weigh.
+    #[arg(long, value_name = "PERCENT", default_value_t = Limits::default().team_percent)]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=100))]
+    team_quota: u8,
     /// The memory for whole objects, in MiB. All others are read from etcd on demand.
     #[arg(long, value_name = "MIB", default_value_t = (Limits::default().content_cache >> 20) as u32)]
     content_cache: u32,
+    /// How long a packed Secret stays that an interrupted `kubectl cod apply` has left behind.
+    #[arg(long, default_value = "1h", value_parser = between("1s", "8760h"))]
+    unclaimed_secret_ttl: Duration,
     /// Serve the API, and roll nothing out.
     #[arg(long)]
     no_controller: bool,
@@ -109,6 +118,9 @@ pub struct RestoreArgs {
     /// The backup, a folder of which the newest backup is meant, or - for standard input.
     #[arg(short = 'f', long, value_name = "PATH", default_value = "-")]
     file: PathBuf,
+    /// A file with the age key of an encrypted backup. The store's own keys are tried too.
+    #[arg(short, long, value_name = "PATH")]
+    identity: Vec<PathBuf>,
     #[command(flatten)]
     recover: RecoverArgs,
 }
@@ -126,9 +138,20 @@ pub async fn run(args: Args) -> Result<()> {
     config.compaction_interval = Some(args.etcd_compaction_interval).filter(|interval| !interval.is_zero());
     let guard = StoreGuard::new(client.clone(), &args.store.cluster.api_group, &mut metrics);
     let bytes = |mib| (mib as usize) << 20;
-    config.limits = Limits { quota: bytes(args.store_quota), content_cache: bytes(args.content_cache) };
+    config.limits = Limits {
+        quota: bytes(args.store_quota),
+        team_percent: args.team_quota,
+        content_cache: bytes(args.content_cache),
+    };
     let store = Store::open(config, guard, &mut metrics).await.context("cannot use --etcd-servers")?;
     let mark = Mark::start(client.clone(), &args.store.cluster.api_group, store.clone());
+    let keeper = Keeper::new(
+        client.clone(),
+        &args.store.cluster.api_group,
+        &args.service_name,
+        store.clone(),
+        &mut metrics,
+    );
     let admission = Admission::start(client.clone(), &args.disable_admission_plugins);
     let registry = Registry::new(store.clone(), admission, &args.store.cluster.api_group)
         .requiring_service_account(args.require_service_account);
@@ -151,8 +174,11 @@ pub async fn run(args: Args) -> Result<()> {
             metrics: controller::Metrics::new(&mut metrics),
             watchdog,
             stall_timeout: limit,
+            unclaimed_secret_ttl: args.unclaimed_secret_ttl,
         }),
     };
+    let leadership = controllers.as_ref().map(|config| config.metrics.clone());
+    tokio::spawn(keeper.run(move || leadership.as_ref().is_none_or(controller::Metrics::is_leading)));
     let controlling = controllers.map(|config| tokio::spawn(controller::run(config, resigning.clone())));
 
     let closing = CancellationToken::new();
@@ -186,10 +212,15 @@ pub async fn recover(args: RecoverArgs) -> Result<()> {
 
 /// Fills an empty etcd from a backup, and makes the cluster accept it.
 pub async fn restore(
-    RestoreArgs { file, recover: RecoverArgs { store, recovery } }: RestoreArgs,
+    RestoreArgs { file, identity, recover: RecoverArgs { store, recovery } }: RestoreArgs,
 ) -> Result<()> {
-    let backup = tokio::task::spawn_blocking(move || Backup::open(&file)).await??;
     let client = store.cluster.client().await?;
+    let own = KeySecret::new(client.clone(), &store.cluster.api_group).read().await?.identities();
+    let mut keys = Vec::from_iter(own.into_values().map(|key| Box::new(key) as Identity));
+    for path in &identity {
+        keys.extend(read_identities(path)?);
+    }
+    let backup = tokio::task::spawn_blocking(move || Backup::open(&file, &keys)).await??;
     recovery.restore(&client, store.config(&client).await?, &backup, &mut std::io::stdout()).await
 }
 

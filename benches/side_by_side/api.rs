@@ -44,15 +44,15 @@ impl Sets {
         self.http.request("PATCH", &path).body("application/apply-patch+yaml", self.text.named(group))
     }
 
-    fn clear(&self) -> Request {
+    pub fn clear(&self) -> Request {
         self.http.delete(&self.collection)
     }
 }
 
 /// Ours and the peer's.
-type Both = [Sets; 2];
+pub type Both = [Sets; 2];
 
-async fn take_turns(work: &str, both: &Both, rounds: usize, request: impl Fn(&Sets, usize) -> Request) {
+pub async fn take_turns(work: &str, both: &Both, rounds: usize, request: impl Fn(&Sets, usize) -> Request) {
     const WARM_UP: usize = 3;
     let mut samples = <[Samples; 2]>::default();
     for round in 0..WARM_UP + rounds {
@@ -67,7 +67,7 @@ async fn take_turns(work: &str, both: &Both, rounds: usize, request: impl Fn(&Se
     compare(work, &samples);
 }
 
-async fn on_both(both: &Both, request: impl Fn(&Sets) -> Request) {
+pub async fn on_both(both: &Both, request: impl Fn(&Sets) -> Request) {
     for sets in both {
         send(request(sets)).await;
     }

@@ -7,6 +7,7 @@
 mod harness;
 
 mod api;
+mod builds;
 mod chart;
 mod fairness;
 mod fleet;
@@ -17,6 +18,7 @@ mod isolation;
 mod measure;
 mod rollouts;
 mod scale;
+mod teams;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -50,6 +52,12 @@ async fn main() {
     }
     if wanted("growth") {
         growth::run().await;
+    }
+    if wanted("teams") {
+        teams::run().await;
+    }
+    if wanted("builds") {
+        builds::run().await;
     }
     if wanted("scale") {
         scale::run().await;

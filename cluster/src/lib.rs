@@ -10,6 +10,7 @@ mod migration;
 mod predecessor;
 mod refusal;
 mod rights;
+mod sight;
 mod stored_objects;
 mod survey;
 mod volumes;
@@ -33,6 +34,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use refusal::Setback;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+pub use sight::{lists_all_records, rights_to_see_all};
 pub use survey::Selection;
 
 const IMPERSONATE_USER: &str = "impersonate-user";
@@ -212,7 +214,8 @@ impl Cluster {
         version: &Version,
         owners: &[OwnerReference],
     ) -> Result<Option<Version>, Failure> {
-        let patch = json!({"metadata": owned_by(version, owners)});
+        let mut patch = json!({"metadata": owned_by(version, owners)});
+        patch["metadata"]["labels"] = json!({keys::UNCLAIMED: null});
         let answer =
             self.patch_as(keys::FIELD_MANAGER, &Address::of_secret(id), &patch, METADATA_ONLY).await?;
         let secret: Option<Value> = answer.decode()?;

@@ -8,8 +8,8 @@ imagePullSecrets: []
 
 # Beside OLM v1, use another one, such as objectset.operatorframework.io.
 apiGroup: olm.operatorframework.io
-# Lets only administrators write what has no serviceAccount, and adds the role objectset-team.
-requireServiceAccount: false
+# With false, whoever may write a deployment is a cluster administrator, and every reader sees all of them.
+requireServiceAccount: true
 # Leaves each pod's user and group for OpenShift to assign.
 openshift: false
 # For all pods.
@@ -45,5 +45,7 @@ backups:
   enabled: false
   schedule: 17 * * * *
   keep: 48
+  # Public keys from `age-keygen -pq` that open the backups too, for copies that must outlast the cluster and its key.
+  recipients: []
   storage: 8Gi
   storageClassName: ""

@@ -13,7 +13,7 @@ groups:
     for: 1m
     labels: {severity: critical}
     annotations:
-      summary: etcd holds the wrong store. Somebody must restore or recover it.
+      summary: etcd holds the wrong store, or its key is missing. The API's 503 has the remedy.
   - alert: ObjectSetStoreUnavailable
     expr: objectset_store_available == 0 unless objectset_store_refused == 1
     for: 5m
@@ -32,6 +32,12 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: A group stands still, and backups fail, until its record is repaired.
+  - alert: ObjectSetStoreNotSealed
+    expr: max(objectset_store_sealed) == 0 unless max(objectset_store_available) == 0
+    for: 1h
+    labels: {severity: warning}
+    annotations:
+      summary: The records are not all sealed with the newest key. The leader's log says what holds that up.
   - alert: ObjectSetEtcdFillingUp
     expr: objectset_etcd_used_bytes / (objectset_etcd_usable_bytes > 0) > 0.8
     for: 15m

@@ -4,6 +4,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 /// Label on installed objects and packed Secrets: the group that they belong to.
 pub const OWNER_NAME: &str = "olm.operatorframework.io/owner-name";
+/// Label on a packed Secret that the plugin has created, until a record owns it. One that stays unclaimed is deleted.
+pub const UNCLAIMED: &str = "olm.operatorframework.io/unclaimed";
 /// Label on a revision: the hash of the template that it was made from or, for a rollback, stands in for.
 pub const TEMPLATE_HASH: &str = "olm.operatorframework.io/template-hash";
 /// Annotation on an installed object: the number of the revision that controls it.

@@ -1,11 +1,17 @@
 //! `apply`, and the steps that it shares with `undo` and `adopt`: check, write, follow.
 
 use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
 use k8s_openapi::{
     api::core::v1::{Namespace, Secret},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
-use objectset_openapi::v1::ClusterObjectDeployment;
+use kube::{
+    ResourceExt,
+    api::{Patch, PatchParams},
+};
+use objectset_openapi::{keys, v1::ClusterObjectDeployment};
+use serde_json::json;
 
 use crate::{
     args::{Rollout, Source, Target},
@@ -113,15 +119,36 @@ async fn store(cluster: &Cluster, secrets: &[Secret]) -> Result<()> {
     for secret in secrets {
         let name = secret.metadata.name.as_deref().unwrap_or_default();
         match cluster.get::<Secret>(&collection, name).await? {
-            Some(stored) => ensure!(
-                (&stored.data, stored.immutable) == (&secret.data, secret.immutable),
-                "the Secret {namespace}/{name} is not what its name promises; delete it and apply again"
-            ),
+            Some(stored) => {
+                ensure!(
+                    (&stored.data, stored.immutable) == (&secret.data, secret.immutable),
+                    "the Secret {namespace}/{name} is not what its name promises; delete it and apply again"
+                );
+                if stored.labels().contains_key(keys::UNCLAIMED) && stored.owner_references().is_empty() {
+                    // The server may be about to delete it, and does so only if it has not changed.
+                    let touch = json!({"metadata": {"labels": unclaimed(secret).metadata.labels}});
+                    cluster
+                        .text(collection.patch(name, &PatchParams::default(), &Patch::Merge(touch)))
+                        .await
+                        .ok();
+                }
+            }
             None => cluster
-                .ensure_created(&collection, secret)
+                .ensure_created(&collection, &unclaimed(secret))
                 .await
                 .with_context(|| format!("cannot create the Secret {namespace}/{name}"))?,
         }
     }
     Ok(())
+}
+
+/// The Secret with the label that has the server delete it, should this command end before a record refers to it.
+fn unclaimed(secret: &Secret) -> Secret {
+    let mut secret = secret.clone();
+    secret
+        .metadata
+        .labels
+        .get_or_insert_default()
+        .insert(keys::UNCLAIMED.into(), Timestamp::now().as_millisecond().to_string());
+    secret
 }

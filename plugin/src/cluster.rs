@@ -302,6 +302,9 @@ impl Cluster {
     ) -> Result<ClusterObjectSet> {
         let Some(number) = number else {
             let latest = self.revisions(name, true).await?.pop();
+            if latest.is_none() {
+                self.find_deployment(name).await?;
+            }
             return latest.with_context(|| format!("there is no active revision of {name}"));
         };
         self.revision(name, number).await

@@ -4,6 +4,7 @@ use std::{pin::pin, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::StreamExt;
+use objectset_cluster::lists_all_records;
 use objectset_openapi::{
     keys,
     v1::{ClusterObjectDeployment, ClusterObjectSet, LifecycleState, PhaseState},
@@ -52,7 +53,11 @@ pub(super) async fn delete(
             };
             disposal = outcome;
             // The teardown may have been past some objects, or its account may have lacked the right to them.
-            if delete_data && !disposal.kept.is_empty() {
+            // But only one who sees every group can tell that it has not left them for another.
+            if delete_data
+                && !disposal.kept.is_empty()
+                && lists_all_records(&cluster.client, &cluster.api_group).await?
+            {
                 leftovers::delete(cluster, name, deadline, &mut disposal).await?;
             }
         }
@@ -169,6 +174,7 @@ async fn follow_teardown(
                     Some(Ok(Some(now))) if now.deployment.metadata.uid == deployment.metadata.uid => {
                         (entries, waits_for) = (archived_phases(&now.revisions), now.teardown())
                     }
+                    Some(Err(error)) if has_code(&error, 403) => return Err(error),
                     Some(Err(error)) => waits_for = vec![one_line(&format!("retrying: {error:#}"))],
                     _ => return Ok(log.print(archived_phases(&[]))?),
                 },

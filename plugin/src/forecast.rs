@@ -12,7 +12,11 @@ use objectset_rollout::{
     Account, Action, Failure, Forecast, Outcome, Preview, Question, SecretContent, Settings, Snapshot,
 };
 
-use crate::{cluster::Cluster, connection, source::Proposal};
+use crate::{
+    cluster::{Cluster, has_code},
+    connection,
+    source::Proposal,
+};
 
 const CONCURRENT_REQUESTS: usize = 16;
 /// Only dry runs name the anchor here, and not every user may read its UID.
@@ -52,7 +56,11 @@ impl<'a> Forecaster<'a> {
         loop {
             match self.forecast.next_question() {
                 Question::Nothing(preview) => return Ok(preview),
-                Question::OtherGroups => self.forecast.see_other_groups(all_records(cluster).await?),
+                Question::OtherGroups => {
+                    let depends_on = &rendered.deployment.spec.template.spec.depends_on;
+                    let hidden = hidden_groups(cluster, depends_on).await?;
+                    self.forecast.see_other_groups(Snapshot { hidden, ..all_records(cluster).await? })
+                }
                 Question::Answers(actions) => self.answer(actions, &clients).await?,
             }
         }
@@ -115,6 +123,19 @@ async fn perform(action: &mut Action, Clients { user, account }: &Clients, propo
     Ok(())
 }
 
+/// Those of these groups that exist, and that the user may not see.
+async fn hidden_groups(cluster: &Cluster, groups: &[String]) -> Result<Vec<String>> {
+    let mut hidden = Vec::new();
+    for group in groups {
+        match cluster.find_deployment(group).await {
+            Err(error) if has_code(&error, 403) => hidden.push(group.clone()),
+            found => drop(found?),
+        }
+    }
+    Ok(hidden)
+}
+
+/// All that the user sees.
 pub(super) async fn all_records(cluster: &Cluster) -> Result<Snapshot> {
     let mut all = Snapshot::default();
     cluster

@@ -1,6 +1,6 @@
 //! `history`.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use objectset_openapi::v1::{ClusterObjectSet, FailedTemplate, LifecycleState};
 use objectset_rollout::{rolled_back_by, without_remedy};
 use serde::Serialize;
@@ -59,7 +59,11 @@ impl Entry {
 /// Runs `kubectl cod history`.
 pub(super) async fn history(cluster: &Cluster, name: &str, format: Output) -> Result<()> {
     let revisions = cluster.revisions(name, false).await?;
-    ensure!(!revisions.is_empty(), "there are no revisions of {name}");
+    if revisions.is_empty() {
+        // A list leaves a hidden group out, and a get says why.
+        cluster.find_deployment(name).await?;
+        bail!("there are no revisions of {name}");
+    }
     let failures: Vec<_> = revisions.iter().filter_map(rolled_back_by).collect();
     let entries = revisions.iter().map(|set| Entry::of(set, &failures));
     let header = ["REVISION", "STATE", "REASON", "VERSION", "COMPLETED", "OBJECTS", "CAUSE"];

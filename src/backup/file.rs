@@ -17,7 +17,10 @@ use objectset_storage::{
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::folder;
+use super::{
+    encryption::{Identity, decrypted},
+    folder,
+};
 
 const FORMAT: u32 = 1;
 /// Unzipped, the most for one line and for all of them.
@@ -93,15 +96,18 @@ pub(crate) struct Backup {
 }
 
 impl Backup {
-    /// Reads a file, the newest backup of a folder, or for `-` standard input.
-    pub fn open(path: &Path) -> Result<Self> {
+    /// Reads a file, the newest backup of a folder, or for `-` standard input. One of `keys` must open it if it is
+    /// encrypted.
+    pub fn open(path: &Path, keys: &[Identity]) -> Result<Self> {
         if path.as_os_str() == "-" {
             ensure!(!io::stdin().is_terminal(), "name the backup with --file, or pipe it in");
-            return Self::read(io::stdin()).context("cannot read a backup from standard input");
+            return decrypted(io::stdin(), keys)
+                .and_then(Self::read)
+                .context("cannot read a backup from standard input");
         }
         let file = if path.is_dir() { folder::backups(path)?.pop() } else { Some(path.into()) };
         let file = file.with_context(|| format!("{} holds no backup", path.display()))?;
-        let read = || Self::read(File::open(&file)?);
+        let read = || Self::read(decrypted(File::open(&file)?, keys)?);
         read().with_context(|| format!("cannot read the backup {}", file.display()))
     }
 

@@ -1,7 +1,9 @@
 //! `objectset-apiserver backup`: reads every record through the API, and the Secrets that those refer to.
 
+mod encryption;
 mod file;
 mod folder;
+mod sealed;
 
 use std::{
     collections::BTreeSet,
@@ -13,6 +15,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ListMeta};
 use kube::{Api, Client};
+use objectset_cluster::lists_all_records;
 use objectset_openapi::{
     VERSION,
     keys::DEFAULT_SECRET_NAMESPACE,
@@ -22,9 +25,19 @@ use objectset_storage::{Damage, names};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-pub(crate) use self::file::Backup;
-use self::file::{Header, Writer};
-use crate::flags::{ClusterArgs, checked};
+pub(crate) use self::{
+    encryption::{Identity, read_identities},
+    file::Backup,
+};
+use self::{
+    encryption::{Output, Recipient, parse_recipient},
+    file::{Header, Writer},
+    sealed::SealedFolder,
+};
+use crate::{
+    flags::{ClusterArgs, checked},
+    sealing::{KeySecret, require_service},
+};
 
 /// Few, since one record can have 32 MiB.
 const PAGE_SIZE: &str = "20";
@@ -38,6 +51,12 @@ pub struct Args {
     /// How many backups the folder keeps, this one included [default: all]
     #[arg(long, value_name = "N")]
     keep: Option<NonZeroUsize>,
+    /// Encrypt the backup for this public key of age. It can be given several times.
+    #[arg(short, long, value_name = "KEY", value_parser = parse_recipient)]
+    recipient: Vec<Recipient>,
+    /// Encrypt the folder's backups with the store's own key, which is then kept while they need it.
+    #[arg(long)]
+    seal: bool,
     /// The server's --secret-namespace.
     #[arg(long, default_value = DEFAULT_SECRET_NAMESPACE, value_parser = checked(names::dns_label))]
     secret_namespace: String,
@@ -48,20 +67,48 @@ pub struct Args {
 /// Writes one backup. A file appears only once it is whole.
 pub async fn run(args: Args) -> Result<()> {
     let (client, is_folder) = (args.cluster.client_without_retries().await?, args.file.is_dir());
-    ensure!(is_folder || args.keep.is_none(), "--keep needs a folder, and {} is none", args.file.display());
+    for (flag, is_given) in [("--keep", args.keep.is_some()), ("--seal", args.seal)] {
+        ensure!(is_folder || !is_given, "{flag} needs a folder, and {} is none", args.file.display());
+    }
+    // A part would pass for a whole backup.
+    ensure!(
+        lists_all_records(&client, &args.cluster.api_group).await.context("cannot review your rights")?,
+        "a backup takes the right to get clusterobjectdeployments/all and clusterobjectsets/all, which objectset-viewer has"
+    );
+    let mut recipients = args.recipient.clone();
     if args.file.as_os_str() == "-" {
         ensure!(!io::stdout().is_terminal(), "a backup is not text: redirect it, or name a --file");
-        return save(&client, &args, io::stdout()).await;
+        return save_for(&recipients, &client, &args, io::stdout()).await;
     }
-    let path = if is_folder { folder::next(&args.file) } else { args.file.clone() };
+    let keys = KeySecret::new(client.clone(), &args.cluster.api_group);
+    let sealed = args.seal.then(|| SealedFolder::open(&args.file, keys)).transpose()?;
+    if let Some(sealed) = &sealed {
+        require_service(&client, &args.cluster.api_group).await?;
+        recipients.push(sealed.reserve_key().await?);
+    }
+    let path = match (is_folder, recipients.is_empty()) {
+        (false, _) => args.file.clone(),
+        (true, true) => folder::next(&args.file),
+        (true, false) => folder::encrypted(&folder::next(&args.file)),
+    };
     let write = async {
         let partial = folder::partial_file(&path)?;
-        save(&client, &args, partial.as_file()).await?;
-        partial.as_file().sync_all()?;
-        anyhow::Ok(partial.persist(&path)?)
+        save_for(&recipients, &client, &args, partial.as_file()).await?;
+        folder::persist(partial, &path)
     };
     write.await.with_context(|| format!("cannot write {}", path.display()))?;
-    args.keep.map_or(Ok(()), |keep| folder::prune(&args.file, keep))
+    args.keep.map_or(Ok(()), |keep| folder::prune(&args.file, keep))?;
+    let Some(sealed) = sealed else { return Ok(()) };
+    sealed.seal_clear_backups(&recipients)?;
+    sealed.release_keys().await
+}
+
+async fn save_for(recipients: &[Recipient], client: &Client, args: &Args, out: impl io::Write) -> Result<()> {
+    let mut out = Output::new(out, recipients)?;
+    let summary = save(client, args, out.writer()).await?;
+    out.finish()?;
+    eprintln!("{summary}");
+    Ok(())
 }
 
 /// The UID of `kube-system`, by which one cluster is told from another.
@@ -69,7 +116,8 @@ pub(crate) async fn cluster_identity(client: &Client) -> Result<String> {
     crate::guard::namespace_uid(client, "kube-system").await
 }
 
-async fn save(client: &Client, args: &Args, out: impl io::Write) -> Result<()> {
+/// Returns what it has saved, in words.
+async fn save(client: &Client, args: &Args, out: impl io::Write) -> Result<String> {
     let header = Header::new(&args.cluster.api_group, cluster_identity(client).await?);
     let mut snapshot =
         Snapshot { client, args, file: Writer::new(out, header)?, version: None, secrets: BTreeSet::new() };
@@ -88,8 +136,7 @@ async fn save(client: &Client, args: &Args, out: impl io::Write) -> Result<()> {
         }
     }
     snapshot.file.finish()?;
-    eprintln!("Saved {deployments} deployment(s), {sets} revision(s) and {secrets} Secret(s).");
-    Ok(())
+    Ok(format!("Saved {deployments} deployment(s), {sets} revision(s) and {secrets} Secret(s)."))
 }
 
 /// The records of both kinds at one resource version, on their way into a file.

@@ -1,6 +1,6 @@
 //! Leader election by a Lease. Expiry is judged by our own clock alone, so clocks need not agree.
 
-use std::{fs, net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
@@ -10,6 +10,8 @@ use tokio::{
     sync::SetOnce,
     time::{Instant, sleep, timeout, timeout_at},
 };
+
+use crate::process::host_name;
 
 /// Attempts to take or renew the lease within its duration.
 const TRIES: u32 = 10;
@@ -28,12 +30,10 @@ impl Election {
     /// Names the replica by its host and `address`, on which no other process can listen. So one that finds
     /// its own name in the lease has been restarted, and need not wait for the lease to expire.
     pub fn new(namespace: &str, api_group: &str, address: SocketAddr, duration: Duration) -> Self {
-        let host = fs::read_to_string("/proc/sys/kernel/hostname")
-            .unwrap_or_else(|_| uuid::Uuid::new_v4().to_string());
         Self {
             namespace: namespace.into(),
             name: format!("objectset-apiserver.{api_group}"),
-            identity: format!("{}_{address}", host.trim()),
+            identity: format!("{}_{address}", host_name()),
             duration,
         }
     }

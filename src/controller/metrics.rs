@@ -42,6 +42,11 @@ impl Metrics {
         Self { leader, reconciles, actions, rollouts, sets, watches }
     }
 
+    /// Whether this replica runs the controllers.
+    pub fn is_leading(&self) -> bool {
+        self.leader.get() == 1
+    }
+
     pub(super) fn set_leading(&self, leading: bool) {
         self.leader.set(leading.into());
         self.take_stock(BTreeMap::new(), 0);

@@ -13,6 +13,7 @@ mod probing;
 mod records;
 #[cfg(all(test, feature = "sandbox"))]
 mod tests;
+mod unclaimed;
 mod watches;
 
 use std::{sync::Arc, time::Duration};
@@ -43,6 +44,8 @@ pub struct Config {
     pub impersonator: kube::Client,
     /// Where a reference that names no namespace looks.
     pub secret_namespace: String,
+    /// How long a packed Secret stays that no record has come to refer to.
+    pub unclaimed_secret_ttl: Duration,
     pub election: Election,
     /// Is secured before each write to an object of the cluster.
     pub mark: Mark,
@@ -70,6 +73,7 @@ pub async fn run(config: Config, shutdown: CancellationToken) {
                 tokio::select! {
                     () = candidate.hold(&tenure) => (tenure, None),
                     trouble = config.wait_for_trouble() => (tenure, Some(trouble)),
+                    never = unclaimed::run(&config) => never,
                 }
             };
             let (tenure, trouble) = tokio::select! {

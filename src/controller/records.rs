@@ -64,7 +64,7 @@ impl Records {
 
     /// Returns false if it takes a snapshot to tell what a change means, as when a record cannot be decoded.
     async fn pass_on_changes(&self, changes: Vec<Change>, groups: &mut Groups) -> Result<bool, Error> {
-        for Change { kind, revision, old, new } in changes {
+        for Change { kind, revision, old, new, .. } in changes {
             // What is now whole may replace what could not be decoded.
             if old.as_ref().is_some_and(|old| groups.is_damaged(group_of(old))) {
                 return Ok(false);

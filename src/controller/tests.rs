@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::coordination::v1::Lease;
 use objectset_openapi::DEFAULT_GROUP;
 use objectset_sandbox::{ControlPlane, Etcd};
-use objectset_storage::{Store, TrustFirstStore};
+use objectset_storage::{Key, Store, TrustFirstStore};
 
 use super::*;
 use crate::{admission::Admission, registry::Registry};
@@ -16,7 +16,11 @@ async fn a_leader_whose_loop_stands_still_gives_up_its_lease_until_that_ends() {
     let plane = ControlPlane::start_api(dir.path()).await.unwrap();
     let etcd = Etcd::cluster(&plane.dir, "ours", 1).await.unwrap();
     let (client, mut metrics) = (plane.admin.client().unwrap(), Default::default());
-    let store = Store::open(objectset_storage::Config::new(etcd.endpoints()), TrustFirstStore, &mut metrics);
+    let store = Store::open(
+        objectset_storage::Config::new(etcd.endpoints()),
+        TrustFirstStore(vec![Key::derive(b"test")]),
+        &mut metrics,
+    );
     let store = store.await.unwrap();
     let config = Config {
         store: Local::new(Registry::new(store.clone(), Admission::start(client.clone(), &[]), DEFAULT_GROUP)),
@@ -27,6 +31,7 @@ async fn a_leader_whose_loop_stands_still_gives_up_its_lease_until_that_ends() {
         mark: Mark::start(client.clone(), DEFAULT_GROUP, store),
         metrics: Metrics::new(&mut metrics),
         watchdog: Watchdog::default(),
+        unclaimed_secret_ttl: Duration::from_secs(3600),
         stall_timeout: Duration::from_secs(3),
     };
     let _running = AbortOnDropHandle::new(tokio::spawn(run(config.clone(), CancellationToken::new())));

@@ -159,8 +159,8 @@ impl Dependent {
         {
             let mut owners = live.metadata.owner_references.unwrap_or_default();
             owners.retain(|owner| self.owners.iter().all(|lost| lost.uid != owner.uid));
-            let metadata =
-                json!({"resourceVersion": live.metadata.resource_version, "ownerReferences": owners});
+            let metadata = json!({"resourceVersion": live.metadata.resource_version, "ownerReferences": owners,
+                "labels": {keys::UNCLAIMED: null}});
             let patch = Patch::Merge(json!({"metadata": metadata}));
             match api.patch_metadata(&self.name, &Default::default(), &patch).await {
                 Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {}

@@ -27,17 +27,19 @@ use self::{
     record::{RECOVERING, Record},
 };
 pub use self::{mark::Mark, recover::Recovery};
+use crate::sealing::KeySecret;
 
 /// How long a refusal stands that took a list of every kind to reach.
 const CENSUS_INTERVAL: Duration = Duration::from_secs(30);
 const REMEDY: &str = "point the server at the right etcd, `objectset-apiserver restore` a backup, or run `objectset-apiserver recover` to accept this one";
 
-/// The [`Guard`] that admits an etcd only if it matches the cluster's record of the store.
+/// The [`Guard`] that admits an etcd only if it matches the cluster's record of the store, and its key is there.
 /// A new installation may start with an empty one.
 pub struct StoreGuard {
     client: Client,
     group: String,
     record: Record,
+    keys: KeySecret,
     last_census: Mutex<Option<(Instant, String)>>,
     refused: Gauge,
 }
@@ -47,12 +49,14 @@ impl StoreGuard {
     pub fn new(client: Client, group: &str, registry: &mut Registry) -> Self {
         let refused = new_metric(registry, "store_refused", "1 while the store guard refuses etcd's content");
         let record = Record::new(client.clone(), group);
-        Self { client, group: group.into(), record, last_census: Mutex::new(None), refused }
+        let keys = KeySecret::new(client.clone(), group);
+        Self { client, group: group.into(), record, keys, last_census: Mutex::new(None), refused }
     }
 
     /// The outer error means that no verdict could be reached.
     async fn judge(&self, etcd: &Inspector, seen: Option<&Stamp>) -> Result<Result<Stamp, String>> {
         let installation = namespace_uid(&self.client, self.client.default_namespace()).await?;
+        let lacking_key = self.keys.unlock(etcd).await?;
         loop {
             // The record first: a mark that was read after the stamp could be ahead of a healthy store.
             let reading = self.record.read().await?;
@@ -71,16 +75,22 @@ impl StoreGuard {
                     }
                     match compare(stamp, &mark) {
                         Ok(stamp) if reading.installation() != Some(&installation) => (stamp, mark),
-                        verdict => return Ok(verdict.map_err(|why| format!("{why} ({})", self.record))),
+                        Ok(stamp) => return Ok(lacking_key.map_or(Ok(stamp), Err)),
+                        Err(why) => return Ok(Err(format!("{why} ({})", self.record))),
                     }
                 }
-                None => match self.judge_unrecorded(etcd).await? {
-                    Some(refusal) => return Ok(Err(refusal)),
-                    None => etcd.initialize().await.map(|stamp| (stamp.clone(), stamp))?,
+                None if let Some(refusal) = lacking_key => return Ok(Err(refusal)),
+                None => match (self.judge_unrecorded(etcd).await?, stamp) {
+                    (Some(refusal), _) => return Ok(Err(refusal)),
+                    (None, Some(stamp)) => (stamp.clone(), stamp),
+                    (None, None) => {
+                        let stamp = etcd.initialize(&self.keys.first_key().await?).await?;
+                        (stamp.clone(), stamp)
+                    }
                 },
             };
             if self.record.swap(reading.for_installation(&installation), &mark).await? {
-                return Ok(Ok(stamp));
+                return Ok(lacking_key.map_or(Ok(stamp), Err));
             }
         }
     }

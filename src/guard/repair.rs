@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use futures::future::BoxFuture;
 use kube::Client;
 use objectset_openapi::{
@@ -28,6 +28,7 @@ use super::{
     dependents::Census,
     record::{RECOVERING, Record},
 };
+use crate::sealing::KeySecret;
 
 /// How long etcd may take to answer, and the store to load.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -36,6 +37,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub(super) struct Repair<'a> {
     client: &'a Client,
     gate: Gate,
+    keys: KeySecret,
     pub record: Record,
     pub etcd: Inspector,
     /// It serves once it is [opened](Self::open_store).
@@ -43,19 +45,25 @@ pub(super) struct Repair<'a> {
 }
 
 impl<'a> Repair<'a> {
-    /// Connects, and changes nothing.
+    /// Connects, and changes no record. It fails if the store needs a key that is not there.
     pub async fn begin(client: &'a Client, config: Config) -> Result<Self> {
         let (record, gate) = (Record::new(client.clone(), &config.group), Gate::default());
+        let keys = KeySecret::new(client.clone(), &config.group);
         let store = Store::open(config, gate.clone(), &mut Registry::default()).await?;
         let etcd = once_connected(&store, gate.etcd.wait()).await?.clone();
-        Ok(Self { client, gate, record, etcd, store })
+        if let Some(refusal) = keys.unlock(&etcd).await? {
+            bail!(refusal);
+        }
+        Ok(Self { client, gate, keys, record, etcd, store })
     }
 
     /// Takes the store from every replica, and loads it here.
     pub async fn open_store(&self) -> Result<()> {
         self.record.overwrite(&Stamp { identity: RECOVERING.into(), counter: 0 }).await?;
+        let is_new = self.etcd.stamp().await?.is_none();
+        let first_key = if is_new { Some(self.keys.first_key().await?) } else { None };
         // A new identity keeps snapshots of the abandoned history from ever passing for this store.
-        self.gate.stamp.set(self.etcd.renew().await?)?;
+        self.gate.stamp.set(self.etcd.renew(first_key.as_ref()).await?)?;
         once_connected(&self.store, loaded(&self.store)).await
     }
 

@@ -59,7 +59,7 @@ impl Local {
 
     /// The object of this name, as this replica holds it.
     pub async fn get_cached<K: Kind>(&self, name: &str) -> Result<Option<K>, ApiError> {
-        match self.registry.get(K::INFO, name, "0").await {
+        match self.registry.get(&self.user, K::INFO, name, "0").await {
             Err(error) if error.reason() == "NotFound" => Ok(None),
             found => decode(found?.json()).map(Some),
         }

@@ -5,6 +5,7 @@ mod fields;
 mod local;
 mod read;
 mod selector;
+mod visibility;
 mod watch;
 mod write;
 
@@ -29,9 +30,10 @@ pub struct Registry {
     api_version: Arc<str>,
     /// A set may gain only a deployment that is live as its owner. Users may name any, as in Kubernetes.
     requires_live_owners: bool,
-    /// Judges the authors of writes. The controllers have none.
+    /// Judges what callers see, and the authors of writes. The controllers have none.
     reviews: Option<Arc<dyn AccessReview>>,
     requires_service_account: bool,
+    shown: Arc<visibility::Shown>,
 }
 
 impl Registry {
@@ -46,15 +48,16 @@ impl Registry {
             requires_live_owners: false,
             reviews: None,
             requires_service_account: false,
+            shown: Arc::default(),
         }
     }
 
-    /// Sets whether a write with no ServiceAccount needs the verb `escalate`.
+    /// Sets whether a write with no ServiceAccount needs the verb `escalate`, and callers see only their own records.
     pub fn requiring_service_account(self, requires_service_account: bool) -> Self {
         Self { requires_service_account, ..self }
     }
 
-    /// Has the author of each write checked.
+    /// Has the rights of each caller checked.
     pub(crate) fn reviewed_by(self, reviews: Arc<dyn AccessReview>) -> Self {
         Self { reviews: Some(reviews), ..self }
     }

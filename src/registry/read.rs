@@ -1,18 +1,26 @@
 //! The verbs get and list, with their options and paging.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use futures::{Stream, TryStreamExt};
+use k8s_openapi::api::authentication::v1::UserInfo;
 use objectset_openapi::v1::KindInfo;
 use objectset_storage::{
-    Detail, Error, Freshness, HeadRange, Object, Page,
+    Account, Detail, Error, Freshness, Head, HeadRange, Object, Page, account_of,
     field::{Fault, FieldError, quote},
+    group_of,
     json::Json,
 };
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{ApiError, Registry, error::Subject, selector::Selector};
+use super::{
+    ApiError, Registry,
+    error::Subject,
+    selector::Selector,
+    visibility::{Continuity, Viewer, view_has_changed},
+};
 
 /// The query parameters of a list or a watch. An empty string is an absent parameter.
 #[derive(Clone, Debug, Default)]
@@ -142,6 +150,7 @@ impl Registry {
     /// Returns one object, no older than `resource_version`. A 404 always rests on the latest state.
     pub async fn get(
         &self,
+        user: &UserInfo,
         kind: &'static KindInfo,
         name: &str,
         resource_version: &str,
@@ -151,12 +160,54 @@ impl Registry {
             self.store.get(kind, name, freshness).await.map_err(|error| subject.error(error))
         };
         let freshness = freshness(resource_version)?;
-        let found = match get(freshness).await? {
+        let mut viewer = self.viewer(user, kind, "get", Some(name)).await?;
+        let found = match get(freshness).await {
             // "Not found" can make the garbage collector delete things, so it is never a stale answer.
-            None if freshness != Freshness::Latest => get(Freshness::Latest).await?,
+            Ok(None) if freshness != Freshness::Latest => get(Freshness::Latest).await,
             found => found,
         };
-        found.ok_or_else(|| subject.not_found())
+        if !viewer.sees_everything() {
+            let group =
+                self.store.group(group_of(kind.kind, name)).await.map_err(|error| subject.error(error))?;
+            // Its group may have changed since it was read.
+            let own = Vec::from_iter(found.iter().flatten().map(|object| account_of(kind, object.json())));
+            if !viewer.sees(&group.accounts).await? || !viewer.sees(&own).await? {
+                return Err(self.hidden(&viewer, name));
+            }
+        }
+        found?.ok_or_else(|| subject.not_found())
+    }
+
+    /// The heads that match the selector and that the viewer sees. The outer error is a review's.
+    pub(super) async fn visible_heads(
+        &self,
+        viewer: &mut Viewer,
+        (kind, selector): (&'static KindInfo, &Selector),
+        (freshness, after, limit): (Freshness, &str, Option<usize>),
+    ) -> Result<Result<Page, Error>, ApiError> {
+        // The cache tells at no cost which accounts will be met.
+        let mut is_survey = !viewer.sees_everything();
+        loop {
+            let unreviewed = Mutex::new(BTreeSet::new());
+            let filter = &|head: &Head, accounts: &[Account]| {
+                selector.matches(head.summary())
+                    && viewer.judge([head.account()].into_iter().chain(accounts)).unwrap_or_else(|account| {
+                        let mut unreviewed = unreviewed.lock();
+                        if !unreviewed.contains(account) {
+                            unreviewed.insert(account.clone());
+                        }
+                        false
+                    })
+            };
+            let (freshness, limit) = if is_survey { (Freshness::Any, None) } else { (freshness, limit) };
+            let page = self.store.heads(kind, freshness, &HeadRange { after, limit, filter }).await;
+            let unreviewed = unreviewed.into_inner();
+            if page.is_err() || (unreviewed.is_empty() && !std::mem::take(&mut is_survey)) {
+                return Ok(page);
+            }
+            is_survey = false;
+            viewer.review(unreviewed).await?;
+        }
     }
 
     /// Reads the objects of a page, one after the other.
@@ -172,13 +223,22 @@ impl Registry {
             .map_err(move |error| registry.subject(kind, "").error(error))
     }
 
-    /// Returns one page of the heads that match the selectors, with a continue token if more remain.
-    pub async fn list(&self, kind: &'static KindInfo, options: &ListOptions) -> Result<Listing, ApiError> {
+    /// Returns one page of the heads that match the selectors and that `user` sees, with a continue token if more remain.
+    pub async fn list(
+        &self,
+        user: &UserInfo,
+        kind: &'static KindInfo,
+        options: &ListOptions,
+    ) -> Result<Listing, ApiError> {
         options.validate(false)?;
         let selector = options.selector(kind)?;
         let (freshness, after, limit) = options.position()?;
-        let range = HeadRange { after: &after, limit, filter: &|head| selector.matches(head.summary()) };
-        let page = self.store.heads(kind, freshness, &range).await.map_err(|error| {
+        let mut viewer = self.viewer(user, kind, "list", selector.name()).await?;
+        // The store's count of what follows includes hidden records. One more of their own shows whether any does.
+        let is_limited = !viewer.sees_everything();
+        let wanted = limit.map(|limit| limit.saturating_add(is_limited.into()));
+        let page = self.visible_heads(&mut viewer, (kind, &selector), (freshness, &after, wanted)).await?;
+        let mut page = page.map_err(|error| {
             let offers_token = matches!(error, Error::Expired(_)) && !options.continue_token.is_empty();
             let error = self.subject(kind, "").error(error);
             if offers_token {
@@ -187,11 +247,18 @@ impl Registry {
                 error
             }
         })?;
+        if self.shown.note(&viewer) == Continuity::Changed && !options.continue_token.is_empty() {
+            return Err(view_has_changed());
+        }
+        if is_limited {
+            page.remaining = page.objects.drain(page.objects.len().min(limit.unwrap_or(usize::MAX))..).len();
+        }
         let mut metadata = Json::from_iter([("resourceVersion", page.revision.to_string().into())]);
         if let Some(last) = page.objects.last().filter(|_| page.remaining > 0) {
             let next = Continuation { revision: Some(page.revision), after: last.name().into() };
             metadata.set(&["continue"], next.encode());
-            metadata.set(&["remainingItemCount"], selector.is_empty().then_some(page.remaining as i64));
+            let is_counted = selector.is_empty() && !is_limited;
+            metadata.set(&["remainingItemCount"], is_counted.then_some(page.remaining as i64));
         }
         Ok(Listing { page, metadata })
     }

@@ -88,7 +88,8 @@ impl AccessReview for Authorizer {
     }
 }
 
-fn attributes(target: &Target, verb: Verb, query: &Query) -> ResourceAttributes {
+/// What a request for one of our resources asks for.
+pub(super) fn attributes(target: &Target, verb: Verb, query: &Query) -> ResourceAttributes {
     let selects = matches!(verb, Verb::List | Verb::Watch | Verb::DeleteCollection) && target.name.is_none();
     let selector =
         |name| Some(query.text(name).to_owned()).filter(|selector| selects && !selector.is_empty());

@@ -58,10 +58,10 @@ impl Server {
         let call = Call { server: self, user, route, target, query, headers: &head.headers, presenter };
         match (route.verb, target.name.as_deref(), target.part) {
             (Verb::Watch, _, Part::Main) => {
-                self.watch(target, query, presenter, Handshake::of(&head)?, place).await
+                self.watch(user, target, query, presenter, Handshake::of(&head)?, place).await
             }
             (Verb::List, ..) => {
-                let listing = self.registry.list(target.kind, &query.list_options()?).await?;
+                let listing = self.registry.list(user, target.kind, &query.list_options()?).await?;
                 let warning = |head: &Arc<Head>| head.placeholder()?.damage_warning();
                 let warnings: Vec<_> = listing.page.objects.iter().filter_map(warning).collect();
                 let mut response = presenter.list(&self.registry, listing).await?;
@@ -69,7 +69,8 @@ impl Server {
                 Ok(response)
             }
             (Verb::Get, Some(name), _) => {
-                let object = self.registry.get(target.kind, name, query.text("resourceVersion")).await?;
+                let object =
+                    self.registry.get(user, target.kind, name, query.text("resourceVersion")).await?;
                 call.respond(StatusCode::OK, object.json())
             }
             (Verb::Create, None, _) | (Verb::Update | Verb::Patch, Some(_), _) => call.write(&mut body).await,

@@ -14,7 +14,7 @@ use super::load::Pool;
 use crate::registry::ApiError;
 
 const LIFETIME: Duration = Duration::from_secs(10);
-const CAPACITY: NonZeroUsize = NonZeroUsize::new(4_096).expect("not zero");
+const CAPACITY: NonZeroUsize = NonZeroUsize::new(16_384).expect("not zero");
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REVIEWS: usize = 1_000;
 

@@ -5,24 +5,27 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use futures::stream;
 use http::StatusCode;
+use k8s_openapi::api::{authentication::v1::UserInfo, authorization::v1::ResourceAttributes};
 use objectset_storage::json::{Json, Part, Pieces};
 use parking_lot::Mutex;
 use tokio::{
     sync::mpsc::{self, error::SendTimeoutError},
-    time::{Instant, interval_at, sleep},
+    time::{Instant, MissedTickBehavior, interval_at, sleep},
 };
 
 use super::{
-    Query, Server, listener,
+    Query, Server, Verb, authorization, listener,
     load::Place,
     presentation::Presenter,
     response::{self, Response},
     route::Target,
     websocket::Handshake,
 };
-use crate::registry::{ApiError, EventType, Subscription};
+use crate::registry::{AccessReview, ApiError, EventType, Subscription};
 
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
+/// With the time for which an answer is cached, a change of rights shows within a minute.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(20);
 /// A watch with no timeout of its own ends after between one and two of these, as in kube-apiserver.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
@@ -36,6 +39,7 @@ impl Server {
     /// Starts a watch, and answers with its stream of events. `place` is held until the watch ends.
     pub(super) async fn watch(
         self: &Arc<Self>,
+        user: &UserInfo,
         target: &Target,
         query: &Query,
         presenter: Presenter,
@@ -52,7 +56,9 @@ impl Server {
         };
         let (sender, mut receiver) = mpsc::channel(QUEUED_PIECES);
         let mut pump = Pump {
-            subscription: self.registry.watch(presenter.detail(), target.kind, &options).await?,
+            subscription: self.registry.watch(user, presenter.detail(), target.kind, &options).await?,
+            user: user.clone(),
+            attributes: authorization::attributes(target, Verb::Watch, query),
             presenter,
             last_event: self.last_event.clone(),
             sender,
@@ -78,6 +84,9 @@ impl Server {
 
 struct Pump {
     subscription: Subscription,
+    user: UserInfo,
+    /// What the watch was authorized for.
+    attributes: ResourceAttributes,
     presenter: Presenter,
     last_event: LastEvent,
     sender: mpsc::Sender<Bytes>,
@@ -90,22 +99,45 @@ type Sent = Result<(), SendTimeoutError<Bytes>>;
 impl Pump {
     async fn run(&mut self, server: &Server, timeout: Duration) -> Sent {
         let mut bookmarks = interval_at(Instant::now() + BOOKMARK_INTERVAL, BOOKMARK_INTERVAL);
+        let mut reviews = interval_at(Instant::now() + REVIEW_INTERVAL, REVIEW_INTERVAL);
+        reviews.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut timeout = std::pin::pin!(sleep(timeout));
         let mut closing = std::pin::pin!(server.closing.cancelled());
         loop {
             tokio::select! {
                 event = self.subscription.next() => match event {
                     Ok((event, object)) => self.send_event(event, &object).await?,
-                    Err(error) => return self.send("ERROR", &Json::encode(error.status()).unwrap_or_default()).await,
+                    Err(error) => return self.send_error(&error).await,
                 },
                 _ = bookmarks.tick() => self.send_bookmark().await?,
-                () = &mut timeout => return self.send_bookmark().await,
-                () = &mut closing => return self.send_bookmark().await,
+                // The client's next watch is told why.
+                _ = reviews.tick() => if !self.is_still_allowed(server).await {
+                    return self.send_end().await;
+                },
+                () = &mut timeout => return self.send_end().await,
+                () = &mut closing => return self.send_end().await,
                 () = self.sender.closed() => return Ok(()),
             }
             // A long run of ready events must not keep the thread to itself.
             tokio::task::coop::consume_budget().await;
         }
+    }
+
+    async fn is_still_allowed(&mut self, Server { authorizer, .. }: &Server) -> bool {
+        authorizer.is_superuser(&self.user)
+            || (matches!(authorizer.allows(&self.user, self.attributes.clone()).await, Ok(true))
+                && self.subscription.review().await.is_ok())
+    }
+
+    async fn send_end(&mut self) -> Sent {
+        match self.subscription.check_resumable() {
+            Ok(()) => self.send_bookmark().await,
+            Err(error) => self.send_error(&error).await,
+        }
+    }
+
+    async fn send_error(&self, error: &ApiError) -> Sent {
+        self.send("ERROR", &Json::encode(error.status()).unwrap_or_default()).await
     }
 
     async fn send_bookmark(&mut self) -> Sent {

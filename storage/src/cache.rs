@@ -1,7 +1,7 @@
 //! The head of every object, with the recent changes that watches are served from.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     ops::Bound,
     sync::Arc,
     time::Duration,
@@ -10,7 +10,9 @@ use std::{
 use objectset_openapi::v1::KindInfo;
 use tokio::time::Instant;
 
-use crate::{Damage, Error, Head, Result, Stamp, record::ContentId};
+use crate::{
+    Accounts, Damage, Error, Head, Result, Sealing, Stamp, group::group_of, quota::Weights, record::ContentId,
+};
 
 /// History beyond this size is dropped, once it is old enough for every live watcher to have read it.
 const HISTORY_BYTES: usize = 8 << 20;
@@ -71,6 +73,16 @@ pub struct Change {
     pub old: Option<Arc<Head>>,
     /// The head after it.
     pub new: Option<Arc<Head>>,
+    /// The accounts of the object's group, before and after it.
+    pub accounts: [Accounts; 2],
+}
+
+impl Change {
+    /// Whether the group lives on with other accounts.
+    pub fn changes_accounts(&self) -> bool {
+        let [before, after] = &self.accounts;
+        before != after && !before.is_empty() && !after.is_empty()
+    }
 }
 
 struct Remembered {
@@ -90,11 +102,13 @@ pub(crate) struct Cache {
     pub revision: i64,
     /// The store that the objects came from. `None` until they are loaded.
     pub stamp: Option<Stamp>,
+    pub sealing: Sealing,
     /// Counts the loads. No watch continues from one into the next.
     pub epoch: u64,
-    /// What all records count against the quota.
-    pub weight: usize,
+    pub weights: Weights,
     objects: Objects,
+    /// Those of each group that has records.
+    accounts: HashMap<Box<str>, Accounts>,
     /// How many entries of each resource are damaged.
     damaged: BTreeMap<&'static str, usize>,
     history: VecDeque<Remembered>,
@@ -104,27 +118,46 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    pub fn replace(&mut self, objects: Objects, revision: i64, stamp: Option<Stamp>) {
+    pub fn replace(&mut self, objects: Objects, revision: i64, stamp: Option<Stamp>, sealing: Sealing) {
         let (health, epoch) = (self.health.clone(), self.epoch + 1);
         let count =
             |entries: &BTreeMap<String, Entry>| entries.values().filter(|each| each.is_damaged()).count();
         let damaged = objects.iter().map(|(resource, entries)| (*resource, count(entries))).collect();
-        let weight = objects.values().flat_map(BTreeMap::values).map(|entry| entry.head().weight()).sum();
         *self = Self {
             health,
             epoch,
-            weight,
             objects,
             damaged,
             revision,
             stamp,
+            sealing,
             history_start: revision,
             ..Self::default()
         };
+        let heads = self.objects.values().flat_map(BTreeMap::values).map(|entry| entry.head().clone());
+        for head in Vec::from_iter(heads) {
+            self.weights.add(&head);
+            if !self.accounts.contains_key(head.group()) {
+                self.recount_accounts(head.group());
+            }
+        }
     }
 
     pub fn get(&self, kind: &KindInfo, name: &str) -> Option<&Entry> {
         self.objects.get(kind.plural)?.get(name)
+    }
+
+    pub fn accounts(&self, group: &str) -> Accounts {
+        self.accounts.get(group).cloned().unwrap_or_default()
+    }
+
+    fn recount_accounts(&mut self, group: &str) {
+        let heads = self.group(group);
+        let accounts = BTreeSet::from_iter(heads.iter().map(|head| head.account()));
+        match heads.is_empty() {
+            true => self.accounts.remove(group),
+            false => self.accounts.insert(group.into(), accounts.into_iter().cloned().collect()),
+        };
     }
 
     pub fn count(&self, kind: &KindInfo) -> usize {
@@ -151,13 +184,22 @@ impl Cache {
         let [was, is] = [&old, &new].map(|entry| usize::from(entry.as_ref().is_some_and(Entry::is_damaged)));
         let damaged = self.damaged.entry(kind.plural).or_default();
         *damaged = *damaged + is - was;
-        let [before, after] = [&old, &new].map(|entry| entry.as_ref().map_or(0, |it| it.head().weight()));
-        self.weight = self.weight + after - before;
+        let [before, after] = [&old, &new].map(|entry| entry.as_ref().map(Entry::head));
+        before.into_iter().for_each(|head| self.weights.remove(head));
+        after.into_iter().for_each(|head| self.weights.add(head));
+        let group = group_of(kind.kind, name);
+        let earlier_accounts = self.accounts(group);
+        if before.map(|head| head.account()) != after.map(|head| head.account()) {
+            self.recount_accounts(group);
+        }
         match [old, new].map(|entry| entry.map(|entry| entry.intact()).transpose()) {
+            // It has only been sealed anew.
+            [Ok(Some(old)), Ok(Some(new))] if old.revision == new.revision => {}
             [Ok(old), Ok(new)] => {
                 let bytes = CHANGE_BYTES + old.as_ref().map_or(0, |old| old.size);
                 self.history_bytes += bytes;
-                let event = Change { kind, revision, old, new };
+                let event =
+                    Change { kind, revision, old, new, accounts: [earlier_accounts, self.accounts(group)] };
                 self.history.push_back(Remembered { event, at: Instant::now(), bytes });
             }
             // No event can describe damage, so watchers must list again.

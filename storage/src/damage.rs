@@ -15,13 +15,7 @@ use serde_json::json;
 use uuid::Uuid;
 
 use crate::{
-    Error, Head, Object,
-    etcd::Etcd,
-    format_time,
-    json::Json,
-    object::with_revision,
-    record::{self, ContentId},
-    rules,
+    Error, Head, Object, etcd::Etcd, format_time, json::Json, object::with_revision, record::ContentId, rules,
 };
 
 /// A record that cannot be read, and what is known of its object all the same.
@@ -73,7 +67,7 @@ impl Etcd {
             head.set(rules.phases, Vec::new());
             with_revision(head, revision)
         };
-        let head = record::decode_head(kind, record.value()).ok().map(|(head, _)| without_phases(head));
+        let head = self.decode_head(kind, record).ok().map(|(_, head, _)| without_phases(head));
         let mut json = head.clone().unwrap_or_else(|| {
             let name = self.keys.parse_head(record.key()).map_or("", |(_, name)| name);
             let metadata = json!({"name": name, "uid": Uuid::from_u128(revision.unsigned_abs().into()).to_string()});

@@ -23,20 +23,22 @@ pub(crate) enum Urgency {
     Shortage,
     /// etcd takes no write at all, and so no lock either.
     Alarm,
+    /// Unused pages hold what must not stay on any disk, so no lock may put it off.
+    Erasure,
 }
 
-/// Defragments the members that need it. Short of an alarm, it does so only while all are there, and
-/// leaves the job to a replica that is at it already.
+/// Defragments the members that need it. Short of an alarm, it does so only while all are there. A routine
+/// or a shortage is left to a replica that is at it already.
 pub(crate) async fn run(etcd: &Etcd, urgency: Urgency) -> Result<()> {
     let mut due = Vec::new();
     for member in etcd.members().await? {
-        match member.ask(READ_TIMEOUT, |mut client| async move { client.status().await }).await {
+        match status(&member).await {
             Ok(status) if urgency != Urgency::Routine || is_fragmented(&status) => due.push(member),
             Err(why) if urgency != Urgency::Alarm => return Err(Error::Unavailable(why)),
             Ok(_) | Err(_) => {}
         }
     }
-    if due.is_empty() || urgency == Urgency::Alarm {
+    if due.is_empty() || matches!(urgency, Urgency::Alarm | Urgency::Erasure) {
         return defragment(&due).await;
     }
     let seconds = (TIMEOUT.as_secs() * due.len() as u64) as i64;
@@ -50,6 +52,19 @@ pub(crate) async fn run(etcd: &Etcd, urgency: Urgency) -> Result<()> {
     let revoke = |mut client: Client| async move { client.lease_revoke(lease).await };
     etcd.call("lease", WRITE_TIMEOUT, 0, revoke).await?;
     outcome
+}
+
+/// What the data of each member takes. It fails unless all answer.
+pub(crate) async fn used_bytes(etcd: &Etcd) -> Result<Vec<i64>> {
+    let mut used = Vec::new();
+    for member in etcd.members().await? {
+        used.push(status(&member).await.map_err(Error::Unavailable)?.raft_used_db_size());
+    }
+    Ok(used)
+}
+
+async fn status(member: &Member) -> Result<StatusResponse, String> {
+    member.ask(READ_TIMEOUT, |mut client| async move { client.status().await }).await
 }
 
 fn is_fragmented(status: &StatusResponse) -> bool {

@@ -21,7 +21,12 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{Error, Result, keys::Keys, metrics::Metrics};
+use crate::{
+    Error, Result,
+    keys::Keys,
+    metrics::Metrics,
+    seal::{Keyring, Opened},
+};
 
 /// How long a request waits for another member to take over, and for a new leader.
 const FAILOVER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -44,6 +49,7 @@ pub struct ClientTls {
 /// A client of the etcd cluster.
 pub(crate) struct Etcd {
     pub keys: Keys,
+    pub keyring: Keyring,
     pub metrics: Metrics,
     endpoints: Vec<String>,
     /// Never held across an `await`, so a request that nobody polls any more holds up no other.
@@ -128,11 +134,16 @@ impl Etcd {
         metrics: Metrics,
     ) -> Result<Self> {
         let current = Mutex::new(Current { tls, turn: 0, member: None });
-        let etcd = Self { keys, metrics, endpoints, current };
+        let etcd = Self { keys, keyring: Keyring::default(), metrics, endpoints, current };
         if etcd.members().await?.is_empty() {
             return Err(Error::Unavailable("no member of etcd is named".into()));
         }
         Ok(etcd)
+    }
+
+    /// What a head or a chunk holds. The error says how it is damaged.
+    pub fn open<'a>(&self, stored: &'a KeyValue) -> Result<Opened<'a>, String> {
+        self.keyring.open(stored.key(), stored.value())
     }
 
     /// A new client for each member.

@@ -15,7 +15,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    Damage, Detail, Error, Guard, Head, Inspector, Object, Result, Stamp,
+    Damage, Detail, Error, Guard, Head, Inspector, Object, Result, Sealing, Stamp,
     cache::{Entry, Health, Objects},
     etcd::describe,
     load::{CONTENTS_PER_REQUEST, Loaded, Prefetched},
@@ -185,7 +185,7 @@ impl<G: Guard> Feed<G> {
             metrics.objects.get_or_create(&label).set(cache.count(kind) as i64);
             metrics.damaged.get_or_create(&label).set(cache.count_damaged(kind) as i64);
         }
-        metrics.weight.set(cache.weight as i64);
+        metrics.weight.set(cache.weights.total as i64);
         metrics.cached_bytes.set(self.shared.contents.lock().bytes() as i64);
     }
 
@@ -193,7 +193,7 @@ impl<G: Guard> Feed<G> {
     /// Damage that was done after the last write shows only in the present.
     async fn load(&self, marker: &KeyValue, now: i64, seeks_damage: bool) -> Result<i64> {
         let etcd = &self.shared.etcd;
-        self.shared.change(|cache| cache.replace(Objects::new(), 0, None));
+        self.shared.change(|cache| cache.replace(Objects::new(), 0, None, Sealing::default()));
         self.shared.contents.lock().clear();
         for distance in REPLAY_DISTANCES.into_iter().filter(|distance| !seeks_damage || *distance == 0) {
             let past = (marker.mod_revision() - distance).max(marker.create_revision());
@@ -203,12 +203,20 @@ impl<G: Guard> Feed<G> {
                 Ok(_) | Err(Error::Expired(_)) => continue,
                 Err(error) => return Err(error),
             };
+            let sealing = etcd.sealing(at).await?;
+            match sealing.is_opened_by(&etcd.keyring) {
+                true => {}
+                false if distance > 0 => continue,
+                // The key has changed since the guard's look.
+                false => return Err(Error::Expired(at)),
+            }
             let mut objects = Objects::new();
             for kind in KINDS {
                 objects.insert(kind.plural, self.load_kind(kind, at).await?);
             }
             self.shared.last_change.send_replace(Some(Stamp::of(marker)));
-            self.shared.change(|cache| cache.replace(objects, then.mod_revision(), Some(Stamp::of(&then))));
+            self.shared
+                .change(|cache| cache.replace(objects, then.mod_revision(), Some(Stamp::of(&then)), sealing));
             return Ok(at);
         }
         Err(replaced())
@@ -236,6 +244,7 @@ impl<G: Guard> Feed<G> {
     async fn apply(&self, events: &[etcd_client::Event], target: &Stamp) -> Result<()> {
         let keys = &self.shared.etcd.keys;
         let (mut changes, mut stamp, mut revision) = (Vec::new(), None, 0);
+        let mut sealing = None;
         for (event_type, record) in events.iter().filter_map(|event| Some((event.event_type(), event.kv()?)))
         {
             revision = record.mod_revision();
@@ -245,10 +254,14 @@ impl<G: Guard> Feed<G> {
                     return Err(replaced());
                 }
                 stamp = Some(Stamp::of(record));
+            } else if record.key() == keys.sealing().as_bytes() {
+                let is_there = event_type == EventType::Put;
+                sealing = Some(if is_there { Sealing::decode(record) } else { Ok(Sealing::default()) });
             } else if let Some((kind, name)) = keys.parse_head(record.key()) {
                 changes.push((kind, name, (event_type == EventType::Put).then_some(record)));
             }
         }
+        let sealing = sealing.map(|note| self.require_keys(note, revision)).transpose()?;
         let (mut loaded, mut changes_spec) = (Vec::new(), false);
         for (kind, name, head) in changes {
             let old = self.shared.cache.read().get(kind, name).cloned();
@@ -273,9 +286,23 @@ impl<G: Guard> Feed<G> {
         self.shared.change(|cache| {
             loaded.into_iter().for_each(|(kind, name, entry)| cache.apply(kind, name, entry, revision));
             cache.revision = revision;
+            sealing.into_iter().for_each(|sealing| cache.sealing = sealing);
             cache.stamp = stamp.or(cache.stamp.take());
         });
         Ok(())
+    }
+
+    /// Passes a new note on if its keys are at hand. Otherwise the guard, which brings them, must be consulted again.
+    fn require_keys(&self, note: Result<Sealing>, revision: i64) -> Result<Sealing> {
+        match note {
+            Ok(note) if note.is_opened_by(&self.shared.etcd.keyring) => Ok(note),
+            _ if self.shared.cache.read().health == Health::Serving => Err(broken("the store has a new key")),
+            // The guard has just been consulted, so this is the past, and its key has been retired.
+            _ => {
+                self.shared.must_reload.store(true, Ordering::Relaxed);
+                Err(Error::Expired(revision))
+            }
+        }
     }
 
     /// The cache's entry for a head that follows `old`, with its content as of `revision`.

@@ -5,12 +5,18 @@ use std::sync::Arc;
 use etcd_client::{Compare, CompareOp};
 use objectset_openapi::v1::{ClusterObjectDeployment, ClusterObjectSet, KINDS, Kind};
 
-use crate::{Head, Result, Store, cache::Entry, keys::Keys};
+use crate::{
+    Accounts, Head, Result, Store,
+    cache::{Cache, Entry},
+    keys::Keys,
+};
 
 /// A group's records, as one replica holds them. A damaged one is there as its placeholder.
 pub struct GroupRecords {
     /// The deployment, if there is one, and the sets.
     pub objects: Vec<Arc<Head>>,
+    /// The accounts that they name.
+    pub accounts: Accounts,
     pub(crate) group: String,
     /// The etcd revision that they reflect.
     pub(crate) revision: i64,
@@ -33,18 +39,27 @@ pub(crate) fn has_gained_nothing(keys: &Keys, group: &str, revision: i64) -> [Co
     [is_older(keys.head(ClusterObjectDeployment::INFO, group)), is_older(first).with_range(end)]
 }
 
+impl Cache {
+    /// The heads of a group's deployment and sets.
+    pub fn group(&self, group: &str) -> Vec<Arc<Head>> {
+        let [first, end] = set_names(group);
+        let sets = self.after(ClusterObjectSet::INFO, &first).map(Entry::head);
+        let sets = sets.take_while(|set| set.name() < end.as_str()).filter(|set| set.group() == group);
+        self.get(ClusterObjectDeployment::INFO, group)
+            .map(Entry::head)
+            .into_iter()
+            .chain(sets)
+            .cloned()
+            .collect()
+    }
+}
+
 impl Store {
     /// The records of a group, from the cache, which may lag: see [`Write::provided_no_more_than`](crate::Write).
     pub async fn group(&self, group: &str) -> Result<GroupRecords> {
-        let [first, end] = set_names(group);
         let records = self.shared.read_at(0, |cache| {
-            let sets = cache.after(ClusterObjectSet::INFO, &first).map(Entry::head);
-            let sets = sets
-                .take_while(|set| set.name() < end.as_str())
-                .filter(|set| group_of(ClusterObjectSet::INFO.kind, set.name()) == group);
-            let deployment = cache.get(ClusterObjectDeployment::INFO, group).map(Entry::head);
-            let objects = deployment.into_iter().chain(sets).cloned().collect();
-            Ok(GroupRecords { objects, group: group.into(), revision: cache.revision })
+            let (objects, accounts) = (cache.group(group), cache.accounts(group));
+            Ok(GroupRecords { objects, accounts, group: group.into(), revision: cache.revision })
         });
         records.await
     }

@@ -6,22 +6,22 @@ use etcd_client::KeyValue;
 use objectset_openapi::v1::KindInfo;
 
 use crate::{
-    Error, Object, Result,
+    Account, Error, Object, Result, account_of,
+    group::group_of,
     json::Json,
     object::with_revision,
     record::{self, ContentId, Extent},
     rules,
+    seal::Opened,
 };
 
-/// The fields that selectors and the checks of an author's rights read.
-const SUMMARY: [&[&str]; 7] = [
+/// The fields that selectors and the checks between records read.
+const SUMMARY: [&[&str]; 5] = [
     &["metadata", "name"],
     &["metadata", "uid"],
     &["metadata", "labels"],
     &["spec", "group"],
     &["spec", "lifecycleState"],
-    &["spec", "serviceAccount"],
-    &["spec", "template", "spec", "serviceAccount"],
 ];
 
 /// One version of an object, without its content. [`Store::object`](crate::Store::object) makes it whole.
@@ -29,6 +29,10 @@ const SUMMARY: [&[&str]; 7] = [
 pub struct Head {
     pub(crate) kind: &'static KindInfo,
     pub(crate) revision: i64,
+    /// The etcd revision of its value, which is later if that has been sealed anew.
+    pub(crate) stored_at: i64,
+    /// Its value is of format 1.
+    pub(crate) is_clear: bool,
     /// It rises with each change of the spec, and when a deletion begins.
     pub(crate) generation: Option<i64>,
     pub(crate) content: ContentId,
@@ -36,6 +40,7 @@ pub struct Head {
     /// The length of its JSON.
     pub(crate) size: usize,
     summary: Json,
+    account: Account,
     /// The UIDs of its owners.
     owners: Box<[Json]>,
     form: Form,
@@ -43,32 +48,34 @@ pub struct Head {
 
 #[derive(Debug)]
 enum Form {
-    /// The bytes in etcd, which take a tenth of the memory of a tree.
+    /// The compressed bytes, which take a tenth of the memory of a tree.
     Encoded(Box<[u8]>),
     /// With the etcd key at fault, and what is wrong there.
     Placeholder(Arc<Object>, Box<[String; 2]>),
 }
 
 impl Head {
-    /// `json` and `content` are what `stored` decodes to.
+    /// `json` and `content` are what `stored` decodes to, once it is `opened`.
     pub(crate) fn new(
         kind: &'static KindInfo,
-        stored: &KeyValue,
+        (stored, opened): (&KeyValue, Opened),
         json: &Json,
         content: ContentId,
         extent: Extent,
     ) -> Self {
-        let (revision, form) = (stored.mod_revision(), Form::Encoded(stored.value().into()));
         Self {
             kind,
-            revision,
+            revision: opened.revision(stored),
+            stored_at: stored.mod_revision(),
+            is_clear: opened.key.is_none(),
             generation: json["metadata"]["generation"].as_i64(),
             content,
             extent,
             size: json.size(),
             summary: summarize(json),
+            account: account_of(kind, json),
             owners: owners(json),
-            form,
+            form: Form::Encoded(opened.payload.into()),
         }
     }
 
@@ -78,11 +85,14 @@ impl Head {
         Self {
             kind,
             revision,
+            stored_at: revision,
+            is_clear: false,
             generation: None,
             content,
             extent: Extent::default(),
             size,
             summary,
+            account: account_of(kind, json),
             owners,
             form: Form::Placeholder(object, Box::new([key.into(), problem.into()])),
         }
@@ -103,9 +113,19 @@ impl Head {
         self.revision
     }
 
-    /// The object's name, UID, labels, group, lifecycle state and ServiceAccount, each at its place.
+    /// The object's name, UID, labels, group and lifecycle state, each at its place.
     pub fn summary(&self) -> &Json {
         &self.summary
+    }
+
+    /// Whose rights the object uses.
+    pub fn account(&self) -> &Account {
+        &self.account
+    }
+
+    /// The group that the object belongs to.
+    pub fn group(&self) -> &str {
+        group_of(self.kind.kind, self.name())
     }
 
     /// Whether one of its `ownerReferences` has this UID.

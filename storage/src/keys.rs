@@ -36,6 +36,11 @@ impl Keys {
         self.index() + "fence"
     }
 
+    /// The key of the note on which keys the records are sealed with.
+    pub fn sealing(&self) -> String {
+        self.index() + "sealing"
+    }
+
     /// The key under which a transaction leaves its identifier. There are 256 of them.
     pub fn receipt(&self, transaction: Uuid) -> String {
         format!("{}/receipts/{:02x}", self.root, transaction.as_bytes()[0])
@@ -62,9 +67,14 @@ impl Keys {
         Some((KINDS.iter().find(|kind| kind.plural == plural)?, name))
     }
 
+    /// The prefix of all chunks.
+    pub fn contents(&self) -> String {
+        format!("{}/content/", self.root)
+    }
+
     /// The prefix of the chunks of one content.
     pub fn chunks(&self, content: Uuid) -> String {
-        format!("{}/content/{content}/", self.root)
+        format!("{}{content}/", self.contents())
     }
 
     /// The key of one chunk of a content.
@@ -82,4 +92,9 @@ impl Keys {
     pub fn upload(&self, content: Uuid) -> String {
         format!("{}{content}", self.uploads())
     }
+}
+
+/// The end of the range of the keys under a prefix that ends in '/', after which comes '0'.
+pub(crate) fn end_of(prefix: &str) -> String {
+    format!("{}0", prefix.trim_end_matches('/'))
 }

@@ -25,6 +25,7 @@
 //! }
 //! ```
 
+mod account;
 mod cache;
 mod commit;
 mod content_cache;
@@ -49,7 +50,10 @@ mod pulse;
 mod quota;
 mod read;
 mod record;
+mod reseal;
 mod rules;
+mod seal;
+mod sealing;
 mod space;
 mod store;
 mod submission;
@@ -58,6 +62,7 @@ mod watch;
 mod whole;
 mod write;
 
+pub use account::{Account, Accounts, account_of};
 pub use cache::Change;
 pub use damage::Damage;
 pub use error::{Error, Result};
@@ -71,6 +76,8 @@ pub use object::{Object, typed};
 pub use pulse::Pulse;
 pub use quota::{Limits, OverQuota};
 pub use read::{HeadRange, Page};
+pub use seal::{Key, KeyId};
+pub use sealing::Sealing;
 pub use store::{Config, Freshness, Store};
 pub use submission::{Submission, format_time, open_partial};
 use tokio::runtime::{Handle, RuntimeFlavor};

@@ -13,8 +13,10 @@ use crate::{
     etcd::Etcd,
     head::is_archived,
     json::Json,
+    keys::end_of,
     object::with_revision,
     record::{self, Content, ContentId, Extent},
+    seal::Opened,
     store::Shared,
 };
 
@@ -33,8 +35,7 @@ impl Etcd {
         after: &str,
         revision: i64,
     ) -> impl Stream<Item = Result<(KeyValue, usize)>> {
-        // '0' is the character after '/', so this ends the range of the kind's keys.
-        let end = format!("{}0", self.keys.heads(kind).trim_end_matches('/'));
+        let end = end_of(&self.keys.heads(kind));
         let options = GetOptions::new().with_range(end).with_limit(HEADS_PER_REQUEST);
         let pages = stream::try_unfold(Some((self.keys.head(kind, after), revision)), move |position| {
             let options = options.clone();
@@ -50,6 +51,17 @@ impl Etcd {
             }
         });
         pages.try_flatten()
+    }
+
+    /// Opens and decodes a head. The error says how it is damaged.
+    pub(crate) fn decode_head<'a>(
+        &self,
+        kind: &'static KindInfo,
+        stored: &'a KeyValue,
+    ) -> Result<(Opened<'a>, Json, ContentId), String> {
+        let opened = self.open(stored)?;
+        let (json, content) = record::decode_head(kind, &opened.payload)?;
+        Ok((opened, json, content))
     }
 
     /// The chunks of several contents, in one request. Those that have more than one chunk are left out.
@@ -79,11 +91,15 @@ impl Etcd {
             Some(found) => found,
             None => self.get(&prefix, GetOptions::new().with_prefix(), revision).await?.take_kvs(),
         };
-        let chunks: Vec<_> = found.iter().map(KeyValue::value).collect();
-        let size = chunks.iter().map(|chunk| chunk.len()).sum();
-        blocking(size, || Content::decode(kind, id, &chunks)).map_err(|problem| Error::Damaged {
-            key: prefix,
-            problem: format!("{problem} (it is the content of {:?})", self.keys.head(kind, name)),
+        let decode = || {
+            let chunks = found.iter().map(|chunk| self.open(chunk)).collect::<Result<Vec<_>, _>>()?;
+            Content::decode(kind, id, &Vec::from_iter(chunks.iter().map(|chunk| &*chunk.payload)))
+        };
+        blocking(found.iter().map(|chunk| chunk.value().len()).sum(), decode).map_err(|problem| {
+            Error::Damaged {
+                key: prefix,
+                problem: format!("{problem} (it is the content of {:?})", self.keys.head(kind, name)),
+            }
         })
     }
 }
@@ -117,7 +133,7 @@ impl Shared {
     ) -> Result<()> {
         let decoded = Vec::from_iter(stored.iter().map(|stored| self.decode(kind, stored)));
         let heads = decoded.iter().flat_map(|each| &each.head);
-        let unknown = heads.filter(|(.., known)| known.is_none()).map(|(_, id, _)| *id);
+        let unknown = heads.filter(|(.., known)| known.is_none()).map(|(.., id, _)| *id);
         let mut prefetched = self.etcd.prefetch(Vec::from_iter(unknown).into_iter(), revision).await?;
         for each in decoded {
             take(self.complete(kind, each, revision, &mut prefetched).await?);
@@ -127,8 +143,10 @@ impl Shared {
 
     fn decode<'a>(&self, kind: &'static KindInfo, stored: &'a KeyValue) -> Decoded<'a> {
         let name = self.etcd.keys.parse_head(stored.key()).map_or("", |it| it.1).to_owned();
-        let head = record::decode_head(kind, stored.value())
-            .map(|(json, id)| (json, id, self.known(kind, &name, id)));
+        let head = self
+            .etcd
+            .decode_head(kind, stored)
+            .map(|(opened, json, id)| (opened, json, id, self.known(kind, &name, id)));
         Decoded { stored, name, head }
     }
 
@@ -141,10 +159,10 @@ impl Shared {
     ) -> Result<Loaded> {
         let whole = async {
             let key = || self.etcd.keys.head(kind, &name);
-            let (json, id, known) = head.map_err(|problem| Error::Damaged { key: key(), problem })?;
+            let (opened, json, id, known) = head.map_err(|problem| Error::Damaged { key: key(), problem })?;
             let content = match known {
                 Some(Known::Measured(extent)) => {
-                    return Ok((Head::new(kind, stored, &json, id, extent), None));
+                    return Ok((Head::new(kind, (stored, opened), &json, id, extent), None));
                 }
                 Some(Known::Committing(content)) => content,
                 None => self.etcd.content((kind, &name), id, revision, prefetched).await?,
@@ -153,7 +171,7 @@ impl Shared {
                 true => content.uncompressed_extent(kind),
                 false => blocking(content.size(), || content.extent(kind)),
             };
-            let head = Head::new(kind, stored, &json, id, extent);
+            let head = Head::new(kind, (stored, opened), &json, id, extent);
             let object = head.join(with_revision(json, head.revision), &content);
             Ok((head, Some(object)))
         };
@@ -179,7 +197,7 @@ impl Shared {
 struct Decoded<'a> {
     stored: &'a KeyValue,
     name: String,
-    head: Result<(Json, ContentId, Option<Known>), String>,
+    head: Result<(Opened<'a>, Json, ContentId, Option<Known>), String>,
 }
 
 enum Known {

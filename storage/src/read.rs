@@ -5,7 +5,10 @@ use std::{pin::pin, sync::Arc};
 use futures::TryStreamExt;
 use objectset_openapi::v1::KindInfo;
 
-use crate::{Detail, Freshness, Head, Object, Result, Store, cache::Entry};
+use crate::{
+    Account, Detail, Error, Freshness, Head, Object, Result, Store,
+    cache::{Cache, Entry},
+};
 
 /// Which heads a list wants.
 pub struct HeadRange<'a> {
@@ -14,12 +17,15 @@ pub struct HeadRange<'a> {
     /// The most heads to return.
     pub limit: Option<usize>,
     /// Only heads that pass this.
-    pub filter: &'a (dyn Fn(&Head) -> bool + Sync),
+    pub filter: &'a Filter<'a>,
 }
+
+/// Judges a head, given the accounts that its group has now.
+type Filter<'a> = dyn Fn(&Head, &[Account]) -> bool + Sync + 'a;
 
 impl HeadRange<'_> {
     /// Every head.
-    pub const ALL: HeadRange<'static> = HeadRange { after: "", limit: None, filter: &|_| true };
+    pub const ALL: HeadRange<'static> = HeadRange { after: "", limit: None, filter: &|_, _| true };
 }
 
 /// The answer to a list.
@@ -38,15 +44,15 @@ impl Page {
         limit.is_some_and(|limit| self.objects.len() >= limit)
     }
 
-    fn offer(&mut self, object: &Arc<Head>, filter: &dyn Fn(&Head) -> bool) {
-        if filter(object) {
+    fn offer(&mut self, object: &Arc<Head>, filter: &Filter, cache: &Cache) {
+        if filter(object, &cache.accounts(object.group())) {
             self.objects.push(object.clone());
         }
     }
 }
 
 impl Store {
-    /// The object of this name, if there is one. A record that cannot be read is an [`Error::Damaged`](crate::Error), and
+    /// The object of this name, if there is one. A record that cannot be read is an [`Error::Damaged`], and
     /// never `None`.
     pub async fn get(
         &self,
@@ -91,7 +97,7 @@ impl Store {
             while !page.is_full(range.limit)
                 && let Some(entry) = entries.next()
             {
-                page.offer(entry.head(), range.filter);
+                page.offer(entry.head(), range.filter, cache);
             }
             Ok(Ok(Page { remaining: entries.count(), ..page }))
         });
@@ -107,12 +113,16 @@ impl Store {
         revision: i64,
         range: &HeadRange<'_>,
     ) -> Result<Page> {
+        if !self.shared.etcd.sealing(revision).await?.is_opened_by(&self.shared.etcd.keyring) {
+            return Err(Error::Expired(revision));
+        }
         let mut page = Page { objects: Vec::new(), revision, remaining: 0 };
         let mut heads = pin!(self.shared.etcd.heads(kind, range.after, revision));
         while !page.is_full(range.limit)
             && let Some((head, following)) = heads.try_next().await?
         {
-            page.offer(self.shared.load(kind, &head, revision).await?.entry.head(), range.filter);
+            let entry = self.shared.load(kind, &head, revision).await?.entry;
+            page.offer(entry.head(), range.filter, &self.shared.cache.read());
             page.remaining = following;
         }
         Ok(page)

@@ -1,4 +1,4 @@
-//! The bytes in etcd. An object is split into a small head and its large content, so that a write of
+//! What the values in etcd hold, inside their envelope. An object is split into a small head and its large content, so that a write of
 //! status or labels costs the same whatever the object holds. `docs/contributing/storage.md` describes the format.
 
 use std::{cell::RefCell, io, sync::Arc};
@@ -14,10 +14,9 @@ use zstd::bulk::{Compressor, Decompressor};
 
 use crate::{Error, Result, json::Json, rules};
 
-const FORMAT_VERSION: u8 = 1;
 const COMPRESSION_LEVEL: i32 = 3;
 /// Well under etcd's default limit of 1.5 MiB a request.
-const CHUNK_BYTES: usize = 1 << 20;
+pub(crate) const CHUNK_BYTES: usize = 1 << 20;
 /// Escapes can make JSON up to six times as long as [`Json::size`] says.
 const MAX_PLAIN_BYTES: usize = 6 * limits::REQUEST_BYTES;
 
@@ -112,11 +111,10 @@ impl Content {
         head
     }
 
-    /// Compresses the content with its `id`, and cuts it into the chunks to store.
-    pub fn encode(&self, kind: &KindInfo, id: Uuid) -> Vec<Vec<u8>> {
+    /// Compresses the content with its `id`. It is stored in chunks of [`CHUNK_BYTES`].
+    pub fn encode(&self, kind: &KindInfo, id: Uuid) -> Vec<u8> {
         let stored_names = PhaseObject::SYNONYMS.map(|(stored, served)| (served, stored));
-        let frame = compress(id.as_bytes(), &Self(self.0.clone()).with_renamed_fields(kind, stored_names).0);
-        frame.chunks(CHUNK_BYTES).map(|chunk| [&[FORMAT_VERSION], chunk].concat()).collect()
+        compress(id.as_bytes(), &Self(self.0.clone()).with_renamed_fields(kind, stored_names).0)
     }
 
     /// Reads a content from its chunks. Fails if one is missing, damaged or another object's.
@@ -124,12 +122,12 @@ impl Content {
         if chunks.len() != id.chunks as usize {
             return Err(format!("it has {} of its {} chunks", chunks.len(), id.chunks));
         }
-        let plain = decompress(chunks)?;
+        let plain = decompress(&chunks.concat())?;
         let json = plain.strip_prefix(id.id.as_bytes()).ok_or("it holds another object's content")?;
         Ok(Self(read(kind, json)?).with_renamed_fields(kind, PhaseObject::SYNONYMS))
     }
 
-    /// Renames fields in the entries that have a `type`. Format 1 stores those with `object` and `ref`.
+    /// Renames fields in the entries that have a `type`. The store has those with `object` and `ref`.
     fn with_renamed_fields(mut self, kind: &KindInfo, names: [(&'static str, &'static str); 2]) -> Self {
         let has_type = |entry: &Json| !entry["type"].is_null();
         if !self.entries(kind).any(has_type) {
@@ -182,12 +180,12 @@ pub(crate) fn check_size(kind: &KindInfo, object: &Json) -> Result<()> {
 /// Encodes the head record: the reference to `content`, and the object without content or `resourceVersion`.
 pub(crate) fn encode_head(kind: &KindInfo, object: &Json, content: ContentId) -> Vec<u8> {
     let reference = [&content.id.as_bytes()[..], &content.chunks.to_be_bytes()].concat();
-    [vec![FORMAT_VERSION], compress(&reference, &head_of(kind, object))].concat()
+    compress(&reference, &head_of(kind, object))
 }
 
 /// Reads a head record into the object without its content, and the reference to that content.
 pub(crate) fn decode_head(kind: &'static KindInfo, record: &[u8]) -> Result<(Json, ContentId), String> {
-    let plain = decompress(&[record])?;
+    let plain = decompress(record)?;
     let (id, rest) = plain.split_first_chunk().ok_or("it is cut short")?;
     let (chunks, json) = rest.split_first_chunk().ok_or("it is cut short")?;
     Ok((read(kind, json)?, ContentId { id: Uuid::from_bytes(*id), chunks: u32::from_be_bytes(*chunks) }))
@@ -213,24 +211,14 @@ fn compress_bytes(plain: &[u8], level: i32) -> Vec<u8> {
     COMPRESSOR.with_borrow_mut(compress).expect("compressing in memory cannot fail")
 }
 
-fn decompress(records: &[&[u8]]) -> Result<Vec<u8>, String> {
-    let mut frame = Vec::new();
-    for record in records {
-        match record.split_first() {
-            Some((&FORMAT_VERSION, rest)) => frame.extend_from_slice(rest),
-            Some((version, _)) => {
-                return Err(format!("its format version is {version}, which this release cannot read"));
-            }
-            None => return Err("it is empty".into()),
-        }
-    }
+fn decompress(frame: &[u8]) -> Result<Vec<u8>, String> {
     let size =
-        zstd::zstd_safe::get_frame_content_size(&frame).ok().flatten().ok_or("it is not a zstd frame")?;
+        zstd::zstd_safe::get_frame_content_size(frame).ok().flatten().ok_or("it is not a zstd frame")?;
     if size > MAX_PLAIN_BYTES as u64 {
         return Err("it has the wrong length".into());
     }
     let mut plain = Vec::with_capacity(size as usize);
-    let decoded = DECOMPRESSOR.with_borrow_mut(|each| each.decompress_to_buffer(&frame, &mut plain));
+    let decoded = DECOMPRESSOR.with_borrow_mut(|each| each.decompress_to_buffer(frame, &mut plain));
     decoded.map(|_| plain).map_err(|error| error.to_string())
 }
 

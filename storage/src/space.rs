@@ -45,6 +45,11 @@ impl Space {
         Self { room: UNKNOWN.into(), wanted: Notify::new(), looks: is_ours.then(|| watch::Sender::new(0)) }
     }
 
+    /// Whether compacting and defragmenting are our job.
+    pub fn is_ours(&self) -> bool {
+        self.looks.is_some()
+    }
+
     pub fn has_room_for(&self, bytes: usize) -> bool {
         self.room.load(Relaxed) >= bytes as i64
     }

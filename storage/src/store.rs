@@ -168,6 +168,10 @@ impl Shared {
         self.read_at(0, |cache| cache.stamp.clone().ok_or_else(replaced)).await
     }
 
+    pub async fn catch_up(&self) -> Result<()> {
+        self.read(Freshness::Latest, |_| Ok(())).await
+    }
+
     pub async fn read<T>(&self, freshness: Freshness, read: impl FnOnce(&Cache) -> Result<T>) -> Result<T> {
         match freshness {
             Freshness::Any => self.read_at(0, read).await,
@@ -229,7 +233,7 @@ impl Store {
 
     /// Waits until the cache holds every write that has finished, on any replica.
     pub async fn catch_up(&self) -> Result<()> {
-        self.shared.read(Freshness::Latest, |_| Ok(())).await
+        self.shared.catch_up().await
     }
 
     /// A stamp at or after every creation, deletion and change of a spec that this replica has seen.

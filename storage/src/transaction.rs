@@ -6,7 +6,7 @@
 use etcd_client::{Compare, CompareOp, GetOptions, PutOptions, Txn, TxnOp, TxnResponse};
 use uuid::Uuid;
 
-use crate::{Error, Result, Stamp, store::Shared};
+use crate::{Error, Result, Sealing, Stamp, store::Shared};
 
 /// How often a transaction is sent that is known not to have committed.
 const ATTEMPTS: usize = 3;
@@ -21,8 +21,14 @@ pub(crate) struct Transaction<'a> {
 }
 
 impl<'a> Transaction<'a> {
-    /// A transaction that cannot land in a store which was wiped or restored since `stamp`.
-    pub fn new(shared: &'a Shared, stamp: &'a Stamp) -> Self {
+    /// A transaction that cannot land in a store which was wiped or restored since `stamp`, or has changed its key.
+    pub fn new(shared: &'a Shared, stamp: &'a Stamp, sealing: &Sealing) -> Self {
+        let mut transaction = Self::under_any_key(shared, stamp);
+        transaction.conditions.push(sealing.still_holds(&shared.etcd.keys));
+        transaction
+    }
+
+    fn under_any_key(shared: &'a Shared, stamp: &'a Stamp) -> Self {
         let marker = shared.etcd.keys.marker();
         let conditions = vec![
             Compare::value(&*marker, CompareOp::Equal, &*stamp.identity),
@@ -76,7 +82,7 @@ impl<'a> Transaction<'a> {
 
     /// Fails every transaction that is on its way, of any replica.
     async fn move_fence(&self) -> Result<()> {
-        let (etcd, mut fence) = (&self.shared.etcd, Self::new(self.shared, self.stamp));
+        let (etcd, mut fence) = (&self.shared.etcd, Self::under_any_key(self.shared, self.stamp));
         fence.touch_marker();
         fence.put(etcd.keys.fence(), Vec::new());
         let moved = revision(&etcd.through_failover(|| fence.clone().send()).await?)?;

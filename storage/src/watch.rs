@@ -6,7 +6,7 @@ use tokio::sync::watch::Receiver;
 
 use crate::{Change, Error, Freshness, Result, Store, cache::Health};
 
-/// The changes of one kind, from a revision on.
+/// The changes of one kind from a revision on, and those of any kind that [change the accounts](Change::changes_accounts) of a group.
 pub struct Watch {
     store: Store,
     kind: &'static KindInfo,
@@ -59,8 +59,10 @@ impl Watch {
         if Some(cache.epoch) != self.epoch {
             return Err(Error::Expired(self.revision));
         }
-        let mut events =
-            cache.events_after(self.revision)?.filter(|event| event.kind == self.kind).peekable();
+        let mut events = cache
+            .events_after(self.revision)?
+            .filter(|event| event.kind == self.kind || event.changes_accounts())
+            .peekable();
         let Some(revision) = events.peek().map(|first| first.revision) else {
             self.revision = cache.revision;
             return Ok(Vec::new());

@@ -132,7 +132,7 @@ impl Shared {
         revision: i64,
         prefetched: &mut Prefetched,
     ) -> Result<(Content, bool)> {
-        let owner = (head.kind, head.name());
+        let (owner, known_keys) = ((head.kind, head.name()), self.etcd.keyring.len());
         let damage = match self.etcd.content(owner, head.content, 0, prefetched).await {
             Err(damage @ Error::Damaged { .. }) => damage,
             read => return read.map(|content| (content, true)),
@@ -143,6 +143,10 @@ impl Shared {
             // The write that has replaced it may be on its way here.
             None => self.read(Freshness::Latest, |cache| Ok(cache.last_held(head.content))).await?,
         };
+        // It may have been sealed anew, with a key that has only just arrived.
+        if self.etcd.keyring.len() > known_keys {
+            return Box::pin(self.read_content(head, revision, prefetched)).await;
+        }
         let read = self.etcd.content(owner, head.content, last_held.unwrap_or(revision), prefetched).await;
         let is_current = || {
             let cache = self.cache.read();

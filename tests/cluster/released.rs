@@ -1,12 +1,14 @@
 //! This build after the last release, whose two programs are in the folder `RELEASED_DIR`.
 
-use std::{fs, os::unix::fs::symlink, path::PathBuf};
+use std::{fs, os::unix::fs::symlink, path::PathBuf, time::Duration};
 
 use objectset_sandbox::Options;
+use rand::{Rng, SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
 
 use crate::{
-    harness::{Cluster, Command, Private, Scratch, build, options, released_program},
+    harness::{Cluster, Command, Private, Scratch, build, eventually, options, released_program, setting},
+    operations::keys::{KEYS, rotate_key, until_sealed},
     plugin::assert_says,
     rollout::app::{App, is_anchored, items, with},
 };
@@ -52,9 +54,13 @@ impl Mixed {
     /// Stops the replica, and starts it again as this build.
     async fn upgrade(&self) {
         self.app.cluster.replicas[0].process.stop().await;
+        self.replace_program();
+        self.app.cluster.restart_server(true).await;
+    }
+
+    fn replace_program(&self) {
         fs::remove_file(self.dir.join("server")).unwrap();
         symlink(Build::Current.program("objectset-apiserver"), self.dir.join("server")).unwrap();
-        self.app.cluster.restart_server(true).await;
     }
 
     /// The name and UID of every pod and ReplicaSet.
@@ -110,4 +116,46 @@ async fn what_the_release_has_installed_is_protected_with_no_new_revision_and_no
     // A script that uses the released plugin keeps working.
     run(Build::Released, "delete earlier", &[]).ok().await;
     assert!(!app.exists(&secret).await);
+}
+
+#[tokio::test]
+#[ignore = "slow tier"]
+async fn kills_at_random_points_of_the_migration_and_of_a_rotation_lose_no_record() {
+    const RECORDS: usize = 1_500;
+    let mixed = Mixed::start("sealed").await;
+    let (cluster, http) = (mixed.app.cluster, &mixed.app.http);
+    cluster.restart_server(false).await;
+    let (process, sets) = (&cluster.replicas[0].process, cluster.path("clusterobjectsets"));
+    let mut random = StdRng::seed_from_u64(setting("KILL_SEED", 1));
+    for number in 0..RECORDS {
+        let length = if number % 500 == 0 { 3_000_000 } else { 100 };
+        let noise = String::from_iter((0..length).map(|_| random.sample(rand::distr::Alphanumeric) as char));
+        let phase = build::phase("all", [mixed.app.config("a", &noise)]);
+        assert_eq!(http.post(&sets, &build::set(&format!("r{number}"), 1, [phase])).send().await.code, 201);
+    }
+    let before = http.get(&sets).ok().await["items"].take();
+
+    let starts = || process.log().matches("sealing the records").count();
+    let mut kill_meanwhile = async || {
+        for _ in 0..6 {
+            process.kill();
+            let earlier = starts();
+            process.start().unwrap();
+            eventually("the rewriting to go on", async || starts() > earlier).await;
+            tokio::time::sleep(Duration::from_millis(random.random_range(0..150))).await;
+        }
+        cluster.restart_server(false).await;
+        until_sealed(cluster).await;
+    };
+    mixed.replace_program();
+    kill_meanwhile().await;
+    assert!(http.get(&sets).ok().await["items"] == before);
+
+    let mut rotation = rotate_key(cluster).spawn();
+    rotation.read_until("Added key-2").await;
+    kill_meanwhile().await;
+    rotation.read_until("Retired key-1").await;
+    cluster.restart_server(false).await;
+    assert!(http.get(&sets).ok().await["items"] == before);
+    assert_eq!(cluster.get(KEYS).await.unwrap()["data"].as_object().unwrap().len(), 1);
 }

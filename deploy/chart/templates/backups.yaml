@@ -39,7 +39,7 @@ spec:
           - name: {{ $command }}
             image: {{ include "objectset.image" $ }}
             {{- if eq $command "backup" }}
-            args: [backup, --file=/backups, --keep={{ int $.Values.backups.keep }}]
+            args: [backup, --file=/backups, --seal, --keep={{ int $.Values.backups.keep }}{{ range $.Values.backups.recipients }}, --recipient={{ . }}{{ end }}]
             {{- with include "objectset.groupEnv" $ }}
             env: {{- indent 12 . }}
             {{- end }}

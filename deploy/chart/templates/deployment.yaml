@@ -40,8 +40,8 @@ spec:
         - --secure-port=10250
         - --shutdown-delay-duration=5s
         - --logging-format=json
-        {{- if .Values.requireServiceAccount }}
-        - --require-service-account
+        {{- if not .Values.requireServiceAccount }}
+        - --require-service-account=false
         {{- end }}
         {{- range .Values.server.extraArgs }}
         - {{ quote . }}

@@ -28,6 +28,10 @@ rules:
 - apiGroups: [{{ .Values.apiGroup }}]
   resources: [clusterobjectdeployments, clusterobjectsets]
   verbs: [get, list, watch]
+# Without this, a reader sees only the records of the ServiceAccounts that they may impersonate.
+- apiGroups: [{{ .Values.apiGroup }}]
+  resources: [clusterobjectdeployments/all, clusterobjectsets/all]
+  verbs: [get]
 ---
 # Bind this to Prometheus.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -37,9 +41,8 @@ metadata:
 rules:
 - nonResourceURLs: [/metrics]
   verbs: [get]
-{{- if .Values.requireServiceAccount }}
 ---
-# Safe to bind to a team, as long as the server runs with --require-service-account.
+# Safe to bind to a team, unless the server runs with --require-service-account=false.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -48,4 +51,3 @@ rules:
 - apiGroups: [{{ .Values.apiGroup }}]
   resources: [clusterobjectdeployments, clusterobjectsets]
   verbs: [get, list, watch, create, update, patch, delete, deletecollection]
-{{- end }}

@@ -66,6 +66,10 @@ rules:
 - apiGroups: [objectset.operatorframework.io]
   resources: [clusterobjectdeployments, clusterobjectsets]
   verbs: [get, list, watch]
+# Without this, a reader sees only the records of the ServiceAccounts that they may impersonate.
+- apiGroups: [objectset.operatorframework.io]
+  resources: [clusterobjectdeployments/all, clusterobjectsets/all]
+  verbs: [get]
 ---
 # Source: objectset-apiserver/templates/rbac.yaml
 # Bind this to Prometheus.
@@ -76,6 +80,17 @@ metadata:
 rules:
 - nonResourceURLs: [/metrics]
   verbs: [get]
+---
+# Source: objectset-apiserver/templates/rbac.yaml
+# Safe to bind to a team, unless the server runs with --require-service-account=false.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: objectset-team
+rules:
+- apiGroups: [objectset.operatorframework.io]
+  resources: [clusterobjectdeployments, clusterobjectsets]
+  verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 ---
 # Source: objectset-apiserver/templates/rbac.yaml
 # The controllers install whatever a revision holds, RBAC included, so no smaller role would do.

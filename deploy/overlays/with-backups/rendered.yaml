@@ -80,6 +80,10 @@ rules:
 - apiGroups: [olm.operatorframework.io]
   resources: [clusterobjectdeployments, clusterobjectsets]
   verbs: [get, list, watch]
+# Without this, a reader sees only the records of the ServiceAccounts that they may impersonate.
+- apiGroups: [olm.operatorframework.io]
+  resources: [clusterobjectdeployments/all, clusterobjectsets/all]
+  verbs: [get]
 ---
 # Source: objectset-apiserver/templates/rbac.yaml
 # Bind this to Prometheus.
@@ -90,6 +94,17 @@ metadata:
 rules:
 - nonResourceURLs: [/metrics]
   verbs: [get]
+---
+# Source: objectset-apiserver/templates/rbac.yaml
+# Safe to bind to a team, unless the server runs with --require-service-account=false.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: objectset-team
+rules:
+- apiGroups: [olm.operatorframework.io]
+  resources: [clusterobjectdeployments, clusterobjectsets]
+  verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 ---
 # Source: objectset-apiserver/templates/rbac.yaml
 # The controllers install whatever a revision holds, RBAC included, so no smaller role would do.
@@ -361,7 +376,7 @@ spec:
           containers:
           - name: backup
             image: "objectset-apiserver:0.1.1"
-            args: [backup, --file=/backups, --keep=48]
+            args: [backup, --file=/backups, --seal, --keep=48]
             resources:
               requests: {cpu: 100m, memory: 128Mi}
             securityContext:

@@ -17,7 +17,12 @@ pub(super) use snapshots::snapshots;
 use tokio::time::{Instant, interval};
 
 use self::display::{Display, TICK};
-use crate::{cluster::Cluster, logs::Logs, output, report::Snapshot};
+use crate::{
+    cluster::{Cluster, has_code},
+    logs::Logs,
+    output,
+    report::Snapshot,
+};
 
 /// How long a command follows, unless it is told.
 pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -67,6 +72,7 @@ pub(super) async fn follow(
                     }
                     (latest, trouble) = (Some(snapshot), None);
                 }
+                Err(error) if has_code(&error, 403) => return Err(error),
                 Err(error) => trouble = Some(error),
             },
         }

@@ -32,6 +32,8 @@ pub fn started_at(set: &ClusterObjectSet) -> Option<Timestamp> {
 pub struct DependencyStatus {
     is_ready: bool,
     is_leaving: bool,
+    /// Nothing else is known, since the user of a forecast may not see it.
+    is_hidden: bool,
     /// The groups that its newest revision waits for.
     awaits: BTreeSet<GroupName>,
     /// The groups that its objects may need until they are gone.
@@ -60,6 +62,7 @@ impl DependencyStatus {
         Self {
             is_ready: is_current && !is_leaving && !is_damaged,
             is_leaving,
+            is_hidden: false,
             awaits: newest.filter(|set| !has_started(set)).into_iter().flat_map(names).collect(),
             accounts: records.sets.iter().map(|set| Account::of_set(set)).collect(),
             needs: remaining
@@ -67,6 +70,10 @@ impl DependencyStatus {
                 .flat_map(|set| names(set))
                 .collect(),
         }
+    }
+
+    pub fn hidden() -> Self {
+        Self { is_hidden: true, ..Self::default() }
     }
 
     /// Whether whoever may write this group may write the `other` too.
@@ -147,6 +154,7 @@ impl Dependencies {
         let obstacle = |name: &String| match self.groups.get(name.as_str()) {
             None => Some((format!("{name}, which does not exist"), true)),
             Some(each) if each.is_leaving => Some((format!("{name}, which is being uninstalled"), true)),
+            Some(each) if each.is_hidden => Some((format!("{name}, whose state you may not see"), false)),
             Some(each) => (!each.is_ready).then(|| (format!("{name}, which is not Ready"), false)),
         };
         let (obstacles, lasting): (Vec<_>, Vec<_>) = depends_on.iter().filter_map(obstacle).unzip();

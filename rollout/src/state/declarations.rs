@@ -176,11 +176,14 @@ impl Group {
 /// inventories.
 pub fn index_other_groups(
     index: &mut Index,
-    Snapshot { deployments, sets }: Snapshot,
+    Snapshot { deployments, sets, hidden }: Snapshot,
     own: &str,
     settings: &Arc<Settings>,
     now: Timestamp,
 ) {
+    for name in hidden {
+        index.dependencies.update(&name.into(), Some(DependencyStatus::hidden()));
+    }
     let mut groups = BTreeMap::<GroupName, Group>::new();
     let new_group = |name: &GroupName| Group::new(name.clone(), settings.clone());
     for deployment in deployments {

@@ -128,4 +128,6 @@ pub struct Snapshot {
     pub deployments: Vec<ClusterObjectDeployment>,
     /// Every set.
     pub sets: Vec<ClusterObjectSet>,
+    /// Groups that are known to exist, and cannot be read.
+    pub hidden: Vec<String>,
 }

@@ -60,7 +60,7 @@ impl Registry {
         selection: &ListOptions,
         options: &DeleteOptions,
     ) -> Result<Listing, ApiError> {
-        let list = self.list(request.kind, selection).await?;
+        let list = self.list(request.user, request.kind, selection).await?;
         // A refusal must leave all of them as they are.
         for object in &list.page.objects {
             self.writer(request, object.name()).authorize_deletion().await?;

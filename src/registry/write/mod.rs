@@ -1,5 +1,5 @@
-//! The one write path: normalize, record field managers, mutating admission, the kind's rules,
-//! validating admission, the author's rights, the quota, commit. All of it is done again if another write comes first.
+//! The one write path: the author's rights to the group, normalize, record field managers, mutating admission, the kind's
+//! rules, validating admission, the rights to what is new, the quota, commit. All of it is done again if another write comes first.
 
 mod admit;
 mod delete;
@@ -176,8 +176,7 @@ impl Writer<'_, '_> {
         let mut confirmed = false;
         while Instant::now() < deadline {
             self.request.warnings.truncate(earlier_warnings);
-            let plan = self.plan(&intent, current.as_ref()).await;
-            let plan = self.authorize(plan, current.as_deref()).await;
+            let plan = self.authorized_plan(&intent, current.as_ref()).await;
             let plan = plan.and_then(|write| self.within_quota(write));
             let commits =
                 !self.request.dry_run && plan.as_ref().is_ok_and(|write| write.effect() != Effect::Nothing);

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use objectset_openapi::v1::{ClusterObjectDeployment, ClusterObjectSet, Kind};
-use objectset_storage::{Detail, Freshness, Head, HeadRange, Object, Write, json::Json};
+use objectset_storage::{Account, Detail, Freshness, Head, HeadRange, Object, Write, json::Json};
 
 use super::{ApiError, Writer};
 
@@ -64,7 +64,7 @@ impl Writer<'_, '_> {
         if self.subject.kind != ClusterObjectDeployment::INFO || !write.ends_orphaning() {
             return Ok(());
         }
-        let may_be_owned = |set: &Head| {
+        let may_be_owned = |set: &Head, _: &[Account]| {
             let unreadable =
                 set.placeholder().is_some() && set.summary()["spec"]["group"].text() == self.subject.name;
             unreadable || set.is_owned_by(write.object()["metadata"]["uid"].text())

@@ -10,13 +10,11 @@ use std::{
 
 use futures::future::BoxFuture;
 use k8s_openapi::api::{authentication::v1::UserInfo, authorization::v1::ResourceAttributes};
-use objectset_openapi::{
-    VERSION,
-    v1::{ClusterObjectDeployment, KINDS, Kind, KindInfo, ServiceAccountReference},
-};
-use objectset_storage::{Head, Object, Write, field::quote, group_of, json::Json};
+use objectset_openapi::{VERSION, v1::KINDS};
+use objectset_storage::{Account, Object, Write, account_of, field::quote, group_of, json::Json};
 
-use super::{ApiError, Writer, owners::owners};
+use super::{ApiError, Intent, Writer, owners::owners};
+use crate::registry::visibility::impersonation;
 
 /// Tells whether a user may do something in the cluster.
 pub trait AccessReview: Send + Sync {
@@ -29,16 +27,6 @@ pub trait AccessReview: Send + Sync {
         user: &'a UserInfo,
         attributes: ResourceAttributes,
     ) -> BoxFuture<'a, Result<bool, ApiError>>;
-}
-
-/// Whose rights a record uses. `None` stands for the server's.
-type Account = Option<ServiceAccountReference>;
-
-fn account_of(kind: &KindInfo, record: &Json) -> Account {
-    let spec = &record["spec"];
-    let spec = if kind == ClusterObjectDeployment::INFO { &spec["template"]["spec"] } else { spec };
-    let [namespace, name] = ["namespace", "name"].map(|field| spec["serviceAccount"][field].as_str());
-    Some(ServiceAccountReference { namespace: namespace?.into(), name: name?.into() })
 }
 
 fn attributes(verb: &str, group: &str, resource: &str) -> ResourceAttributes {
@@ -58,47 +46,54 @@ fn is_housekeeping(write: &Write, stored: &Json) -> bool {
         && owners(new).iter().all(is_known)
 }
 
-impl Writer<'_, '_> {
+impl<'a> Writer<'a, '_> {
     /// The reviews to consult. `None` for the controllers and for superusers.
-    fn reviews(&self) -> Option<&dyn AccessReview> {
+    fn reviews(&self) -> Option<&'a dyn AccessReview> {
         self.registry.reviews.as_deref().filter(|reviews| !reviews.is_superuser(self.request.user))
     }
 
-    /// Passes a planned write on if its author has the rights for it. A lack of them outranks any other fault.
-    pub(super) async fn authorize(
-        &self,
-        plan: Result<Write, ApiError>,
-        current: Option<&Object>,
+    /// Plans a write, if its author has the rights for it. For one who lacks those to the group nothing is planned, since any
+    /// fault, warning or delay could tell of a record that they may not see.
+    pub(super) async fn authorized_plan(
+        &mut self,
+        intent: &Intent<'_, '_>,
+        current: Option<&Arc<Object>>,
     ) -> Result<Write, ApiError> {
-        let Some(reviews) = self.reviews() else { return plan };
-        let stored = current.map_or(&Json::Null, Object::json);
+        let Some(reviews) = self.reviews() else { return self.plan(intent, current).await };
+        let (kind, stored) = (self.subject.kind, current.map_or(&Json::Null, |object| object.json()));
         let records = self.checked(self.registry.store.group(self.own_group()).await)?;
-        let new = plan.as_ref().ok().map(Write::object);
+        // The group may have changed since the record was read.
+        let accounts = records.accounts.iter().cloned().chain(current.map(|_| account_of(kind, stored)));
+        let to_group = self.require_accounts(reviews, self.own_group(), &Vec::from_iter(accounts)).await;
+        if let Err(refusal) = &to_group
+            && !self.is_collector(reviews).await?
+        {
+            return Err(refusal.clone());
+        }
+        let write = self.plan(intent, current).await?;
         let checks = async {
-            self.require_accounts(reviews, self.own_group(), &records.objects).await?;
-            let Some(new) = new else { return Ok(()) };
-            self.require_account(reviews, &account_of(self.subject.kind, new), "it").await?;
-            for group in self.groups_of_new_owners(new, stored).await? {
+            to_group?;
+            self.require_account(reviews, &account_of(kind, write.object()), "it").await?;
+            for group in self.groups_of_new_owners(write.object(), stored).await? {
                 let records = self.checked(self.registry.store.group(&group).await)?;
-                self.require_accounts(reviews, &group, &records.objects).await?;
+                self.require_accounts(reviews, &group, &records.accounts).await?;
             }
             Ok(())
         };
-        if let Err(refusal) = checks.await {
-            let may_pass = plan.as_ref().ok().is_none_or(|write| is_housekeeping(write, stored));
-            if !may_pass || !self.is_collector(reviews).await? {
-                return Err(refusal);
-            }
+        if let Err(refusal) = checks.await
+            && !(is_housekeeping(&write, stored) && self.is_collector(reviews).await?)
+        {
+            return Err(refusal);
         }
         // Two teams that find a group empty must not both get into it.
-        plan.map(|write| if current.is_none() { write.provided_no_more_than(&records) } else { write })
+        Ok(if current.is_none() { write.provided_no_more_than(&records) } else { write })
     }
 
     /// Fails unless the author may delete the record.
     pub(super) async fn authorize_deletion(&self) -> Result<(), ApiError> {
         let Some(reviews) = self.reviews() else { return Ok(()) };
         let records = self.checked(self.registry.store.group(self.own_group()).await)?;
-        match self.require_accounts(reviews, self.own_group(), &records.objects).await {
+        match self.require_accounts(reviews, self.own_group(), &records.accounts).await {
             Err(_) if self.is_collector(reviews).await? => Ok(()),
             outcome => outcome,
         }
@@ -134,11 +129,9 @@ impl Writer<'_, '_> {
         &self,
         reviews: &dyn AccessReview,
         group: &str,
-        records: &[Arc<Head>],
+        accounts: &[Account],
     ) -> Result<(), ApiError> {
-        let accounts: BTreeSet<_> =
-            records.iter().map(|record| account_of(record.kind(), record.summary())).collect();
-        for account in accounts.iter().rev() {
+        for account in BTreeSet::from_iter(accounts).into_iter().rev() {
             self.require_account(reviews, account, &format!("the group {}", quote(group))).await?;
         }
         Ok(())
@@ -157,14 +150,14 @@ impl Writer<'_, '_> {
             None => {
                 let escalate = attributes("escalate", self.subject.group, plural);
                 let why = "acts with the server's rights, for want of a serviceAccount";
-                let lack = format!("escalate {plural}: {holder} {why}");
+                let remedy = "Name one (kubectl cod apply --service-account), or have an administrator grant you that verb";
+                let lack =
+                    format!("escalate {plural}: {holder} {why}. {remedy} on {plural}.{}", self.subject.group);
                 (ResourceAttributes { name, version: Some(VERSION.into()), ..escalate }, lack)
             }
             Some(account) => {
-                let (namespace, name) = (Some(account.namespace.clone()), Some(account.name.clone()));
-                let impersonate = attributes("impersonate", "", "serviceaccounts");
                 let lack = format!("impersonate the ServiceAccount {account}, which {holder} acts as");
-                (ResourceAttributes { namespace, name, ..impersonate }, lack)
+                (impersonation(account), lack)
             }
         };
         if reviews.allows(self.request.user, attributes).await? {

@@ -9,5 +9,6 @@ mod outages;
 mod reads;
 mod records;
 mod rules;
+mod sealing;
 mod space;
 mod support;

@@ -15,7 +15,7 @@ use objectset_storage::{
 };
 use prometheus_client::registry::Registry;
 
-use crate::support::{Rig, SETS, Verbs, eventually, open, set};
+use crate::support::{Rig, SETS, Verbs, eventually, key, open, set};
 
 /// A guard that keeps its replica away from etcd while it is set.
 #[derive(Clone, Default)]
@@ -29,7 +29,7 @@ impl Guard for Door {
     ) -> BoxFuture<'a, Result<Stamp, String>> {
         match self.0.load(Ordering::SeqCst) {
             true => Box::pin(async { Err("shut".into()) }),
-            false => TrustFirstStore.admit(etcd, seen),
+            false => Box::pin(async move { TrustFirstStore(vec![key(0)]).admit(etcd, seen).await }),
         }
     }
 }

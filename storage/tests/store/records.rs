@@ -22,7 +22,7 @@ async fn content_past_etcds_request_limit_reads_back_and_goes_with_its_object() 
 
     rig.store.delete("a-1", None).await.unwrap();
     let keys = rig.keys("").await.into_keys().filter(|key| !key.contains("/receipts/"));
-    assert_eq!(keys.collect::<Vec<_>>(), [format!("{ROOT}/index/marker")]);
+    assert_eq!(keys.collect::<Vec<_>>(), ["marker", "sealing"].map(|key| format!("{ROOT}/index/{key}")));
 }
 
 #[tokio::test]
@@ -78,7 +78,7 @@ async fn a_damaged_record_is_an_error_that_names_its_key() {
     raw.put(&*swapped, intact, None).await.unwrap();
     raw.delete(&*missing, None).await.unwrap();
     let future = format!("{ROOT}/index/clusterobjectsets/future-1");
-    raw.put(&*future, [2, 0, 0], None).await.unwrap();
+    raw.put(&*future, [3, 0, 0], None).await.unwrap();
     // A replica starts a little in the past. This leaves it none in which the records were whole.
     let now = rig.store.create(&set("later")).await.unwrap()["metadata"]["resourceVersion"].take();
     raw.compact(now.as_str().unwrap().parse().unwrap(), None).await.unwrap();

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use objectset_openapi::v1::{ClusterObjectSet, Kind, KindInfo};
 use objectset_sandbox::Etcd;
 use objectset_storage::{
-    Config, Detail, Error, Freshness, HeadRange, Object, Part, Preconditions, Propagation, Result, Store,
-    Submission, TrustFirstStore, Write, json::Json,
+    Config, Detail, Error, Freshness, HeadRange, Key, Object, Part, Preconditions, Propagation, Result,
+    Store, Submission, TrustFirstStore, Write, json::Json,
 };
 use prometheus_client::registry::Registry;
 use rand::{Rng, SeedableRng, distr::Alphanumeric, rngs::StdRng};
@@ -50,8 +50,22 @@ impl Rig {
     }
 }
 
+/// The keys of the tests. A new store is sealed with key 0.
+pub fn key(number: u8) -> Key {
+    Key::derive(&[number; 32])
+}
+
+/// Moves a store to the key of this number.
+pub async fn reseal(store: &Store, number: u8) -> Result<()> {
+    store.reseal(&store.sealing().await?, &key(number)).await
+}
+
 pub async fn open(config: Config) -> Store {
-    let store = Store::open(config, TrustFirstStore, &mut Registry::default()).await.unwrap();
+    open_with(config, vec![key(0)]).await
+}
+
+pub async fn open_with(config: Config, keys: Vec<Key>) -> Store {
+    let store = Store::open(config, TrustFirstStore(keys), &mut Registry::default()).await.unwrap();
     eventually("the store to open", async || store.problem().is_none()).await;
     store
 }

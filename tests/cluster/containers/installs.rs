@@ -1,7 +1,10 @@
 //! From nothing, or from the last release, to a running workload.
 
 use super::*;
-use crate::harness::{project_path, released_program};
+use crate::{
+    harness::{project_path, released_program},
+    operations::keys::KEYS,
+};
 
 #[tokio::test]
 #[ignore = "slow tier, in containers"]
@@ -93,7 +96,7 @@ async fn the_chart_comes_up_cleanly_and_its_jobs_back_up_and_restore() {
 
 #[tokio::test]
 #[ignore = "slow tier, in containers"]
-async fn the_last_release_is_upgraded_under_load_and_nothing_is_lost() {
+async fn the_last_release_is_upgraded_and_sealed_under_load_and_no_request_fails() {
     let node = Node::get().await;
     node.clear().await;
     let unpack =
@@ -113,7 +116,14 @@ async fn the_last_release_is_upgraded_under_load_and_nothing_is_lost() {
     node.roll_out_web("one").await;
     let before = node.web_identities().await;
 
-    under_load(&node, "the upgrade", node.install()).await;
+    let upgrade = async {
+        node.install().await;
+        let sealed = |secret: Value| secret["metadata"]["annotations"].to_string().contains("key-1");
+        eventually("format 2", async || node.http.find(KEYS).await.is_some_and(sealed)).await;
+        let rotation = node.system("exec deploy/objectset-apiserver -- objectset-apiserver rotate-key").await;
+        assert_says(&rotation, &["Retired key-1"]);
+    };
+    assert_eq!(under_load(&node, "the upgrade", upgrade).await, [""; 0]);
     node.assert_members(3).await;
     assert_eq!(node.web_identities().await, before);
     let owners = "-n web get deployment web -o jsonpath={.metadata.ownerReferences[*].name}";

@@ -10,7 +10,7 @@ use crate::{
     plugin::assert_says,
 };
 
-fn backup(cluster: &Cluster, flags: &[&str]) -> Command {
+pub fn backup(cluster: &Cluster, flags: &[&str]) -> Command {
     let kubeconfig = format!("--kubeconfig={}", cluster.kubeconfig.display());
     Command::new(options().binary, &[&["backup", &kubeconfig], flags].concat())
 }

@@ -34,12 +34,16 @@ async fn the_plain_manifests_are_up_to_date_and_name_this_version() {
 
 #[tokio::test]
 async fn the_values_combine_and_the_schema_refuses_mistakes() {
-    let flags = "-n other --set apiGroup=a.example.com,openshift=true,backups.enabled=true,requireServiceAccount=true,nodeSelector.pool=infra";
+    let flags = "-n other --set apiGroup=a.example.com,openshift=true,backups.enabled=true,backups.recipients={age1pq1a},requireServiceAccount=false,nodeSelector.pool=infra";
     for etcd in ["etcd.members=1", "etcd.external.servers={https://etcd.example.com}"] {
         let rendered = template(&format!("{flags},{etcd}")).ok().await;
         for absent in ["objectset-system", "kind: Namespace", "65532", "olm.operatorframework.io"] {
             assert!(!rendered.contains(absent), "{absent} in {rendered}");
         }
+        assert!(
+            rendered.contains("- --require-service-account=false")
+                && rendered.contains("--recipient=age1pq1a")
+        );
         let backup = &objects(&rendered)[r#""CronJob" "objectset-backup""#]["spec"]["jobTemplate"]["spec"];
         assert_eq!(backup["template"]["spec"]["containers"][0]["env"][0]["value"], "a.example.com");
     }

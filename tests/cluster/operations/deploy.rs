@@ -80,13 +80,9 @@ async fn no_write_fails_while_authorities_rotate_and_replicas_restart() {
 #[tokio::test]
 async fn the_overlays_are_accepted_by_kube_apiserver() {
     let cluster = shared().await;
-    for (overlay, has_etcd) in [
-        ("external-etcd", false),
-        ("openshift", true),
-        ("single-member", true),
-        ("teams", true),
-        ("with-backups", true),
-    ] {
+    for (overlay, has_etcd) in
+        [("external-etcd", false), ("openshift", true), ("single-member", true), ("with-backups", true)]
+    {
         let rendered =
             cluster.kubectl(&["kustomize", &project_path(&format!("deploy/overlays/{overlay}"))]).ok().await;
         assert_eq!(rendered.contains("kind: StatefulSet"), has_etcd);

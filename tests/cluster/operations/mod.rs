@@ -1,6 +1,6 @@
 //! Installing, rotating, restarting, overloading and recovering, as `docs/` tells administrators to.
 
-mod backups;
+pub mod backups;
 pub mod balancer;
 mod certificates;
 mod chart;
@@ -8,6 +8,7 @@ mod crds;
 mod deploy;
 mod etcd_faults;
 mod installation;
+pub mod keys;
 mod monitoring;
 mod overload;
 pub mod recovery;

@@ -149,7 +149,7 @@ pub async fn await_refusal(cluster: &Cluster, reason: &str) {
 }
 
 /// Gives the garbage collector an object whose owner the store lacks, and sees it ask in vain.
-async fn assert_collector_is_held_off(cluster: &Cluster, name: &str) {
+pub async fn assert_collector_is_held_off(cluster: &Cluster, name: &str) {
     let (uid, mut bait) = (uuid::Uuid::new_v4().to_string(), build::config_map("default", name, ""));
     bait["metadata"]["ownerReferences"] =
         json!([{"apiVersion": build::API_VERSION, "kind": "ClusterObjectSet", "name": "lost-1", "uid": uid}]);

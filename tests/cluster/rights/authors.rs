@@ -4,7 +4,7 @@ use super::*;
 use crate::rollout::app::controlled_by;
 
 /// Every way to change or delete a record.
-fn attempts(http: &Http, live: &Value) -> Vec<crate::harness::Request> {
+pub fn attempts(http: &Http, live: &Value) -> Vec<crate::harness::Request> {
     let (record, pause) = (path(live), annotated(keys::PAUSED, "true"));
     let patch = |target: &str, type_: &str, body: &Value| {
         let request = http.request("PATCH", &format!("{target}?fieldManager=member"));
@@ -12,7 +12,6 @@ fn attempts(http: &Http, live: &Value) -> Vec<crate::harness::Request> {
     };
     let name = json!({"apiVersion": live["apiVersion"], "kind": live["kind"], "metadata": {"name": live["metadata"]["name"]}});
     let status = json!({"status": {"observedGeneration": 99}});
-    let collection = record.rsplit_once('/').unwrap().0;
     vec![
         http.put(&record, &with(live.clone(), pause.clone())),
         http.merge_patch(&record, &pause),
@@ -34,21 +33,23 @@ fn attempts(http: &Http, live: &Value) -> Vec<crate::harness::Request> {
         patch(&format!("{record}/status"), "apply-patch+yaml", &with(name, status)),
         http.delete(&record),
         http.delete(&format!("{record}?propagationPolicy=Orphan")),
-        http.delete(&format!("{collection}?labelSelector={}+in+(burglar,victim)", keys::OWNER_NAME)),
     ]
+}
+
+/// Even the right to write status gives nothing.
+pub async fn grant_status(team: &Team) {
+    let resources = ["clusterobjectsets/status", "clusterobjectdeployments/status"];
+    let rule = json!({"apiGroups": [team.cluster.api_group], "resources": resources, "verbs": ["*"]});
+    let role = json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": {"name": team.name}, "rules": [rule]});
+    team.apply(&role).await;
+    team.apply(&with(team.binding(team.name), json!({"subjects": [{"kind": "Group", "name": team.name}]})))
+        .await;
 }
 
 #[tokio::test]
 async fn a_team_can_neither_change_nor_join_a_neighbours_group() {
     let (burglar, victim) = tokio::join!(Team::new("burglar"), Team::new("victim"));
-    // Even the right to write status gives nothing.
-    let resources = ["clusterobjectsets/status", "clusterobjectdeployments/status"];
-    let rule = json!({"apiGroups": [burglar.cluster.api_group], "resources": resources, "verbs": ["*"]});
-    let role = json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": {"name": "burglar"}, "rules": [rule]});
-    burglar.apply(&role).await;
-    burglar
-        .apply(&with(burglar.binding("burglar"), json!({"subjects": [{"kind": "Group", "name": "burglar"}]})))
-        .await;
+    grant_status(&burglar).await;
     let mut records = Vec::new();
     for team in [&burglar, &victim] {
         team.cod_with("apply", "", &[&team.config("a", "a")]).ok().await;
@@ -57,6 +58,15 @@ async fn a_team_can_neither_change_nor_join_a_neighbours_group() {
     }
 
     let mut requests: Vec<_> = records[2..].iter().flat_map(|live| attempts(&burglar.member, live)).collect();
+    // One who sees the neighbour's records selects them too.
+    let onlooker = Http::new(&burglar.cluster.admin().as_user("onlooker", &["burglar"]));
+    let grant =
+        ["create", "clusterrolebinding", "onlooker", "--clusterrole=objectset-viewer", "--user=onlooker"];
+    burglar.cluster.kubectl(&grant).ok().await;
+    let selected = format!("clusterobjectdeployments?labelSelector={}+in+(burglar,victim)", keys::OWNER_NAME);
+    let may_look = ["auth", "can-i", "list", "clusterobjectdeployments", "--as=onlooker"];
+    eventually("the role", async || burglar.cluster.kubectl(&may_look).run().await.code == Some(0)).await;
+    requests.push(onlooker.delete(&burglar.cluster.path(&selected)));
     let (config, sets) = (burglar.config("b", "b"), burglar.cluster.path("clusterobjectsets"));
     let (own, newest) =
         (burglar.own(burglar.set(2, &[&[&config]])), burglar.own(victim.set(99, &[&[&config]])));
@@ -87,7 +97,7 @@ async fn a_team_can_neither_change_nor_join_a_neighbours_group() {
 }
 
 #[tokio::test]
-async fn what_has_no_account_needs_the_verb_escalate_if_the_server_requires_one() {
+async fn what_has_no_account_needs_the_verb_escalate() {
     let team = Team::new("modest").await;
     let (config, platform) = (team.config("a", "a"), team.neighbour("platform"));
     platform.roll_out(&[&[&config]]).await;

@@ -5,7 +5,9 @@ mod charts;
 mod neighbours;
 mod packages;
 mod printed;
+mod secrecy;
 mod teams;
+mod visibility;
 
 use std::path::PathBuf;
 
@@ -27,13 +29,15 @@ kind: Policy
 omitStages: [RequestReceived]
 rules: [{level: Metadata, verbs: [create, update, patch, delete, deletecollection]}]";
 
-/// A sandbox that is as strict as OpenShift about owners, keeps an audit log, and whose garbage collector has
-/// only its usual role.
+/// A sandbox that is as strict as OpenShift about owners, keeps an audit log, and whose controller manager and garbage
+/// collector have only their usual roles.
 async fn start_strict() -> Cluster {
-    let cluster = Cluster::start(options().flag("--require-service-account")).await;
+    let cluster = Cluster::start(options()).await;
     let (plane, policy) = (&cluster.control_plane, cluster.dir.write("audit.yaml", AUDIT_POLICY));
     plane.controller_manager.kill();
     plane.controller_manager.edit_args(|args| args.push("--use-service-account-credentials".into()));
+    let usual = plane.write_kubeconfig("system:kube-controller-manager", None).unwrap();
+    plane.controller_manager.edit_args(|args| args.push(format!("--kubeconfig={}", usual.display())));
     plane.apiserver.edit_args(|args| {
         args.push("--enable-admission-plugins=OwnerReferencesPermissionEnforcement".into());
         args.push(format!("--audit-policy-file={policy}"));
@@ -45,10 +49,14 @@ async fn start_strict() -> Cluster {
     eventually("discovery", async || cluster.kubectl(&["api-resources"]).run().await.stdout.contains(plural))
         .await;
     plane.controller_manager.start().unwrap();
-    let installation = include_str!("../../../deploy/overlays/teams/rendered.yaml");
-    let role = installation.split("---").find(|object| object.contains("name: objectset-team")).unwrap();
-    cluster.kubectl(&["apply", "-f", "-"]).stdin(role).ok().await;
+    install_roles(&cluster).await;
     cluster
+}
+
+async fn install_roles(cluster: &Cluster) {
+    let installation = include_str!("../../../deploy/rendered.yaml").split("---");
+    let roles = Vec::from_iter(installation.filter(|object| object.contains("\nkind: ClusterRole\n")));
+    cluster.kubectl(&["apply", "-f", "-"]).stdin(roles.join("---")).ok().await;
 }
 
 async fn strict() -> &'static Cluster {

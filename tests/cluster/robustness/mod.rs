@@ -7,6 +7,7 @@ mod history;
 
 use std::{collections::BTreeMap, time::Duration};
 
+use age::secrecy::ExposeSecret;
 use futures::future::join_all;
 use objectset_sandbox::{Options, Process, Program};
 use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
@@ -16,7 +17,10 @@ use self::{
     clients::Clients,
     history::{Action, CHECKERS, History, Outcome},
 };
-use crate::harness::{Cluster, Command, eventually, options, setting};
+use crate::{
+    harness::{Cluster, Command, eventually, options, setting},
+    operations::keys::{KEYS, rotate_key},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {
@@ -26,9 +30,11 @@ enum Fault {
     PauseMember,
     KillQuorum,
     Compact,
+    RotateKey,
 }
 
-const FAULTS: [Fault; 6] = [
+const FAULTS: [Fault; 7] = [
+    Fault::RotateKey,
     Fault::KillReplica,
     Fault::PauseMember,
     Fault::Compact,
@@ -40,7 +46,7 @@ const FAULTS: [Fault; 6] = [
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "slow tier"]
 async fn every_guarantee_holds_while_replicas_and_members_fail() {
-    let (faults, seed) = (setting("ROBUSTNESS_FAULTS", 6), setting("ROBUSTNESS_SEED", 1));
+    let (faults, seed) = (setting("ROBUSTNESS_FAULTS", 7), setting("ROBUSTNESS_SEED", 1));
     let cluster =
         Cluster::start(Options { replicas: 2, etcd_members: 3, ..options().flag("--no-controller") }).await;
     cluster.control_plane.controller_manager.kill();
@@ -55,6 +61,9 @@ async fn every_guarantee_holds_while_replicas_and_members_fail() {
     let (injected, ..) = tokio::join!(disturb, writers, watchers, clients.keep_listing());
     clients.list_on_every_replica().await;
 
+    let logs = cluster.replicas.iter().map(|replica| replica.process.log()).collect::<String>();
+    assert!(!logs.contains("a record is damaged"));
+    println!("{} rotations ran to their end", logs.matches("every record is sealed").count());
     let history = clients.history.lock();
     let events: usize = history.watches.iter().map(|watch| watch.events.len()).sum();
     println!(
@@ -80,6 +89,9 @@ async fn disturb(cluster: &Cluster, clients: &Clients, count: u64, seed: u64) ->
         inject(cluster, clients, fault, &mut rng).await;
         *injected.entry(fault).or_default() += 1;
     }
+    // Only the newest key is left, and the replicas know no other.
+    rotate_key(cluster).ok().await;
+    kill(&Vec::from_iter(cluster.replicas.iter().map(|replica| &replica.process)), Duration::ZERO).await;
     await_progress(clients).await;
     injected
 }
@@ -104,8 +116,26 @@ async fn inject(cluster: &Cluster, clients: &Clients, fault: Fault, rng: &mut St
         Fault::PauseMember => pause(members[0], outage).await,
         // A replica that sleeps through a compaction cannot resume its watch of etcd.
         Fault::Compact => drop(tokio::join!(pause(replica, outage), compact(cluster, clients, outage / 2))),
+        // The rotation goes on under the faults that follow, and may be overtaken by the next.
+        Fault::RotateKey => add_key(cluster).await,
     }
     cluster.processes().skip(1).for_each(|process| process.check_alive().unwrap());
+}
+
+/// Does the first step of `rotate-key`, and retires the keys that the rotations so far have made spare.
+async fn add_key(cluster: &Cluster) {
+    let (http, number) = (cluster.http(), |name: &str| name[4..].parse::<u32>().unwrap());
+    eventually("a new key", async || {
+        let mut secret = http.get(KEYS).ok().await;
+        let in_use =
+            secret["metadata"]["annotations"]["olm.operatorframework.io/sealed-with"].as_str().map(number);
+        let keys = secret["data"].as_object_mut().unwrap();
+        keys.retain(|name, _| Some(number(name)) >= in_use);
+        let name = format!("key-{}", keys.keys().map(|name| number(name)).max().unwrap() + 1);
+        secret["stringData"][name] = age::pq::Identity::generate().to_string().expose_secret().into();
+        http.put(KEYS, &secret).send().await.code == 200
+    })
+    .await;
 }
 
 async fn kill(processes: &[&Process], outage: Duration) {
