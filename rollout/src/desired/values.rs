@@ -23,14 +23,16 @@ const SIGNIFICANT_CHARS: usize = 12;
 
 /// The words that messages are made of. They give nothing away, and a manifest with prose in it has them all.
 static COMMON_WORDS: LazyLock<HashSet<&str>> = LazyLock::new(|| {
-    "admission all allowed already alphanumeric and any are available been bound but can cannot case changed character \
-     characters claim code condition consist container containers create created declared denied does duplicate end \
-     equal error exceeded exist exists exited expected failed failing fails false field for forbidden found from \
-     generation got greater has have image immutable invalid its least less limited long lower made may memory missing \
-     more must name namespace node nodes not object one only pod pods policy probe pull quota readiness ready regex \
-     replicas request requested required scheduled schema server set should start startup status string supported than \
-     that the this too true type unknown unsupported update updated used valid validation value values was webhook when \
-     with"
+    "accepted admission all allowed alphanumeric already and any are available been bound but can cannot \
+     case changed character characters claim claims cluster code condition consist container containers \
+     create created declared delete denied describes differ differs does duplicate end equal error \
+     established exceeded exist exists exited expected failed failing fails false field fields first for \
+     forbidden found from generation got greater has have holds hook image immutable invalid its least less \
+     limited long lower made may memory minimum missing more must name namespace node nodes not object one \
+     only operator pod pods policy probe progress pull quota readiness ready regex replicas reported \
+     request requested required scheduled schema server set should start startup status stays string \
+     supported than that the this too true type unknown unsupported update updated used valid validation \
+     value values was way webhook when with would yet"
         .split_whitespace()
         .collect()
 });
@@ -91,8 +93,12 @@ impl Found {
     }
 
     fn visit_member(&mut self, key: &str, member: &Value) {
-        let is_field = key.chars().all(char::is_alphanumeric);
-        if is_field { &mut self.names } else { &mut self.values }.extend(of_text(key));
+        // A key is no value, unless it is no valid key: then it may be one that has slipped.
+        if key.chars().all(char::is_alphanumeric) {
+            self.names.extend(of_text(key));
+        } else if !key.chars().all(|it| it.is_ascii_alphanumeric() || "-_./".contains(it)) {
+            self.values.extend(of_text(key));
+        }
         if key == "containers" || key == "initContainers" {
             let names = items(member).iter().filter_map(|container| container["name"].as_str());
             let is_valid =

@@ -29,7 +29,7 @@ async fn rbac_decides_by_verb_name_and_subresource() {
         "apiGroups": [cluster.api_group],
         "resources": ["clusterobjectdeployments"],
         "resourceNames": ["granted", "absent"],
-        "verbs": ["get", "list", "patch"],
+        "verbs": ["get", "list", "patch", "escalate"],
     });
     let role = json!({"metadata": {"name": "editor"}, "rules": [rule]});
     cluster.http().post("/apis/rbac.authorization.k8s.io/v1/clusterroles", &role).ok().await;

@@ -50,6 +50,10 @@ async fn every_guarantee_holds_while_replicas_and_members_fail() {
     let cluster =
         Cluster::start(Options { replicas: 2, etcd_members: 3, ..options().flag("--no-controller") }).await;
     cluster.control_plane.controller_manager.kill();
+    for member in &cluster.etcd.members {
+        // From its next start. By default a member holds 100,000 writes in memory, which in a long run is tens of GiB.
+        member.process.edit_args(|args| args.push("--snapshot-count=1000".into()));
+    }
     let clients = Clients::new(&cluster);
     let disturb = async {
         let injected = disturb(&cluster, &clients, faults, seed).await;
