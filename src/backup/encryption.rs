@@ -8,7 +8,7 @@ use std::{
 };
 
 use age::{DecryptError, Decryptor, Encryptor, IdentityFile, pq, stream::StreamWriter, x25519};
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 
 /// How an age file starts.
 const MAGIC: &[u8] = b"age-encryption.org/";
@@ -29,7 +29,9 @@ pub(super) fn parse_recipient(text: &str) -> Result<Recipient, &'static str> {
 pub(crate) fn read_identities(path: &Path) -> Result<Vec<Identity>> {
     let read =
         || anyhow::Ok(IdentityFile::from_buffer(BufReader::new(File::open(path)?))?.into_identities()?);
-    read().with_context(|| format!("cannot read the keys in {}", path.display()))
+    let keys = read().with_context(|| format!("cannot read the keys in {}", path.display()))?;
+    ensure!(!keys.is_empty(), "{} has no line with a secret key of age", path.display());
+    Ok(keys)
 }
 
 /// Where a backup's bytes go.
