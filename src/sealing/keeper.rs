@@ -82,7 +82,7 @@ impl Keeper {
         {
             self.sealed.set(1);
             if keys.sealed_with() != Some(*number) {
-                self.note(*number, &keys).await?;
+                self.note(Some(*number), &keys).await?;
             }
             return Ok(true);
         }
@@ -96,18 +96,15 @@ impl Keeper {
             anyhow::bail!("the pod {pod} runs another image, and may not be able to read them");
         }
         let Some((number, key)) = newest else { return self.secret.first_key().await.map(|_| false) };
-        self.secret.edit(|keys| Ok(keys.note_sealed_with(None))).await?;
+        self.note(None, &keys).await?;
         tracing::info!(key = key_name(number), "sealing the records");
         self.store.reseal(&sealing, &key).await.context("cannot rewrite them")?;
         tracing::info!(key = key_name(number), "every record is sealed");
         Box::pin(self.look(is_in_charge)).await
     }
 
-    /// Notes that the records are sealed with a key, unless the Secret has changed since it was `seen`.
-    async fn note(&self, number: u32, seen: &StoreKeys) -> Result<()> {
-        self.secret
-            .edit(|keys| Ok((keys == seen).then(|| keys.note_sealed_with(Some(number)))))
-            .await
-            .map(drop)
+    /// Notes which key the records are all sealed with, unless the Secret has changed since it was `seen`.
+    async fn note(&self, number: Option<u32>, seen: &StoreKeys) -> Result<()> {
+        self.secret.edit(|keys| Ok((keys == seen).then(|| keys.note_sealed_with(number)))).await.map(drop)
     }
 }
