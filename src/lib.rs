@@ -9,6 +9,7 @@ pub mod etcd_member;
 mod flags;
 mod guard;
 mod mirror;
+mod outage;
 mod process;
 mod registry;
 pub mod sealing;

@@ -26,6 +26,7 @@ use crate::{
     },
     flags::{StoreArgs, between, checked, duration},
     guard::{Mark, Recovery, StoreGuard},
+    outage::Outage,
     process::{LogFormat, Signals, listen, start_logging},
     registry::{Local, Registry},
     sealing::{Keeper, KeySecret},
@@ -156,6 +157,7 @@ pub async fn run(args: Args) -> Result<()> {
     let registry = Registry::new(store.clone(), admission, &args.store.cluster.api_group)
         .requiring_service_account(args.require_service_account);
 
+    let outage = Outage::start(client.clone(), &args.store.cluster.api_group, store.clone());
     let (readiness, watchdog, limit) = (Readiness::default(), Watchdog::default(), args.stall_timeout);
     let engine = watchdog.clone();
     readiness.add_liveness("feed", move || liveness::check(store.feed_silence(), limit));
@@ -183,7 +185,7 @@ pub async fn run(args: Args) -> Result<()> {
 
     let closing = CancellationToken::new();
     shadowed::check(client.clone(), &args.store.cluster.api_group, &mut metrics, readiness.clone());
-    let server = Server::new(registry, client, readiness.clone(), metrics, closing.clone());
+    let server = Server::new(registry, client, readiness.clone(), outage, metrics, closing.clone());
     let mut signals = Signals::new()?;
     tracing::info!(%address, group = args.store.cluster.api_group, "serving");
     let serving = tokio::spawn(server.run(listener, certificate));

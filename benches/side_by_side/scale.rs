@@ -16,6 +16,7 @@ const READY: &[&str] = &["AllObjectsReady"];
 const SMALL: usize = 10_000;
 const LARGE: usize = 1_000;
 const REVISIONS: usize = 5;
+const SCRAPES: usize = 20;
 
 pub async fn run() {
     heading(&["Restart", "CPU", "Until settled", "Writes", "Resident MiB before", "Peak MiB"]);
@@ -27,6 +28,12 @@ pub async fn run() {
         until_sets(&cluster, READY, count).await;
         restart(&cluster, &format!("{count} small deployments"), count).await;
     }
+    let mut scrapes = Samples::default();
+    let mut bytes = 0;
+    for _ in 0..SCRAPES {
+        scrapes.time(async { bytes = cluster.metrics_of(0).await.len() }).await;
+    }
+    let after_scrapes = peak_mib(first);
     let failover = fail_over(&cluster, first, second).await;
 
     let manifests = inputs::large();
@@ -48,6 +55,11 @@ pub async fn run() {
     println!(
         "With 10,000 deployments, a new one was ready {} after the Lease had passed on.",
         duration(failover)
+    );
+    println!(
+        "A scrape of their metrics, {} KB, took {}. The peak after {SCRAPES} was {after_scrapes:.0} MiB.",
+        bytes / 1_000,
+        duration(scrapes.median())
     );
 }
 

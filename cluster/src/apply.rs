@@ -25,14 +25,28 @@ pub(super) struct Writer<'a> {
     pub apply: &'a Apply,
     /// The target as it was last read or written, if that was needed.
     live: Option<Value>,
+    /// The target before a repair.
+    damaged: Option<Value>,
 }
 
 impl Cluster {
     /// Makes an object as its manifest declares it, or finds out why that cannot be.
     pub(super) async fn apply(&self, resource: &Resource, apply: &Apply) -> Result<ApplyReply, Failure> {
-        let (id, live) = (apply.id(), None);
-        let mut writer =
-            Writer { cluster: self, resource, id, address: Address::of(resource, id), apply, live };
+        if let Some(comparison) = apply.comparison() {
+            let drift = match self.write(resource, &comparison).await? {
+                ApplyReply::Previewed(objects) => apply.drift(&objects[0], &objects[1]),
+                _ => Some("it was changed so that no update can undo it".into()),
+            };
+            if let Some(drift) = drift {
+                return Ok(ApplyReply::Drifted(drift));
+            }
+        }
+        self.write(resource, apply).await
+    }
+
+    async fn write(&self, resource: &Resource, apply: &Apply) -> Result<ApplyReply, Failure> {
+        let (id, address) = (apply.id(), Address::of(resource, apply.id()));
+        let mut writer = Writer { cluster: self, resource, id, address, apply, live: None, damaged: None };
         if apply.options.spares_stored_objects && apply.target.is_some() {
             let live = writer.read_target().await?;
             let declared = apply.object(Some(&live)).map_err(Failure::Rejected)?;
@@ -49,6 +63,7 @@ impl Writer<'_> {
     async fn run(mut self) -> Result<ApplyReply, Failure> {
         if self.apply.needs_live() {
             let live = self.read_target().await?;
+            self.damaged = self.apply.options.on_drift.map(|_| live.clone());
             if self.apply.options.reruns {
                 return self.prove_replaceable("it runs again".into(), &live).await;
             }
@@ -261,7 +276,8 @@ impl Writer<'_> {
         };
         let object = self.observe(&body)?;
         let was_unchanged = is_same || Some(&object.live.version) == self.apply.target.as_ref();
-        Ok(ApplyReply::Applied(Written { object, was_unchanged, alteration }.into()))
+        let repaired = self.apply.repaired(self.damaged.as_ref(), &body);
+        Ok(ApplyReply::Applied(Written { object, was_unchanged, alteration, repaired }.into()))
     }
 }
 

@@ -68,3 +68,47 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: The APIService hides CRDs of the same group, which nobody can reach.
+- name: objectset-deployments
+  rules:
+  - alert: ObjectSetDeploymentFailed
+    expr: max by (deployment, cause) (objectset_deployment_state{state="Failed"})
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: The rollout of {{ $labels.deployment }} has failed. `kubectl cod status {{ $labels.deployment }}` says why.
+  - alert: ObjectSetDeploymentRolledBack
+    expr: max by (deployment) (objectset_deployment_state{state=~"RollingBack|RolledBack"})
+    for: 1m
+    labels: {severity: warning}
+    annotations:
+      summary: An upgrade of {{ $labels.deployment }} has failed, and is rolled back. What runs is not its template.
+  - alert: ObjectSetDeploymentStuck
+    expr: max by (deployment) (objectset_deployment_state{state=~"Progressing|Blocked|Deleting"}) unless on (deployment) objectset_deployment_paused
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: The rollout or the uninstall of {{ $labels.deployment }} does not end. `kubectl cod status {{ $labels.deployment }}` says why.
+  - alert: ObjectSetDeploymentUnavailable
+    expr: max by (deployment) (objectset_deployment_unavailable) unless on (deployment) objectset_deployment_paused
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: No revision of {{ $labels.deployment }} is ready, although one has been.
+  - alert: ObjectSetDeploymentDrifted
+    expr: max by (deployment) (objectset_deployment_drifted)
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Objects of {{ $labels.deployment }} differ from their manifests. `kubectl cod plan {{ $labels.deployment }}` shows how.
+  - alert: ObjectSetDeploymentKeepsDrifting
+    expr: sum by (deployment) (increase(objectset_deployment_repairs_total[30m])) > 3
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Something keeps changing objects of {{ $labels.deployment }}. Its Events name the fields and their manager.
+  - alert: ObjectSetDeploymentPaused
+    expr: max by (deployment) (objectset_deployment_paused)
+    for: 24h
+    labels: {severity: warning}
+    annotations:
+      summary: Nothing has been rolled out or repaired in {{ $labels.deployment }} for a day, since it is paused.

@@ -74,6 +74,13 @@ pub const ROLLBACK: &str = "olm.operatorframework.io/rollback";
 pub const RETRY: &str = "olm.operatorframework.io/retry";
 /// Annotation on a set that a [`RETRY`] has made: the number of the revision that was named.
 pub const RETRY_OF: &str = "olm.operatorframework.io/retry-of";
+/// Annotation on a deployment, as `<generation>:<revision>`: the revision that an undo has taken this template from.
+/// On the set that is made from it, the number alone.
+pub const UNDO_TO: &str = "olm.operatorframework.io/undo-to";
+/// Annotation on a deployment: the ID of the plan that may be rolled out.
+pub const APPROVED: &str = "olm.operatorframework.io/approved";
+/// Kubernetes' annotation for why a change was made. A revision inherits it from its deployment.
+pub const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
 /// Annotation on a set: when it started, if that was once its dependencies were Ready, or after a pause.
 pub const STARTED: &str = "olm.operatorframework.io/started";
 /// Annotation on a CustomResourceDefinition: why a rollback has left it in its newer form.
@@ -96,6 +103,8 @@ pub const OBJECT_DATA: &str = "olm.operatorframework.io/object-data";
 pub const FIELD_MANAGER: &str = "olm.operatorframework.io";
 /// The field manager of the few writes that a server-side apply cannot make.
 pub const IN_PLACE_MANAGER: &str = "olm.operatorframework.io/in-place";
+/// The field manager of the annotations by which kubectl's users steer a deployment.
+pub const STEERING_MANAGER: &str = "olm.operatorframework.io/steering";
 /// Where a reference that names no namespace looks, unless the server is told otherwise.
 pub const DEFAULT_SECRET_NAMESPACE: &str = "objectset-data";
 /// Where client-side `kubectl apply` keeps its copy of an object.
@@ -117,6 +126,15 @@ pub const PROPERTIES: &str = "olm.properties";
 /// The annotations of a deployment that its revisions inherit.
 pub const BUNDLE_ANNOTATIONS: [&str; 6] =
     [PACKAGE_NAME, BUNDLE_NAME, BUNDLE_VERSION, BUNDLE_RELEASE, BUNDLE_REFERENCE, PROPERTIES];
+
+/// Argo CD's annotation for how it syncs an object.
+pub const ARGO_SYNC_OPTIONS: &str = "argocd.argoproj.io/sync-options";
+/// The annotations that keep Argo CD and Flux from deleting an object, and Argo CD from reporting that Git lacks it.
+pub const NEVER_PRUNED: [(&str, &str); 3] = [
+    (ARGO_SYNC_OPTIONS, "Prune=false,Delete=false"),
+    ("argocd.argoproj.io/compare-options", "IgnoreExtraneous"),
+    ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
+];
 
 /// The annotations, with their values, of which any one makes a teardown orphan an object.
 pub const KEEP_MARKS: [(&str, &str); 2] = [(KEEP, "true"), (HELM_RESOURCE_POLICY, "keep")];
@@ -197,6 +215,7 @@ pub fn is_revision_state(key: &str) -> bool {
         RETRY_OF,
         ROLLBACK,
         STARTED,
+        UNDO_TO,
     ];
     STATE.contains(&key)
 }

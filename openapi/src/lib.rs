@@ -18,5 +18,7 @@ pub use raw::*;
 
 /// The API group, unless the server is told to use another.
 pub const DEFAULT_GROUP: &str = "olm.operatorframework.io";
+/// The user that the controller writes as, and the author of a rollback.
+pub const CONTROLLER_USER: &str = "system:objectset-controller";
 /// The only version of the API.
 pub const VERSION: &str = "v1";

@@ -37,6 +37,8 @@ pub const HEAD_BYTES: usize = 1_280 << 10;
 pub const REVISION: i64 = 9_999_999_999;
 /// Entries in one phase's `objectDetails`.
 pub const OBJECT_DETAILS: usize = 50;
+/// Entries in a deployment's `status.plan.objects`.
+pub const PLANNED_OBJECTS: usize = 50;
 /// Entries in a set's `crashedContainers`.
 pub const CRASHED_CONTAINERS: usize = 10;
 /// Characters in a phase's or a diagnostic's message.

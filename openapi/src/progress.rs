@@ -1,5 +1,9 @@
-//! The reasons of a deployment's `Progressing` condition.
+//! The reasons of a deployment's `Progressing` condition, and what they come to.
 
+use crate::v1::{ClusterObjectDeployment, Condition};
+
+/// The template gets no revision until its plan is approved. It is the reason of the deployment's `Ready` too.
+pub const AWAITING_APPROVAL: &str = "AwaitingApproval";
 /// The revision of the current template is rolling out.
 pub const PROGRESSING: &str = "NewClusterObjectSetProgressing";
 /// The revision of the current template has completed.
@@ -32,5 +36,60 @@ pub const NOT_AWAITED: &str = "NotAwaited";
 pub const ALTERED: &str = "Altered";
 /// The same for a StatefulSet with claims that cannot follow its templates.
 pub const CLAIMS_DIFFER: &str = "ClaimsDiffer";
+/// The same for an object that somebody has changed, and that the drift policy leaves so.
+pub const NOT_REPAIRED: &str = "NotRepaired";
 /// The reasons of the diagnostics that keep no revision from being Ready.
-pub const NOTES: [&str; 3] = [NOT_AWAITED, ALTERED, CLAIMS_DIFFER];
+pub const NOTES: [&str; 4] = [NOT_AWAITED, ALTERED, CLAIMS_DIFFER, NOT_REPAIRED];
+
+/// Where a deployment stands. It is displayed in a word or two, and its name is that of the variant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// Its template is rolled out, and healthy.
+    Ready,
+    /// A rollout is under way.
+    Progressing,
+    /// Its template waits for somebody to approve the plan.
+    AwaitingApproval,
+    /// Its template has failed, and earlier content is rolling out.
+    RollingBack,
+    /// It is being uninstalled.
+    Deleting,
+    /// Its template has rolled out, and is no longer healthy.
+    NotReady,
+    /// The rollout cannot go on.
+    Blocked,
+    /// An object has failed, or a rollback has.
+    Failed,
+    /// Its template has failed, and earlier content is back.
+    RolledBack,
+}
+
+impl State {
+    /// The state by the deployment's status. One that speaks of an earlier generation says only `Progressing`.
+    pub fn of(deployment: &ClusterObjectDeployment) -> Self {
+        let condition = |type_| deployment.current_condition(type_);
+        match condition(Condition::PROGRESSING).map_or("", |progressing| &progressing.reason) {
+            _ if deployment.metadata.deletion_timestamp.is_some() => Self::Deleting,
+            _ if condition(Condition::READY).is_some_and(Condition::is_true) => Self::Ready,
+            AWAITING_APPROVAL => Self::AwaitingApproval,
+            COLLISION | PRECONDITIONS_NOT_MET | INVALID | DEADLINE_EXCEEDED => Self::Blocked,
+            OBJECT_FAILED | ROLLBACK_FAILED => Self::Failed,
+            ROLLING_BACK => Self::RollingBack,
+            ROLLED_BACK => Self::RolledBack,
+            PROGRESSED => Self::NotReady,
+            _ => Self::Progressing,
+        }
+    }
+}
+
+impl std::fmt::Display for State {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::AwaitingApproval => formatter.write_str("Awaiting approval"),
+            Self::RollingBack => formatter.write_str("Rolling back"),
+            Self::NotReady => formatter.write_str("Not ready"),
+            Self::RolledBack => formatter.write_str("Rolled back"),
+            one_word => write!(formatter, "{one_word:?}"),
+        }
+    }
+}

@@ -20,7 +20,7 @@ use crate::{
     choices::Choices,
     cluster::{self, Cluster, collection_of},
     connection,
-    follow::{Expected, follow},
+    follow::{End, Expected, follow},
     output::{self, counted},
     rehearsal::Change,
     source::{self, Proposal},
@@ -33,6 +33,7 @@ pub(super) async fn adopt(
     name: &str,
     release: &str,
     options: &TemplateOptions,
+    cause: Option<String>,
     target: &Target,
     rollout: &Rollout,
 ) -> Result<()> {
@@ -43,6 +44,7 @@ pub(super) async fn adopt(
     let namespace = namespace.unwrap_or_else(|| connection::default_namespace(target));
     let (records, adopted) =
         (records(&cluster, &namespace, release).await?, format!("{namespace}/{release}"));
+    let mut end = None;
     if cluster.revisions(name, false).await?.iter().any(|set| set.status.completed_at.is_some()) {
         ensure!(
             noted.as_ref() == Some(&adopted),
@@ -57,16 +59,18 @@ pub(super) async fn adopt(
              run `kubectl cod delete {name} --orphan`, and adopt it again"
         );
         if rollout.waiting.wait && !rollout.dry_run {
-            follow(&cluster, name, rollout.waiting.timeout, Expected::default()).await?;
+            end = Some(follow(&cluster, name, rollout.waiting.timeout, Expected::default()).await?);
         }
     } else {
         let latest = records
             .last()
             .with_context(|| format!("there is no Helm release {release} in the namespace {namespace}"))?;
-        let rendered = first_revision(&cluster, name, latest, &adopted, options).await?;
-        roll_out(Proposal::of(&cluster, current, rendered), Change::Adopt(options), rollout).await?;
+        let mut rendered = first_revision(&cluster, name, latest, &adopted, options).await?;
+        let annotations = rendered.deployment.metadata.annotations.get_or_insert_default();
+        annotations.extend(cause.map(|cause| (keys::CHANGE_CAUSE.into(), cause)));
+        end = roll_out(Proposal::of(&cluster, current, rendered), Change::Adopt(options), rollout).await?;
     }
-    if rollout.dry_run || !rollout.waiting.wait {
+    if end != Some(End::Ready) {
         return Ok(output::print("Helm's records stay until this command has seen the deployment Ready")?);
     }
     let versions = |records: &[Live]| records.last().map(|latest| latest.version.clone());

@@ -21,7 +21,7 @@ use crate::{
     cluster::{Cluster, collection_of},
     declared::Declared,
     drift,
-    follow::{Expected, follow},
+    follow::{End, Expected, follow},
     output::{self, counted, one_line},
     ownership::claim_template,
     plan::Plan,
@@ -36,16 +36,20 @@ pub(super) async fn apply(source: &Source, target: &Target, rollout: &Rollout) -
     let proposal = Proposal::new(source, target, &rollout.consent).await?;
     proposal.check_bundle().await?;
     let notes = proposal.notes.clone();
-    roll_out(proposal, Change::Apply(&source.options), rollout).await?;
-    if !rollout.dry_run && !notes.trim().is_empty() {
+    let end = roll_out(proposal, Change::Apply(&source.options), rollout).await?;
+    if !rollout.dry_run && end != Some(End::AwaitsApproval) && !notes.trim().is_empty() {
         output::print("\nNotes:")?;
         chart::print_notes(&notes)?;
     }
     Ok(())
 }
 
-/// Checks, writes and follows a deployment.
-pub(super) async fn roll_out(mut proposal: Proposal, change: Change<'_>, rollout: &Rollout) -> Result<()> {
+/// Checks, writes and follows a deployment. Returns where following it has led.
+pub(super) async fn roll_out(
+    mut proposal: Proposal,
+    change: Change<'_>,
+    rollout: &Rollout,
+) -> Result<Option<End>> {
     let Rehearsal { mut stored, refusal, dropped } = prepare(&mut proposal, change, &rollout.consent).await?;
     if let Some(refusal) = refusal {
         bail!(refusal);
@@ -71,16 +75,17 @@ pub(super) async fn roll_out(mut proposal: Proposal, change: Change<'_>, rollout
     output::print(&format!("{name} {verb}: {size}{}", if rollout.dry_run { " (dry run)" } else { "" }))?;
     if follows {
         let expected =
-            Expected { generation: stored.metadata.generation, is_new: !unchanged, after_revision: None };
-        follow(cluster, name, rollout.waiting.timeout, expected).await?;
-        return match current.and_then(|current| current.status.revision).filter(|_| !before.is_empty()) {
-            Some(replaced) => released::report(cluster, name, replaced, &places, &before).await,
-            None => Ok(()),
-        };
+            Expected { generation: stored.metadata.generation, is_new: !unchanged, ..Expected::default() };
+        let end = follow(cluster, name, rollout.waiting.timeout, expected).await?;
+        let replaced = current.and_then(|current| current.status.revision);
+        if let Some(replaced) = replaced.filter(|_| end == End::Ready && !before.is_empty()) {
+            released::report(cluster, name, replaced, &places, &before).await?;
+        }
+        return Ok(Some(end));
     }
     let snapshot = Snapshot { revisions: cluster.revisions(name, true).await?, deployment: stored };
     snapshot.pause_notice().inspect(|notice| output::warn(notice));
-    Ok(())
+    Ok(None)
 }
 
 /// Writes the deployment and what it needs, and returns it as it is stored.

@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use objectset_openapi::{
     keys,
     v1::{
-        ClusterObjectDeployment, DEFAULT_REVISION_HISTORY_LIMIT, FailurePolicy, HealthChecks, ReplacePolicy,
-        ServiceAccountReference,
+        Approval, ClusterObjectDeployment, DEFAULT_REVISION_HISTORY_LIMIT, DriftPolicy, FailurePolicy,
+        HealthChecks, ReplacePolicy, ServiceAccountReference,
     },
 };
 use serde::{Deserialize, Serialize};
@@ -28,6 +28,8 @@ pub(super) struct Choices {
     pub progress_deadline: Option<i32>,
     pub min_ready: Option<i32>,
     pub on_failure: Option<FailurePolicy>,
+    pub approval: Option<Approval>,
+    pub drift: Option<DriftPolicy>,
     pub depends_on: Vec<String>,
     pub history_limit: Option<i32>,
     pub replace: Option<ReplacePolicy>,
@@ -97,6 +99,8 @@ impl Choices {
             min_ready: template.min_ready_seconds,
             health_checks: template.health_checks,
             on_failure: spec.failure_policy,
+            approval: spec.approval,
+            drift: spec.drift_policy,
             depends_on: template.depends_on.clone(),
             history_limit: spec.revision_history_limit,
             replace: template.replace_policy.or(shaping.replace),
@@ -163,6 +167,8 @@ impl Choices {
             progress_deadline: chosen(&options.progress_deadline, kept.progress_deadline),
             min_ready: chosen(&options.min_ready, kept.min_ready),
             on_failure: chosen(&options.on_failure, kept.on_failure),
+            approval: chosen(&options.approval, kept.approval),
+            drift: chosen(&options.drift, kept.drift),
             depends_on: chosen_list(&options.depends_on, kept.depends_on),
             history_limit: chosen(&options.history_limit, kept.history_limit),
             replace: chosen(&options.replace, kept.replace),
@@ -204,7 +210,7 @@ impl Choices {
         changed.map(|((flag, from), (_, to))| ChangedSetting { flag, from, to }).collect()
     }
 
-    fn in_words(&self) -> [(&'static str, String); 14] {
+    fn in_words(&self) -> [(&'static str, String); 16] {
         let word = |value: serde_json::Value| value.as_str().map(str::to_lowercase);
         let list = |mut items: Vec<String>| {
             items.sort();
@@ -215,6 +221,8 @@ impl Choices {
             ("progress-deadline", self.deadline_minutes().map(|minutes| format!("{minutes}m"))),
             ("min-ready", self.min_ready.filter(|seconds| *seconds > 0).map(|seconds| format!("{seconds}s"))),
             ("on-failure", word(json!(self.on_failure.unwrap_or(FailurePolicy::Wait)))),
+            ("approval", word(json!(self.approval.unwrap_or_default()))),
+            ("drift", word(json!(self.drift.unwrap_or_default()))),
             ("depends-on", list(self.depends_on.clone())),
             ("history-limit", Some(self.history_limit.unwrap_or(DEFAULT_REVISION_HISTORY_LIMIT).to_string())),
             ("replace", word(json!(self.replace.unwrap_or(ReplacePolicy::Safe)))),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use objectset_openapi::{keys, v1::ClusterObjectDeployment};
-use objectset_rollout::{Change, Verb};
+use objectset_rollout::{Change, Verb, differences};
 use serde_json::Value;
 
 use crate::{
@@ -48,7 +48,7 @@ impl Differences {
                     let diff = bundle::unified([Some(&live), Some(&adopted)], id.is_secret())?;
                     all.changes.push(format!("{id}:\n    {}", Vec::from_iter(diff.lines()).join("\n    ")));
                     let rule = |pointer| format!("{}/{}:{pointer}", id.kind, id.name).replace('\'', r"'\''");
-                    let rules = pointers(&live, &adopted, "").into_iter().map(rule);
+                    let rules = differences(&live, &adopted).into_iter().map(|place| rule(place.pointer));
                     all.flags.extend(rules.map(|rule| format!("--ignore '{rule}'")));
                 }
                 (Verb::Adopt, _) if !note.is_empty() => output::warn(&format!("{id}: {note}")),
@@ -112,30 +112,4 @@ fn without_ownership(mut object: Value) -> Value {
         });
     }
     object
-}
-
-/// The JSON pointers of the places in which two values differ.
-fn pointers(live: &Value, adopted: &Value, at: &str) -> Vec<String> {
-    match (live, adopted) {
-        _ if live == adopted => Vec::new(),
-        (Value::Object(_) | Value::Null, Value::Object(_) | Value::Null) => {
-            let keys =
-                [live, adopted].into_iter().flat_map(Value::as_object).flat_map(|members| members.keys());
-            let within = |key: &String| {
-                pointers(
-                    &live[key],
-                    &adopted[key],
-                    &format!("{at}/{}", key.replace('~', "~0").replace('/', "~1")),
-                )
-            };
-            BTreeSet::from_iter(keys).into_iter().flat_map(within).collect()
-        }
-        (Value::Array(live), Value::Array(adopted)) if live.len() == adopted.len() => {
-            let pairs = live.iter().zip(adopted).enumerate();
-            pairs
-                .flat_map(|(index, (live, adopted))| pointers(live, adopted, &format!("{at}/{index}")))
-                .collect()
-        }
-        _ => vec![at.into()],
-    }
 }

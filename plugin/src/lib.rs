@@ -2,6 +2,7 @@
 
 mod adopt;
 mod apply;
+mod approve;
 mod args;
 mod bundle;
 mod census;
@@ -43,7 +44,7 @@ mod unknown_fields;
 use std::{path::Path, process::ExitCode};
 
 use anyhow::{Result, ensure};
-use args::{Cli, Command, Named};
+use args::{Cli, Command, Named, Source};
 use clap::{CommandFactory, FromArgMatches};
 use cluster::Cluster;
 
@@ -82,14 +83,23 @@ async fn run(Cli { command, target }: Cli) -> Result<ExitCode> {
         home::check(&cluster, name).await.map(|()| cluster)
     };
     match command {
-        Command::Diff { source, consent } => return show::diff(&source, &target, &consent).await,
+        Command::Diff { source: Source { name, .. }, from_revision: Some(from), to_revision, .. } => {
+            return show::diff_revisions(&connect_for(&name).await?, &name, from, to_revision).await;
+        }
+        Command::Diff { source, consent, .. } => return show::diff(&source, &target, &consent).await,
         Command::Render { source, output, consent } => show::render(&source, &target, &consent, output).await,
         Command::Rights { source, output, consent } => {
             rights::rights(source, &target, &consent, output).await
         }
         Command::Apply { source, rollout } => apply::apply(&source, &target, &rollout).await,
-        Command::Adopt { name, helm_release, options, rollout } => {
-            adopt::adopt(&name, &helm_release, &options, &target, &rollout).await
+        Command::Adopt { name, helm_release, options, why, rollout } => {
+            adopt::adopt(&name, &helm_release, &options, why.cause, &target, &rollout).await
+        }
+        Command::Approve { named: Named { name }, id, waiting } => {
+            approve::approve(&connect_for(&name).await?, &name, id.as_deref(), &waiting).await
+        }
+        Command::Plan { source, output, .. } if !source.has_input() => {
+            return plan::of_stored(&connect_for(&source.name).await?, &source.name, output).await;
         }
         Command::Plan { source, consent, output } => {
             return plan::plan(&source, &target, &consent, output).await;
@@ -127,8 +137,8 @@ async fn run(Cli { command, target }: Cli) -> Result<ExitCode> {
         Command::Delete { named: Named { name }, delete_data, waiting, .. } => {
             delete::delete(&connect().await?, &name, delete_data, &waiting).await
         }
-        Command::Undo { named: Named { name }, to_revision, rollout } => {
-            steer::undo(&connect_for(&name).await?, &name, to_revision, &rollout).await
+        Command::Undo { named: Named { name }, to_revision, why, rollout } => {
+            steer::undo(&connect_for(&name).await?, &name, to_revision, why.cause, &rollout).await
         }
         Command::Pause(Named { name }) => steer::pause(&connect_for(&name).await?, &name).await,
         Command::Resume(Named { name }) => steer::resume(&connect_for(&name).await?, &name).await,

@@ -9,7 +9,9 @@ use crate::cluster::{Cluster, FIELD_MANAGER, has_code};
 
 const CONFLICT_RETRIES: usize = 5;
 /// The fields that a cleared setting leaves out, each after its parent.
-const OPTIONAL_SETTINGS: [(&str, &str); 9] = [
+const OPTIONAL_SETTINGS: [(&str, &str); 11] = [
+    ("/spec", "approval"),
+    ("/spec", "driftPolicy"),
     ("/spec", "failurePolicy"),
     ("/spec", "revisionHistoryLimit"),
     ("/spec/template/spec", "chart"),
@@ -42,7 +44,7 @@ pub(super) async fn rehearse(
 }
 
 /// An apply removes only what its own manager set. So that no phase from `kubectl apply` or `kubectl edit`
-/// lingers, the template, the settings and the bundle's annotations become ours first.
+/// lingers, the template, the settings and the annotations that revisions inherit become ours first.
 pub(super) async fn claim_template(cluster: &Cluster, mut current: ClusterObjectDeployment) -> Result<()> {
     let mut retries = 0..CONFLICT_RETRIES;
     while let Some(entries) = claimed_entries(&current) {
@@ -66,9 +68,11 @@ fn claimed_entries(deployment: &ClusterObjectDeployment) -> Option<Vec<ManagedFi
     };
     let ours = entries.extract_if(.., is_ours).next().and_then(|entry| entry.fields_v1);
     let (mut fields, mut claimed) = (ours.map_or(json!({}), |fields| fields.0), false);
-    let annotations = keys::BUNDLE_ANNOTATIONS.map(|key| ("/f:metadata/f:annotations", format!("f:{key}")));
-    let spec =
-        ["template", "failurePolicy", "revisionHistoryLimit"].map(|key| ("/f:spec", format!("f:{key}")));
+    let annotations = keys::BUNDLE_ANNOTATIONS.iter().chain(&[keys::CHANGE_CAUSE]);
+    let annotations =
+        Vec::from_iter(annotations.map(|key| ("/f:metadata/f:annotations", format!("f:{key}"))));
+    let spec = ["template", "approval", "driftPolicy", "failurePolicy", "revisionHistoryLimit"]
+        .map(|key| ("/f:spec", format!("f:{key}")));
     for FieldsV1(theirs) in entries.iter_mut().filter_map(|entry| entry.fields_v1.as_mut()) {
         for (parent, key) in annotations.iter().chain(&spec) {
             if let Some(taken) = theirs.pointer_mut(parent).and_then(|set| set.as_object_mut()?.remove(key)) {

@@ -27,8 +27,8 @@ pub(super) enum Change<'a> {
     Apply(&'a TemplateOptions),
     /// From a Helm release.
     Adopt(&'a TemplateOptions),
-    /// From an earlier revision.
-    Undo,
+    /// From the earlier revision with this number.
+    Undo(i64),
 }
 
 /// A proposal that has been checked, and shown to the server.
@@ -73,8 +73,11 @@ pub(super) async fn prepare(
             // A package that is no chart and has no rollback hooks goes back as it goes forward.
             let has_rollback_hooks = deployment.spec.template.spec.chart.is_some()
                 || objects.iter().any(|it| it.runs_on("rollback"));
-            let is_undo = matches!(change, Change::Undo) && has_rollback_hooks;
-            [deployment, &mut stored].into_iter().for_each(|each| note(each, generation, &given_up, is_undo));
+            let is_undo = matches!(change, Change::Undo(_)) && has_rollback_hooks;
+            let undo_to = if let Change::Undo(number) = change { Some(number) } else { None };
+            for each in [deployment, &mut stored] {
+                note(each, generation, &given_up, is_undo, undo_to);
+            }
             None
         }
     };
@@ -150,12 +153,15 @@ fn note(
     deployment: &mut ClusterObjectDeployment,
     generation: Option<i64>,
     given_up: &[String],
-    is_undo: bool,
+    runs_rollback_hooks: bool,
+    undo_to: Option<i64>,
 ) {
     let Some(generation) = generation else { return };
     let discard =
         (!given_up.is_empty()).then(|| (keys::DISCARD, format!("{generation}:{}", given_up.join(","))));
-    for (key, value) in discard.into_iter().chain(is_undo.then(|| (keys::UNDO, generation.to_string()))) {
+    let hooks = runs_rollback_hooks.then(|| (keys::UNDO, generation.to_string()));
+    let undo = undo_to.map(|number| (keys::UNDO_TO, format!("{generation}:{number}")));
+    for (key, value) in discard.into_iter().chain(hooks).chain(undo) {
         deployment.metadata.annotations.get_or_insert_default().insert(key.into(), value);
     }
 }

@@ -1,6 +1,6 @@
 //! The commands that only show manifests: `render`, `diff` and `manifests`.
 
-use std::process::ExitCode;
+use std::{collections::BTreeMap, process::ExitCode};
 
 use anyhow::{Result, ensure};
 use objectset_openapi::{DEFAULT_GROUP, keys, v1::ClusterObjectDeployment, yaml};
@@ -19,7 +19,7 @@ use crate::{
     source::{Proposal, settings_of, settle},
 };
 
-/// Runs `kubectl cod render`: prints the Secrets and the deployment that `apply` would send.
+/// Runs `kubectl cod render`: prints what `apply` would send, with the annotations that make it safe to commit.
 pub(super) async fn render(
     source: &Source,
     target: &Target,
@@ -42,12 +42,21 @@ pub(super) async fn render(
     // With no cluster to ask, the error names the kind whose scope is unknown.
     let discovery = async { cluster::discover(&connection::client(target)?).await };
     settle(&mut content, async { Ok(discovery.await.unwrap_or_default()) }).await?;
-    let rendered = content.render(&settings)?;
+    let namespace = content.namespace.clone();
+    let mut rendered = content.render(&settings)?;
     if let Some(chart) = &chart {
         refuse_generated_values(&rendered.objects, chart, consent).await?;
     }
-    let secrets = rendered.secrets.iter().map(to_raw_value);
-    let items = secrets.chain([to_raw_value(&rendered.deployment)]).collect::<Result<Vec<_>, _>>()?;
+    // Older revisions and the hooks of an uninstall need their Secrets, and a Namespace may hold data.
+    let kept = BTreeMap::from(keys::NEVER_PRUNED.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    rendered.secrets.iter_mut().for_each(|secret| secret.metadata.annotations = Some(kept.clone()));
+    // After a rename, the old deployment must stay until the new one has its objects.
+    let annotations = rendered.deployment.metadata.annotations.get_or_insert_default();
+    annotations.insert(keys::ARGO_SYNC_OPTIONS.into(), "PruneLast=true".into());
+    let namespace = (source.create_namespace && !rendered.brings_namespace(&namespace))
+        .then(|| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace, "annotations": kept}}));
+    let items = namespace.iter().map(to_raw_value).chain(rendered.secrets.iter().map(to_raw_value));
+    let items = items.chain([to_raw_value(&rendered.deployment)]).collect::<Result<Vec<_>, _>>()?;
     print_objects(&items, format)
 }
 
@@ -108,7 +117,22 @@ pub(super) async fn manifests(cluster: &Cluster, name: &str, revision: Option<i6
 pub(super) async fn diff(source: &Source, target: &Target, consent: &Consent) -> Result<ExitCode> {
     let Proposal { cluster, current, rendered, .. } = Proposal::new(source, target, consent).await?;
     let current = cluster.objects(current.as_ref().map_or(&[], ClusterObjectDeployment::phases)).await?;
-    let diffs = bundle::diff(&current, &rendered.objects)?;
+    print_diff(&current, &rendered.objects)
+}
+
+/// Runs `kubectl cod diff --from-revision`: prints the objects that differ, and exits 1 if there are any.
+pub(super) async fn diff_revisions(
+    cluster: &Cluster,
+    name: &str,
+    from: i64,
+    to: Option<i64>,
+) -> Result<ExitCode> {
+    let (from, to) = (cluster.revision(name, from).await?, cluster.revision_or_latest(name, to).await?);
+    print_diff(&cluster.objects(from.phases()).await?, &cluster.objects(to.phases()).await?)
+}
+
+fn print_diff(before: &[Manifest], after: &[Manifest]) -> Result<ExitCode> {
+    let diffs = bundle::diff(before, after)?;
     output::print_all(diffs.iter().flat_map(|diff| diff.lines()).map(output::diff_line))?;
     Ok(ExitCode::from(u8::from(!diffs.is_empty())))
 }

@@ -10,7 +10,7 @@ use objectset_openapi::{
 
 use crate::{
     args::{Consent, Risk, Source, Target, TemplateOptions},
-    bundle::{Content, Input, Manifest, Placement, Rendered, Scopes, Settings},
+    bundle::{Content, Input, KindName, Manifest, Placement, Rendered, Scope, Scopes, Settings},
     chart::{self, Installed, Renderer},
     checks,
     choices::{ChangedSetting, Choices},
@@ -95,10 +95,7 @@ impl Proposal {
         {
             notes.clone_from(&earlier.notes);
         }
-        let is_declared = |object: &Manifest| object.identity().is_namespace() && object.name() == namespace;
-        let is_managed =
-            matches!(Placement::of(&rendered.deployment.spec.template), Some(Placement::Managed(_)));
-        let is_wanted = source.create_namespace && !is_managed && !rendered.objects.iter().any(is_declared);
+        let is_wanted = source.create_namespace && !rendered.brings_namespace(&namespace);
         let new_namespace = (is_wanted && !cluster.has_namespace(&namespace).await?).then_some(namespace);
         Ok(Self { cluster, current, rendered, new_namespace, changed_settings, chart, notes })
     }
@@ -187,7 +184,11 @@ async fn recall(
 
 /// The settings of a command that has an input.
 pub(super) fn settings_of(source: &Source, choices: &Choices, target: &Target, api_group: &str) -> Settings {
+    let with = |kinds: &[KindName], scope| Vec::from_iter(kinds.iter().map(|kind| (kind.clone(), scope)));
     Settings {
+        cause: source.why.cause.clone(),
+        scopes: [with(&source.cluster_scoped, Scope::Cluster), with(&source.namespaced, Scope::Namespaced)]
+            .concat(),
         collision_protection: source.collision_protection,
         ..settings(&source.name, &source.options, choices, target, api_group)
     }
@@ -215,6 +216,10 @@ pub(super) fn settings(
         progress_deadline_minutes: choices.deadline_minutes(),
         min_ready_seconds: choices.min_ready,
         on_failure: choices.on_failure.unwrap_or(FailurePolicy::Wait),
+        approval: choices.approval.unwrap_or_default(),
+        drift: choices.drift.unwrap_or_default(),
+        cause: None,
+        scopes: Vec::new(),
         depends_on: choices.depends_on.iter().cloned().collect(),
         history_limit: choices.history_limit,
         replace: choices.replace.unwrap_or(ReplacePolicy::Safe),

@@ -35,6 +35,7 @@ struct Summary {
     package: Package,
     state: String,
     paused: bool,
+    drifted: bool,
     /// What is wrong, in one word.
     reason: Option<String>,
     cause: Option<String>,
@@ -53,6 +54,7 @@ impl Summary {
             package: snapshot.latest().map_or_else(|| Package::of_template(deployment), Package::of_revision),
             state: state.to_string(),
             paused: snapshot.pause_notice().is_some(),
+            drifted: snapshot.drift().is_some(),
             reason: (![State::Ready, State::Deleting].contains(&state) && !reason.is_empty())
                 .then(|| reason.into()),
             cause: causes.into_iter().next(),
@@ -60,7 +62,11 @@ impl Summary {
     }
 
     fn state(&self) -> String {
-        format!("{}{}", self.state, if self.paused { ", paused" } else { "" })
+        let marks = [(self.paused, ", paused"), (self.drifted, ", drifted")];
+        marks
+            .into_iter()
+            .filter(|(holds, _)| *holds)
+            .fold(self.state.clone(), |state, (_, mark)| state + mark)
     }
 }
 
@@ -106,7 +112,7 @@ pub(super) async fn list(cluster: &Cluster, format: Output) -> Result<()> {
 pub(super) async fn watch(cluster: &Cluster, name: &str, timeout: Duration) -> Result<()> {
     let snapshot = Snapshot::read(cluster, name, false).await?;
     output::print(&format!("{}\n{}\n", field("Deployment:", name), revision_fields(&snapshot).join("\n")))?;
-    follow(cluster, name, Some(timeout), Expected::default()).await
+    follow(cluster, name, Some(timeout), Expected { is_patient: true, ..Expected::default() }).await.map(drop)
 }
 
 /// Runs `kubectl cod status`, and returns the code for `--exit-code`.

@@ -25,6 +25,7 @@ pub(super) async fn undo(
     cluster: &Cluster,
     name: &str,
     to_revision: Option<i64>,
+    cause: Option<String>,
     rollout: &Rollout,
 ) -> Result<()> {
     let current = cluster.deployment(name).await?;
@@ -39,6 +40,7 @@ pub(super) async fn undo(
     let (template, mut annotations) = template_of(target);
     let remembered = |key: &str| Some((key.into(), keys::annotation(&current.metadata, key)?.into()));
     annotations.extend([keys::NAMESPACE, keys::FLAGS].into_iter().filter_map(remembered));
+    annotations.extend(cause.map(|cause| (keys::CHANGE_CAUSE.into(), cause)));
     let mut spec = current.spec.clone();
     spec.template = template;
     // What had to be replaced on the way here must be replaced on the way back.
@@ -50,7 +52,9 @@ pub(super) async fn undo(
         objects: cluster.objects(&target.spec.phases).await?,
     };
     output::print(&format!("Returning {name} to the content of revision {}", target.spec.revision))?;
-    roll_out(Proposal::of(cluster, Some(current), rendered), Change::Undo, rollout).await
+    roll_out(Proposal::of(cluster, Some(current), rendered), Change::Undo(target.spec.revision), rollout)
+        .await
+        .map(drop)
 }
 
 /// Asks for a new revision of a template that has failed.
@@ -67,7 +71,13 @@ pub(super) async fn retry(cluster: &Cluster, name: &str, waiting: &Waiting) -> R
     output::print(&format!("Trying the template of {name} again"))?;
     let (generation, after_revision) = (snapshot.deployment.metadata.generation, Some(failed.spec.revision));
     if waiting.wait {
-        follow(cluster, name, waiting.timeout, Expected { generation, is_new: true, after_revision }).await?;
+        follow(
+            cluster,
+            name,
+            waiting.timeout,
+            Expected { generation, is_new: true, after_revision, ..Expected::default() },
+        )
+        .await?;
     }
     Ok(())
 }
@@ -92,7 +102,7 @@ fn template_of(set: &ClusterObjectSet) -> (Template, BTreeMap<String, String>) {
     labels.remove(keys::TEMPLATE_HASH);
     let all = set.metadata.annotations.clone().unwrap_or_default().into_iter();
     let (of_bundle, annotations) = all
-        .filter(|(key, _)| !keys::is_revision_state(key))
+        .filter(|(key, _)| !keys::is_revision_state(key) && key != keys::CHANGE_CAUSE)
         .partition(|(key, _)| keys::BUNDLE_ANNOTATIONS.contains(&key.as_str()));
     let mut template = Template::default();
     (template.metadata, template.spec) = (TemplateMetadata { labels, annotations }, set.spec.template());

@@ -275,6 +275,18 @@ impl Groups {
         self.groups.values().flat_map(|group| group.sets())
     }
 
+    /// Every deployment that is known, each with the sets of its group.
+    pub fn deployments(
+        &self,
+    ) -> impl Iterator<Item = (&ClusterObjectDeployment, impl Iterator<Item = &ClusterObjectSet>)> {
+        self.groups.values().filter_map(|group| Some((&*group.deployment.as_ref()?.object, group.sets())))
+    }
+
+    /// Whether any record of this group is known.
+    pub fn contains(&self, name: &str) -> bool {
+        self.groups.contains_key(name)
+    }
+
     /// The kinds whose labelled objects some group needs to hear of. One may come more than once.
     pub fn kinds(&self) -> impl Iterator<Item = &Arc<ObjectType>> {
         self.groups.values().flat_map(|group| group.kinds())

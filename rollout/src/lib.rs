@@ -78,13 +78,13 @@ pub use observed::{
     SecretContent, Volumes,
 };
 pub use request::{
-    Action, Deleted, Disposal, ObjectAction, Origin, RecordAction, RecordWrite, Reply, Request,
+    Action, Deleted, Disposal, ObjectAction, Origin, PlanRequest, RecordAction, RecordWrite, Reply, Request,
 };
 pub use rights::{MissingRights, Need, Right, Waiver};
 pub use schedule::{Schedule, limits};
-pub use state::{Scope, Settings, Snapshot};
+pub use state::{Outline, Scope, Settings, Snapshot};
 pub use status::{Transition, without_remedy};
 pub use write::{
     Alterations, Apply, ApplyOptions, ApplyReply, ClaimChange, Growth, Holding, Migration, OwnerChange,
-    Patch, Predecessor, Refusal, SchemaChange, Shortage, Written, complaint, owned_by,
+    Patch, Predecessor, Refusal, SchemaChange, Shortage, Written, complaint, differences, owned_by,
 };

@@ -89,11 +89,17 @@ impl Sandbox {
             replica.wait_until_ready().await?;
         }
         sandbox.route_to(0).await?;
-        let published = || registration::check_published(&client, &options.api_group);
-        sandbox.replicas[0].process.wait_until("appear in discovery and OpenAPI", published).await?;
+        sandbox.wait_until_published().await?;
         // The garbage collector looks for new kinds only every 30 s, so it starts last.
         sandbox.control_plane.start_controllers().await?;
         Ok(sandbox)
+    }
+
+    /// Waits until kube-apiserver's discovery and OpenAPI offer our kinds.
+    pub async fn wait_until_published(&self) -> Result<()> {
+        let client = self.control_plane.admin.client()?;
+        let published = || registration::check_published(&client, &self.api_group);
+        self.replicas[0].process.wait_until("appear in discovery and OpenAPI", published).await
     }
 
     /// Points the APIService at a replica, and waits until that answers through kube-apiserver.

@@ -66,8 +66,9 @@ pub(super) async fn check_published(client: &Client, group: &str) -> Result<()> 
     let groups = discovery.items.iter();
     let ours =
         groups.filter(|each| each.metadata.as_ref().and_then(|meta| meta.name.as_deref()) == Some(group));
-    let mut versions = ours.flat_map(|each| &each.versions);
-    ensure!(versions.any(|version| !version.resources.is_empty()), "discovery lacks {group}");
+    let versions = ours.flat_map(|each| &each.versions);
+    let mut verbs = versions.flat_map(|version| &version.resources).flat_map(|resource| &resource.verbs);
+    ensure!(verbs.any(|verb| verb == "list"), "discovery offers no list in {group}");
     let index = get(client, "/openapi/v3").await?;
     ensure!(index.contains(&format!("apis/{group}/v1")), "/openapi/v3 lacks {group}");
     Ok(())

@@ -205,6 +205,7 @@ impl Engine {
         for ready in sets.map(|set| Condition::find(&set.status.conditions, Condition::READY)) {
             *reasons.entry(ready.map_or("None", |ready| &ready.reason)).or_default() += 1;
         }
+        self.metrics.deployments.take_stock(&self.groups);
         let namespaces = self.groups.secrets().map(|id| id.namespace.as_str()).collect();
         self.metrics.take_stock(reasons, self.watches.retain(&self.groups.kinds().collect(), &namespaces));
     }

@@ -22,6 +22,7 @@ use super::{
     events::Events,
     lanes::Lanes,
     leader::{Tenure, Term},
+    planning::Planner,
     probing::Prober,
 };
 use crate::registry::ApiError;
@@ -59,6 +60,7 @@ pub struct Executor {
     confirmations: mpsc::Sender<Confirmation>,
     pub lanes: Lanes,
     probes: Prober,
+    plans: Planner,
     store_available: AtomicBool,
 }
 
@@ -69,6 +71,7 @@ impl Executor {
             events: Events::start(config.cluster.clone()),
             lanes: Lanes::new(),
             probes: Prober::new(),
+            plans: Planner::new(config.store.clone()),
             store_available: AtomicBool::new(false),
             config,
             term,
@@ -87,11 +90,22 @@ impl Executor {
             Action::Probe(job, reply) => {
                 self.probes.run(job.clone()).await.map(|verdicts| reply.set(verdicts))
             }
+            Action::Plan(request, reply) => {
+                let send = |action| self.send_for_plan(action, batch);
+                self.plans.plan(request, send).await.map(|outline| reply.set(outline))
+            }
             _ => self.send_in_turn(action, batch).await,
         };
         self.config.metrics.acted(action, &outcome);
         let group = &*batch.precondition.group;
         match (&*action, &outcome) {
+            (Action::Object(object), Ok(())) if let Some(repair) = object.repair() => {
+                self.config
+                    .metrics
+                    .deployments
+                    .repaired(&batch.precondition.group, &object.resource.type_.kind);
+                self.events.publish(repair)
+            }
             (_, Ok(())) => match action.disposal() {
                 Some(Disposal { event: Some(event), .. }) => self.events.publish(event),
                 Some(Disposal { message, .. }) => tracing::info!(group, "{}", bounded(&message, LOG_CHARS)),
@@ -110,6 +124,17 @@ impl Executor {
             _ => {}
         }
         outcome
+    }
+
+    async fn send_for_plan(&self, mut action: Action, batch: &Batch) -> (Action, Outcome) {
+        let outcome = match &mut action {
+            // A plan starts no watch.
+            Action::Discover(type_, reply) => {
+                within_time(self.cluster.discover(type_)).await.map(|found| reply.set(found.map(Into::into)))
+            }
+            action => self.send_in_turn(action, batch).await,
+        };
+        (action, outcome)
     }
 
     async fn send_in_turn(&self, action: &mut Action, batch: &Batch) -> Outcome {
@@ -143,8 +168,8 @@ impl Executor {
             Account::Service(account) => &Cluster::impersonating(self.config.impersonator.clone(), account),
         };
         match action {
-            // These send nothing from here: the engine starts a watch, or a lane runs the probes.
-            Action::Discover(..) | Action::Probe(..) => {}
+            // These send nothing from here: the engine starts a watch, and probes and plans have places of their own.
+            Action::Discover(..) | Action::Probe(..) | Action::Plan(..) => {}
             Action::FetchSecret { id, keys, budget, reply, .. } => {
                 reply.set(cluster.fetch_secret(id, keys, *budget).await?.map(Box::new))
             }

@@ -14,6 +14,8 @@ use prometheus_client::{
     registry::{Registry, Unit},
 };
 
+use super::deployment_metrics::DeploymentMetrics;
+
 /// What the controllers report to Prometheus.
 #[derive(Clone)]
 pub struct Metrics {
@@ -23,6 +25,7 @@ pub struct Metrics {
     rollouts: Histogram,
     sets: Family<[(&'static str, String); 1], Gauge>,
     watches: Gauge,
+    pub(super) deployments: DeploymentMetrics,
 }
 
 impl Metrics {
@@ -39,7 +42,9 @@ impl Metrics {
         let help = "Time from a revision's creation to its completion";
         registry.register_with_unit("rollout_duration", help, Unit::Seconds, rollouts.clone());
         let sets = new_metric(registry, "sets", "ClusterObjectSets by the reason of their Ready condition");
-        Self { leader, reconciles, actions, rollouts, sets, watches }
+        let deployments = DeploymentMetrics::default();
+        registry.register_collector(Box::new(deployments.clone()));
+        Self { leader, reconciles, actions, rollouts, sets, watches, deployments }
     }
 
     /// Whether this replica runs the controllers.
@@ -50,6 +55,7 @@ impl Metrics {
     pub(super) fn set_leading(&self, leading: bool) {
         self.leader.set(leading.into());
         self.take_stock(BTreeMap::new(), 0);
+        self.deployments.clear();
     }
 
     pub(super) fn reconciled(&self, took: Duration) {

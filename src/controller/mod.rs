@@ -2,6 +2,7 @@
 //! [`objectset_rollout`] decides.
 
 mod agenda;
+mod deployment_metrics;
 mod engine;
 mod events;
 mod executor;
@@ -9,8 +10,10 @@ mod lanes;
 mod leader;
 pub mod liveness;
 mod metrics;
+mod planning;
 mod probing;
 mod records;
+mod secret_namespace;
 #[cfg(all(test, feature = "sandbox"))]
 mod tests;
 mod unclaimed;
@@ -74,6 +77,7 @@ pub async fn run(config: Config, shutdown: CancellationToken) {
                     () = candidate.hold(&tenure) => (tenure, None),
                     trouble = config.wait_for_trouble() => (tenure, Some(trouble)),
                     never = unclaimed::run(&config) => never,
+                    never = secret_namespace::run(&config) => never,
                 }
             };
             let (tenure, trouble) = tokio::select! {

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::{api::authentication::v1::UserInfo, apimachinery::pkg::apis::meta::v1 as meta};
-use objectset_openapi::{keys, v1::Kind};
+use objectset_openapi::{CONTROLLER_USER, keys, v1::Kind};
 use objectset_storage::{
     Part, Store,
     json::{Json, JsonPatch},
@@ -14,9 +14,6 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{ApiError, Body, FieldValidation, Patch, Registry, WriteRequest};
-
-/// The name under which admission sees the controllers' writes.
-const USER_NAME: &str = "system:objectset-controller";
 
 /// A typed client of the registry. Objects come without their `managedFields`.
 #[derive(Clone)]
@@ -30,8 +27,8 @@ impl Local {
     pub fn new(registry: Registry) -> Self {
         let groups = Some(vec!["system:authenticated".into()]);
         Self {
-            registry: Registry { requires_live_owners: true, ..registry },
-            user: Arc::new(UserInfo { username: Some(USER_NAME.into()), groups, ..Default::default() }),
+            registry: Registry { is_controllers: true, ..registry },
+            user: Arc::new(UserInfo { username: Some(CONTROLLER_USER.into()), groups, ..Default::default() }),
         }
     }
 

@@ -28,8 +28,9 @@ pub struct Registry {
     admission: Arc<Admission>,
     group: Arc<str>,
     api_version: Arc<str>,
-    /// A set may gain only a deployment that is live as its owner. Users may name any, as in Kubernetes.
-    requires_live_owners: bool,
+    /// It serves the controller, whose sets may gain only a deployment that is live as their owner, and name their
+    /// own authors. Users may name any owner, as in Kubernetes.
+    is_controllers: bool,
     /// Judges what callers see, and the authors of writes. The controllers have none.
     reviews: Option<Arc<dyn AccessReview>>,
     requires_service_account: bool,
@@ -45,7 +46,7 @@ impl Registry {
             admission: Arc::new(admission),
             group: group.into(),
             api_version,
-            requires_live_owners: false,
+            is_controllers: false,
             reviews: None,
             requires_service_account: false,
             shown: Arc::default(),

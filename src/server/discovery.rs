@@ -22,6 +22,8 @@ use crate::registry::ApiError;
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 const VERBS: [&str; 8] = ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"];
+/// What is offered during an [outage](crate::outage).
+const VERBS_IN_OUTAGE: [&str; 6] = ["create", "delete", "deletecollection", "get", "patch", "update"];
 const STATUS_VERBS: [&str; 3] = ["get", "patch", "update"];
 /// The Kubernetes release whose behaviour the server follows.
 const KUBERNETES_VERSION: (&str, &str) = ("1", "34");
@@ -46,8 +48,9 @@ pub(super) struct Discovery {
 }
 
 impl Discovery {
-    /// Builds every document for an API group.
-    pub fn new(group: &str) -> Self {
+    /// Builds every document for an API group, as it is while the store is available or else in an outage.
+    pub fn new(group: &str, is_available: bool) -> Self {
+        let verbs = if is_available { &VERBS[..] } else { &VERBS_IN_OUTAGE };
         let api = format!("apis/{group}/{VERSION}");
         let version = json!({"groupVersion": format!("{group}/{VERSION}"), "version": VERSION});
         let api_group = json!({"kind": "APIGroup", "apiVersion": "v1", "name": group, "versions": [version], "preferredVersion": version});
@@ -57,7 +60,7 @@ impl Discovery {
         let documents = [
             ("/apis".into(), json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": [api_group]})),
             (format!("/apis/{group}"), api_group),
-            (format!("/{api}"), resource_list(group)),
+            (format!("/{api}"), resource_list(group, verbs)),
             ("/version".into(), version_info()),
             ("/openapi/v2".into(), document::v2(group)),
             ("/openapi/v3".into(), v3_index),
@@ -65,7 +68,7 @@ impl Discovery {
         let mut by_path: HashMap<_, _> =
             documents.into_iter().map(|(path, value)| (path, Document::new(&value))).collect();
         by_path.insert(format!("/openapi/v3/{api}"), v3);
-        Self { by_path, aggregated: Document::new(&aggregated(group)) }
+        Self { by_path, aggregated: Document::new(&aggregated(group, verbs)) }
     }
 
     /// Answers with the document at `path`, or 304 if the client has it. `None` if there is none there.
@@ -90,17 +93,17 @@ impl Discovery {
     }
 }
 
-fn resource_list(group: &str) -> Value {
+fn resource_list(group: &str, verbs: &[&str]) -> Value {
     let resources = KINDS.iter().flat_map(|KindInfo { kind, plural, short_name, .. }| {
         [
-            json!({"name": plural, "singularName": kind.to_lowercase(), "namespaced": false, "kind": kind, "verbs": VERBS, "shortNames": [short_name]}),
+            json!({"name": plural, "singularName": kind.to_lowercase(), "namespaced": false, "kind": kind, "verbs": verbs, "shortNames": [short_name]}),
             json!({"name": format!("{plural}/status"), "singularName": "", "namespaced": false, "kind": kind, "verbs": STATUS_VERBS}),
         ]
     });
     json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": format!("{group}/{VERSION}"), "resources": resources.collect::<Value>()})
 }
 
-fn aggregated(group: &str) -> Value {
+fn aggregated(group: &str, verbs: &[&str]) -> Value {
     let resources = KINDS.map(|KindInfo { kind, plural, short_name, .. }| {
         let response_kind = json!({"group": group, "version": VERSION, "kind": kind});
         json!({
@@ -108,7 +111,7 @@ fn aggregated(group: &str) -> Value {
             "responseKind": response_kind,
             "scope": "Cluster",
             "singularResource": kind.to_lowercase(),
-            "verbs": VERBS,
+            "verbs": verbs,
             "shortNames": [short_name],
             "subresources": [{"subresource": "status", "responseKind": response_kind, "verbs": STATUS_VERBS}],
         })

@@ -38,7 +38,10 @@ use response::Response;
 use route::{Route, Verb};
 use tokio_util::sync::CancellationToken;
 
-use crate::registry::{ApiError, Registry};
+use crate::{
+    outage::Outage,
+    registry::{ApiError, Registry},
+};
 
 /// The aggregator gives up on anything but a watch after a minute.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(59);
@@ -51,6 +54,8 @@ pub struct Server {
     authenticator: Authenticator,
     authorizer: Arc<Authorizer>,
     discovery: Discovery,
+    discovery_in_outage: Discovery,
+    outage: Outage,
     load: Load,
     last_event: watch::LastEvent,
     readiness: Readiness,
@@ -67,13 +72,16 @@ impl Server {
         registry: Registry,
         client: kube::Client,
         readiness: Readiness,
+        outage: Outage,
         mut exposition: prometheus_client::registry::Registry,
         closing: CancellationToken,
     ) -> Self {
         let authorizer = Arc::new(Authorizer::new(client.clone()));
         Self {
             authenticator: Authenticator::start(client),
-            discovery: Discovery::new(registry.group()),
+            discovery: Discovery::new(registry.group(), true),
+            discovery_in_outage: Discovery::new(registry.group(), false),
+            outage,
             load: Load::new(),
             last_event: Default::default(),
             metrics: Metrics::new(&mut exposition),
@@ -126,6 +134,7 @@ impl Server {
         }
         let response = match &*route.path {
             "/metrics" => Some(metrics::expose(&self.exposition)?),
+            path if self.outage.is_announced() => self.discovery_in_outage.answer(path, request.headers())?,
             path => self.discovery.answer(path, request.headers())?,
         };
         let message = "the server could not find the requested resource";

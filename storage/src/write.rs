@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use objectset_openapi::{keys, v1::KindInfo};
+use objectset_openapi::{
+    keys,
+    v1::{ClusterObjectDeployment, Kind, KindInfo},
+};
 use uuid::Uuid;
 
 use crate::{
@@ -17,6 +20,10 @@ use crate::{
 /// The finalizers through which the garbage collector learns what to do with dependents.
 pub(crate) const ORPHAN: &str = "orphan";
 pub(crate) const FOREGROUND: &str = "foregroundDeletion";
+
+/// The fields of `status` that say who has done what. No write takes them from a client.
+const AUTHOR: &str = "author";
+const APPROVER: &str = "approver";
 
 /// A creation, update or deletion that is ready to be committed.
 #[derive(Debug)]
@@ -128,6 +135,9 @@ impl Write {
             Part::Status => {
                 let mut new = stored.clone();
                 new.set(&["status"], given["status"].clone());
+                for field in [AUTHOR, APPROVER] {
+                    new.set(&["status", field], stored["status"][field].clone());
+                }
                 new.set(&["metadata", "managedFields"], given["metadata"]["managedFields"].clone());
                 new
             }
@@ -188,6 +198,31 @@ impl Write {
 
     fn new(kind: &'static KindInfo, old: Option<&Arc<Object>>, new: Json, effect: Effect) -> Self {
         Self { kind, old: old.cloned(), new, provided: None, known_group: None, effect, warnings: Vec::new() }
+    }
+
+    /// Names `user` as the author if this creates a record or changes a template, and as the approver if it approves a plan.
+    pub fn signed_by(mut self, user: &str) -> Self {
+        let old = self.old.as_ref().map_or(&Json::Null, |old| old.json());
+        if old.is_null() || self.new["spec"]["template"] != old["spec"]["template"] {
+            self.new.set(&["status", AUTHOR], user);
+        }
+        let [before, after] =
+            [old, &self.new].map(|object| &object["metadata"]["annotations"][keys::APPROVED]);
+        if self.kind == ClusterObjectDeployment::INFO && before != after {
+            let approver = after.as_str().map(|_| user);
+            self.new.set(&["status", APPROVER], approver);
+        }
+        self
+    }
+
+    /// Gives a new set the author, the approver and the approved content that the controller has put into `given`.
+    /// Content that a webhook has changed since cannot be held to those digests.
+    pub fn vouched_for(mut self, given: &Json) -> Self {
+        let is_as_given = self.new["spec"]["phases"] == given["spec"]["phases"];
+        for field in [AUTHOR, APPROVER].into_iter().chain(is_as_given.then_some("observedPhases")) {
+            self.new.set(&["status", field], given["status"][field].clone());
+        }
+        self
     }
 
     /// Makes the commit fail as [`Error::Overtaken`] if the group has gained a record since these were read.

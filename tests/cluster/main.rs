@@ -16,6 +16,7 @@ mod deletion;
 mod dev;
 mod docs;
 mod failures;
+mod gitops;
 mod isolation;
 mod operations;
 mod plugin;

@@ -51,3 +51,13 @@ rules:
 - apiGroups: [{{ .Values.apiGroup }}]
   resources: [clusterobjectdeployments, clusterobjectsets]
   verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+---
+# Bind this, beside a role that may patch deployments, to those who decide about one with approval: Manual.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: objectset-approver
+rules:
+- apiGroups: [{{ .Values.apiGroup }}]
+  resources: [clusterobjectdeployments]
+  verbs: [approve]

@@ -107,6 +107,17 @@ rules:
   verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 ---
 # Source: objectset-apiserver/templates/rbac.yaml
+# Bind this, beside a role that may patch deployments, to those who decide about one with approval: Manual.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: objectset-approver
+rules:
+- apiGroups: [olm.operatorframework.io]
+  resources: [clusterobjectdeployments]
+  verbs: [approve]
+---
+# Source: objectset-apiserver/templates/rbac.yaml
 # The controllers install whatever a revision holds, RBAC included, so no smaller role would do.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

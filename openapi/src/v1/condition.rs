@@ -56,6 +56,8 @@ impl Condition {
     pub const AVAILABLE: &str = "Available";
     /// The type of the condition that says whether a deployment's rollout is under way, or what stopped it.
     pub const PROGRESSING: &str = "Progressing";
+    /// The type of the condition that says whether objects differ from their manifests, under the drift policy Report.
+    pub const DRIFTED: &str = "Drifted";
 
     /// The first condition of this type. A stored status has at most one.
     pub fn find<'a>(conditions: &'a [Self], type_: &str) -> Option<&'a Self> {

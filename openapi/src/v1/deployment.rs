@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Cell, Chart, CollisionProtection, Column, Condition, GROUP_MAX_LENGTH, GROUP_PATTERN, HealthChecks,
-    KindInfo, Phase, Probe, REASON, ReplacePolicy, ServiceAccountReference, is_default, resource,
+    KindInfo, Phase, Plan, Probe, REASON, ReplacePolicy, ServiceAccountReference, is_default, resource,
 };
 use crate::{limits, meta, schema::Schema};
 
@@ -58,6 +58,34 @@ pub struct DeploymentSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = limits::DEADLINE_MINUTES))]
     pub progress_deadline_minutes: Option<i32>,
+    /// Whether a changed template rolls out by itself: Automatic (the default), or Manual, which shows a plan in
+    /// the status and waits until that is approved. Leaving Manual takes the verb approve.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<Approval>,
+    /// What to do when somebody changes or deletes an object of a completed revision: Repair (the default) undoes
+    /// that, and Report leaves it and sets the condition Drifted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drift_policy: Option<DriftPolicy>,
+}
+
+/// Whether a changed template rolls out by itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Approval {
+    /// It gets a revision at once.
+    #[default]
+    Automatic,
+    /// It gets one when somebody has approved its plan.
+    Manual,
+}
+
+/// What to do when an object of a completed revision no longer matches its manifest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum DriftPolicy {
+    /// Apply the manifest again.
+    #[default]
+    Repair,
+    /// Say so, and leave the object alone until the next revision.
+    Report,
 }
 
 /// What to do when a revision reports ObjectFailed or ProgressDeadlineExceeded before it has completed.
@@ -154,7 +182,8 @@ pub struct DeploymentStatus {
     #[schemars(range(min = 0))]
     pub revision: Option<i64>,
     /// Ready says whether the current template is rolled out, Available whether any revision works,
-    /// and Progressing whether a rollout is under way or what stopped it.
+    /// and Progressing whether a rollout is under way or what stopped it. With the driftPolicy Report, Drifted
+    /// says whether objects differ from their manifests.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -166,6 +195,28 @@ pub struct DeploymentStatus {
     /// How the current template has failed, if it is rolled back. It is not tried again until it changes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failed_template: Option<FailedTemplate>,
+    /// What the template would do, while it has no revision and the approval is Manual.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Plan>,
+    /// The user who last changed the template. Set by the server.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub author: Option<String>,
+    /// The user who set the annotation olm.operatorframework.io/approved. Set by the server.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approver: Option<String>,
+}
+
+impl ClusterObjectDeployment {
+    /// The condition of this type, if the status speaks of the present generation.
+    pub fn current_condition(&self, type_: &str) -> Option<&Condition> {
+        let is_observed = self.status.observed_generation >= self.metadata.generation;
+        Condition::find(&self.status.conditions, type_).filter(|_| is_observed)
+    }
+
+    /// Whether a changed template waits for approval.
+    pub fn needs_approval(&self) -> bool {
+        self.spec.approval == Some(Approval::Manual)
+    }
 }
 
 /// A template whose revision has failed, and is rolled back.

@@ -22,6 +22,7 @@ mod deployment;
 mod entry;
 mod kind;
 mod phase;
+mod plan;
 mod probe;
 mod set;
 
@@ -32,5 +33,6 @@ pub use deployment::*;
 pub use entry::*;
 pub use kind::*;
 pub use phase::*;
+pub use plan::*;
 pub use probe::*;
 pub use set::*;

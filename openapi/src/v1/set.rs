@@ -168,7 +168,8 @@ pub struct SetStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<meta::DateTime>")]
     pub completed_at: Option<Time>,
-    /// The Ready condition, whose reason says what the revision is doing or waiting for.
+    /// The Ready condition, whose reason says what the revision is doing or waiting for, and Drifted if its
+    /// deployment has the driftPolicy Report.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -210,6 +211,12 @@ pub struct SetStatus {
     /// The hook that has failed, if its delete policy hook-failed has it deleted. The revision does not run it again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failed_hook: Option<FailedHook>,
+    /// The user who wrote the template that it was made from, or who created it. Set by the server.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub author: Option<String>,
+    /// The user who approved its plan. Set by the server.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approver: Option<String>,
 }
 
 /// A Job or a Pod that has failed as a hook.

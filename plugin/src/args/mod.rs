@@ -12,17 +12,18 @@ use clap::{
     builder::{PossibleValuesParser, TypedValueParser},
 };
 use objectset_openapi::v1::{
-    CollisionProtection, FailurePolicy, HealthChecks, ReplacePolicy, ServiceAccountReference,
+    Approval, CollisionProtection, DriftPolicy, FailurePolicy, HealthChecks, ReplacePolicy,
+    ServiceAccountReference,
 };
 pub(super) use target::Target;
 pub(super) use values::Given;
 use values::{
-    collision_protection, deadline_minutes, deployment_name, duration, failure_policy, health_checks,
-    history_limit, namespace_name, or_empty, ready_seconds, release_name, replace_policy, service_account,
-    word_or_empty,
+    approval, change_cause, collision_protection, deadline_minutes, deployment_name, drift_policy, duration,
+    failure_policy, health_checks, history_limit, kind_name, namespace_name, or_empty, ready_seconds,
+    release_name, replace_policy, service_account, word_or_empty,
 };
 
-use crate::bundle::{Certificates, IgnoreRule, Pack, Selector};
+use crate::bundle::{Certificates, IgnoreRule, KindName, Pack, Selector};
 
 /// Roll out manifests, a Helm chart or an OLM bundle as a ClusterObjectDeployment
 #[derive(Parser)]
@@ -43,7 +44,9 @@ pub(super) enum Command {
         #[command(flatten)]
         rollout: Rollout,
     },
-    /// Show what apply would do to the cluster. Exits 0 for nothing, 1 for changes, 2 if it would be stuck
+    /// Show what apply would do to the cluster. With no input, show the plan that awaits approval, or else the drift.
+    /// Exits 0 for nothing, 1 for changes, 2 if it would be stuck
+    #[command(mut_arg("paths", |paths| paths.required_unless_present("name")))]
     Plan {
         #[command(flatten)]
         source: Source,
@@ -51,6 +54,16 @@ pub(super) enum Command {
         consent: Consent,
         #[command(flatten)]
         output: Output,
+    },
+    /// Let the plan that awaits approval go ahead, and follow the rollout
+    Approve {
+        #[command(flatten)]
+        named: Named,
+        /// The plan that you have read. It is refused if another is waiting by now [default: the one that is waiting]
+        #[arg(long)]
+        id: Option<String>,
+        #[command(flatten)]
+        waiting: Waiting,
     },
     /// Take a Helm release over, with no change to what runs, and then remove Helm's records of it
     Adopt {
@@ -63,9 +76,11 @@ pub(super) enum Command {
         #[command(flatten)]
         options: TemplateOptions,
         #[command(flatten)]
+        why: Why,
+        #[command(flatten)]
         rollout: Rollout,
     },
-    /// Print what apply would send
+    /// Print the deployment and its Secrets, ready to commit
     Render {
         #[command(flatten)]
         source: Source,
@@ -85,10 +100,18 @@ pub(super) enum Command {
         #[command(flatten)]
         consent: Consent,
     },
-    /// Show the objects that apply would change. Exits 0 for nothing, 1 for changes, 2 for an error
+    /// Show the objects that apply would change, or that differ between two revisions. Exits 0 for nothing, 1 for
+    /// changes, 2 for an error
+    #[command(mut_arg("paths", |paths| paths.required_unless_present("from_revision")))]
     Diff {
         #[command(flatten)]
         source: Source,
+        /// Compare this revision with another, and read no input
+        #[arg(long, value_name = "N", conflicts_with_all = ["paths", "kustomize", "chart"])]
+        from_revision: Option<i64>,
+        /// The other revision [default: the latest]
+        #[arg(long, value_name = "N", requires = "from_revision", conflicts_with_all = ["paths", "kustomize", "chart"])]
+        to_revision: Option<i64>,
         #[command(flatten)]
         consent: Consent,
     },
@@ -161,6 +184,8 @@ pub(super) enum Command {
         #[arg(long, value_name = "N")]
         to_revision: Option<i64>,
         #[command(flatten)]
+        why: Why,
+        #[command(flatten)]
         rollout: Rollout,
     },
     /// Try a template that has failed once more, and run its failed Jobs anew
@@ -212,9 +237,17 @@ pub(super) struct Source {
     /// A folder with a kustomization, which kubectl builds
     #[arg(short, long, value_name = "DIR", conflicts_with = "paths")]
     pub kustomize: Option<PathBuf>,
-    /// Create the namespace that -n names, if it is missing. An uninstall leaves it
+    /// Create the namespace that -n names, if it is missing; render prints it. An uninstall leaves it
     #[arg(long)]
     pub create_namespace: bool,
+    /// Kinds whose objects have no namespace, for when no cluster or CRD tells. May be repeated
+    #[arg(long, value_name = "KIND.GROUP", value_delimiter = ',', value_parser = kind_name)]
+    pub cluster_scoped: Vec<KindName>,
+    /// Kinds whose objects have one. May be repeated
+    #[arg(long, value_name = "KIND.GROUP", value_delimiter = ',', value_parser = kind_name)]
+    pub namespaced: Vec<KindName>,
+    #[command(flatten)]
+    pub why: Why,
     #[command(flatten)]
     pub options: TemplateOptions,
     /// What to do about objects that exist already: Prevent, IfNoController (adopt them) or None (take them)
@@ -228,6 +261,20 @@ pub(super) struct Source {
     pub certificates: Option<Given<Certificates>>,
     #[command(flatten)]
     pub chart: ChartOptions,
+}
+
+impl Source {
+    /// Whether it names any input.
+    pub(super) fn has_input(&self) -> bool {
+        !self.paths.is_empty() || self.kustomize.is_some() || self.chart.reference.is_some()
+    }
+}
+
+#[derive(Args)]
+pub(super) struct Why {
+    /// Why you make this change, for the history
+    #[arg(long, value_name = "TEXT", value_parser = change_cause)]
+    pub cause: Option<String>,
 }
 
 const SETTINGS: &str = "Settings (a deployment keeps each until you change it, and an empty value clears it)";
@@ -253,6 +300,12 @@ pub(super) struct TemplateOptions {
     /// What to do when an upgrade fails: wait or rollback [default: wait]
     #[arg(long, value_name = "POLICY", value_parser = or_empty(failure_policy), help_heading = SETTINGS)]
     pub on_failure: Option<Given<FailurePolicy>>,
+    /// Whether a change rolls out by itself: automatic, or manual to wait for kubectl cod approve [default: automatic]
+    #[arg(long, value_name = "MODE", value_parser = or_empty(approval), help_heading = SETTINGS)]
+    pub approval: Option<Given<Approval>>,
+    /// What to do when somebody changes an installed object: repair or report [default: repair]
+    #[arg(long, value_name = "POLICY", value_parser = or_empty(drift_policy), help_heading = SETTINGS)]
+    pub drift: Option<Given<DriftPolicy>>,
     /// Deployments that must be Ready first, and that an uninstall removes later. May be repeated
     #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = or_empty(deployment_name), help_heading = SETTINGS)]
     pub depends_on: Vec<Given<String>>,

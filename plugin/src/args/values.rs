@@ -10,12 +10,12 @@ use jiff::SignedDuration;
 use objectset_openapi::{
     limits,
     v1::{
-        ClusterObjectDeployment, CollisionProtection, FailurePolicy, GROUP_MAX_LENGTH, HealthChecks, Kind,
-        ReplacePolicy, ServiceAccountReference,
+        Approval, ClusterObjectDeployment, CollisionProtection, DriftPolicy, FailurePolicy, GROUP_MAX_LENGTH,
+        HealthChecks, Kind, ReplacePolicy, ServiceAccountReference,
     },
 };
 
-use crate::bundle::is_dns_label;
+use crate::bundle::{KindName, is_dns_label};
 
 /// What a flag says of a setting that is remembered: a value or, if it is empty, that the setting is cleared.
 #[derive(Clone)]
@@ -113,6 +113,36 @@ pub(super) fn failure_policy(policy: &str) -> Result<FailurePolicy, &'static str
         "rollback" => Ok(FailurePolicy::Rollback),
         _ => Err("use wait or rollback"),
     }
+}
+
+pub(super) fn approval(mode: &str) -> Result<Approval, &'static str> {
+    match &*mode.to_ascii_lowercase() {
+        "automatic" => Ok(Approval::Automatic),
+        "manual" => Ok(Approval::Manual),
+        _ => Err("use automatic or manual"),
+    }
+}
+
+pub(super) fn drift_policy(policy: &str) -> Result<DriftPolicy, &'static str> {
+    match &*policy.to_ascii_lowercase() {
+        "repair" => Ok(DriftPolicy::Repair),
+        "report" => Ok(DriftPolicy::Report),
+        _ => Err("use repair or report"),
+    }
+}
+
+pub(super) fn change_cause(text: &str) -> Result<String, String> {
+    let fits = text.chars().count() <= limits::MESSAGE_CHARS;
+    fits.then(|| text.into()).ok_or(format!("use at most {} characters", limits::MESSAGE_CHARS))
+}
+
+pub(super) fn kind_name(text: &str) -> Result<KindName, &'static str> {
+    let is_valid = |(kind, group): &(&str, &str)| {
+        is_dns_label(&kind.to_ascii_lowercase()) && group.split('.').all(is_dns_label)
+    };
+    let (kind, group) =
+        text.split_once('.').filter(is_valid).ok_or("use KIND.GROUP, such as Widget.example.com")?;
+    Ok(KindName::new(group, kind))
 }
 
 /// A number of seconds, or a duration.

@@ -24,6 +24,8 @@ pub(crate) struct Content {
     pub definitions: BTreeSet<ObjectId>,
     chart: Option<ChartSource>,
     is_upgrade: bool,
+    /// The scopes that the user has given.
+    scopes: Scopes,
     annotations: BTreeMap<String, String>,
     /// Where those go.
     pub namespace: String,
@@ -40,6 +42,14 @@ pub(crate) struct Rendered {
     pub objects: Vec<Manifest>,
 }
 
+impl Rendered {
+    /// Whether the deployment makes this Namespace itself, or a managed one in its place.
+    pub(crate) fn brings_namespace(&self, name: &str) -> bool {
+        matches!(Placement::of(&self.deployment.spec.template), Some(Placement::Managed(_)))
+            || self.objects.iter().any(|object| object.identity().is_namespace() && object.name() == name)
+    }
+}
+
 impl Content {
     /// Parses the input, and renders its OLM bundle if it has one.
     /// `earlier` is the bundle's namespace as the first `apply` fixed it.
@@ -49,6 +59,7 @@ impl Content {
             definitions: BTreeSet::new(),
             chart: input.chart.clone(),
             is_upgrade: input.is_upgrade,
+            scopes: Scopes::new(),
             annotations: BTreeMap::new(),
             namespace: settings.namespace.as_ref().unwrap_or(&settings.default_namespace).clone(),
             placement: None,
@@ -67,6 +78,9 @@ impl Content {
         content.objects.extend(input::manifests(&input.files, &mut content.warnings)?);
         content.add_definitions(input::manifests(&input.definitions, &mut Vec::new())?);
         ensure!(!content.objects.is_empty(), "the input holds no objects");
+        settings.scopes.iter().try_for_each(|(kind, scope)| content.give_scope(kind, *scope))?;
+        let cause = settings.cause.clone().filter(|cause| !cause.is_empty());
+        content.annotations.extend(cause.map(|cause| (keys::CHANGE_CAUSE.into(), cause)));
         settings.ignore.iter().try_for_each(|rule| rule.annotate(&mut content.objects))?;
         for selector in &settings.no_wait_for {
             ensure!(
@@ -90,6 +104,21 @@ impl Content {
             self.definitions.extend(definition.is(CRD).then(|| definition.identity()));
             self.objects.push(definition);
         }
+    }
+
+    /// Takes the user's word for the scope of a kind, in any spelling, unless something else says otherwise.
+    fn give_scope(&mut self, kind: &KindName, scope: Scope) -> Result<()> {
+        let (defined, is_it) =
+            (self.known_scopes(), |it: KindName| it.to_string().eq_ignore_ascii_case(&kind.to_string()));
+        if let Some(object) = self.objects.iter().find(|object| is_it(object.kind_name())) {
+            let flag = if scope == Scope::Cluster { "cluster-scoped" } else { "namespaced" };
+            ensure!(
+                object.known_scope(&defined).is_none_or(|known| known == scope),
+                "--{flag}: {kind} is not {flag}, by its definition or by another flag"
+            );
+            self.scopes.insert(object.kind_name(), scope);
+        }
+        Ok(())
     }
 
     /// Whether a rule would add a field to those that the manifests ignore.
@@ -120,7 +149,7 @@ impl Content {
 
     /// Whether [`Content::settle`] needs scopes that only a cluster knows.
     pub(crate) fn needs_discovery(&self) -> bool {
-        let defined = self.defined_kinds();
+        let defined = self.known_scopes();
         let mut unplaced = self.objects.iter().filter(|object| object.namespace().is_none());
         unplaced.any(|object| object.known_scope(&defined).is_none())
     }
@@ -129,20 +158,24 @@ impl Content {
         self.objects.iter().filter_map(crd::defined_kind).collect()
     }
 
+    fn known_scopes(&self) -> Scopes {
+        self.scopes.clone().into_iter().chain(self.defined_kinds()).collect()
+    }
+
     /// Gives each object its namespace, and a name that no other has. `discovered` holds the scopes that the cluster
     /// reported.
     pub(crate) fn settle(&mut self, discovered: &Scopes) -> Result<()> {
-        let defined = self.defined_kinds();
+        let defined = self.known_scopes();
         for object in self.objects.iter_mut().filter(|object| object.namespace().is_none()) {
             let scope = object.known_scope(&defined).or_else(|| discovered.get(&object.kind_name()).copied());
             // Its kind may be served only by the time that it runs. The controller drops a namespace that is too much.
             let scope = scope.or(object.is_hook().then_some(Scope::Namespaced));
             let scope = scope.with_context(|| {
                 format!(
-                    "{}: cannot tell whether {} is namespaced. Check its spelling, include its CRD, use a cluster \
-                     that serves it, or set metadata.namespace",
+                    "{}: cannot tell whether {kind} is namespaced. Check its spelling, include its CRD, use a cluster \
+                     that serves it, or add --cluster-scoped {kind} or --namespaced {kind}",
                     object.origin,
-                    object.kind_name()
+                    kind = object.kind_name()
                 )
             })?;
             if scope == Scope::Namespaced {
@@ -168,6 +201,8 @@ impl Content {
         let mut spec = DeploymentSpec::default();
         spec.revision_history_limit = settings.history_limit;
         spec.failure_policy = Some(settings.on_failure).filter(|policy| *policy != FailurePolicy::Wait);
+        spec.approval = Some(settings.approval).filter(|approval| *approval != Default::default());
+        spec.drift_policy = Some(settings.drift).filter(|policy| *policy != Default::default());
         spec.template.metadata = TemplateMetadata {
             labels: [(keys::OWNER_NAME.into(), settings.name.clone())].into(),
             annotations: self.placement.iter().map(Placement::annotation).chain(adopted).collect(),

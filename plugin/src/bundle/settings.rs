@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use objectset_openapi::v1::{
-    CollisionProtection, FailurePolicy, HealthChecks, ReplacePolicy, ServiceAccountReference,
+    Approval, CollisionProtection, DriftPolicy, FailurePolicy, HealthChecks, ReplacePolicy,
+    ServiceAccountReference,
 };
 use serde::{Deserialize, Serialize};
 
-use super::{IgnoreRule, Selector};
+use super::{IgnoreRule, KindName, Scope, Selector};
 
 /// What the user chose, beside the files.
 #[derive(Clone, Debug)]
@@ -26,6 +27,12 @@ pub(crate) struct Settings {
     pub progress_deadline_minutes: Option<i32>,
     pub min_ready_seconds: Option<i32>,
     pub on_failure: FailurePolicy,
+    pub approval: Approval,
+    pub drift: DriftPolicy,
+    /// Why the change is made.
+    pub cause: Option<String>,
+    /// The scopes of the kinds that the user has named.
+    pub scopes: Vec<(KindName, Scope)>,
     pub depends_on: BTreeSet<String>,
     pub service_account: Option<ServiceAccountReference>,
     pub history_limit: Option<i32>,

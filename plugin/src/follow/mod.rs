@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow, bail};
 use console::style;
 use futures::StreamExt;
 use objectset_openapi::{
-    progress,
+    keys, progress,
     v1::{ClusterObjectDeployment, FailurePolicy},
 };
 pub(super) use snapshots::snapshots;
@@ -35,22 +35,33 @@ const LOG_LINES: usize = 10;
 
 /// What the command has just done, and so expects to see.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Expected {
+pub(super) struct Expected<'a> {
     /// The generation that it has written.
     pub generation: Option<i64>,
     /// Whether that makes a new revision.
     pub is_new: bool,
     /// The revision whose outcome is old news.
     pub after_revision: Option<i64>,
+    /// The ID of the plan that it has approved.
+    pub approved: Option<&'a str>,
+    /// It only watches, and so also waits for somebody to approve.
+    pub is_patient: bool,
 }
 
-/// Fails unless the deployment becomes Ready. A `timeout` of zero is for ever.
+/// Where following a rollout has led, if not to a failure.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum End {
+    Ready,
+    AwaitsApproval,
+}
+
+/// Fails unless the deployment becomes Ready, or comes to await approval. A `timeout` of zero is for ever.
 pub(super) async fn follow(
     cluster: &Cluster,
     name: &str,
     timeout: Option<Duration>,
-    expected: Expected,
-) -> Result<()> {
+    expected: Expected<'_>,
+) -> Result<End> {
     let mut snapshots = pin!(snapshots(cluster, name, true));
     let (mut display, mut logs, mut ticks, started) =
         (Display::new(), Logs::default(), interval(TICK), Instant::now());
@@ -62,7 +73,7 @@ pub(super) async fn follow(
                 Ok(None) => bail!("{name} has been deleted"),
                 Ok(Some(mut snapshot)) => {
                     let status = &mut snapshot.deployment.status;
-                    status.observed_generation.take_if(|_| status.revision <= expected.after_revision && status.revision.is_some());
+                    status.observed_generation.take_if(|_| status.revision <= expected.after_revision && status.revision.is_some() && status.plan.is_none());
                     if latest.as_ref().is_none_or(|latest| latest.reason() != snapshot.reason()) {
                         reason_since = Instant::now();
                     }
@@ -90,12 +101,17 @@ pub(super) async fn follow(
             .or_else(|| timed_out.then(|| Err(failure(snapshot, "timed out waiting for"))));
         display.show(snapshot, trouble.as_ref(), end.is_none().then(|| started.elapsed()))?;
         if let Some(end) = end {
-            end?;
+            if end? == End::AwaitsApproval {
+                let sums = snapshot.plan().map(|plan| output::one_line(&plan.summary())).unwrap_or_default();
+                output::print(&format!("{name} awaits approval: {sums}\n{}", snapshot.remedy()))?;
+                return Ok(End::AwaitsApproval);
+            }
             snapshot.pause_notice().inspect(|notice| output::warn(notice));
             output::print_all(snapshot.notes().iter().map(|note| format!("Note: {note}")))?;
             let revision = snapshot.deployment.status.revision.unwrap_or_default();
             let ready = style("Ready").green();
-            return Ok(output::print(&format!("{name} is {ready} at revision {revision}"))?);
+            output::print(&format!("{name} is {ready} at revision {revision}"))?;
+            return Ok(End::Ready);
         }
     }
 }
@@ -109,18 +125,33 @@ fn default_timeout(ClusterObjectDeployment { spec, .. }: &ClusterObjectDeploymen
     DEFAULT_TIMEOUT + Duration::from_secs(seconds.unsigned_abs().into())
 }
 
-fn verdict(snapshot: &Snapshot, expected: Expected, reason_age: Duration) -> Option<Result<()>> {
+fn verdict(snapshot: &Snapshot, expected: Expected, reason_age: Duration) -> Option<Result<End>> {
     let deployment = &snapshot.deployment;
     if expected.generation.is_some_and(|generation| Some(generation) != deployment.metadata.generation) {
         return Some(Err(anyhow!("somebody else has changed or deleted {} meanwhile", deployment.name())));
     }
     if snapshot.is_ready() {
-        return Some(Ok(()));
+        return Some(Ok(End::Ready));
     }
     if let Some(notice) = snapshot.pause_notice() {
         return Some(Err(anyhow!(notice)));
     }
     let (patience, what) = match snapshot.reason() {
+        progress::AWAITING_APPROVAL => {
+            let waiting = snapshot.plan().map(|plan| &*plan.id);
+            return match expected.approved {
+                Some(id) if waiting != Some(id) => {
+                    Some(Err(failure(snapshot, "the approval has lapsed, since the plan has changed, for")))
+                }
+                // The controller has yet to see the approval.
+                _ if expected.is_patient
+                    || waiting == keys::annotation(&deployment.metadata, keys::APPROVED) =>
+                {
+                    None
+                }
+                _ => Some(Ok(End::AwaitsApproval)),
+            };
+        }
         progress::COLLISION if !expected.is_new => (COLLISION_PATIENCE, "cannot roll out"),
         progress::COLLISION | progress::INVALID | progress::OBJECT_FAILED => {
             (Duration::ZERO, "cannot roll out")

@@ -1,10 +1,11 @@
-//! `plan`: what `apply` would do to the cluster.
+//! `plan`: what `apply` would do to the cluster, or what the stored template would.
 
 mod model;
 mod text;
 
 use model::Object;
 pub(super) use model::Plan;
+pub(super) use text::outline;
 
 use std::process::ExitCode;
 
@@ -13,7 +14,10 @@ use objectset_openapi::v1::ClusterObjectDeployment;
 use objectset_rollout::{Preview, Verb, rolled_back_by};
 
 use crate::{
+    approve,
     args::{Consent, Output, Source, Target},
+    bundle::Rendered,
+    cluster::Cluster,
     forecast::Forecaster,
     output,
     rehearsal::{self, prepare},
@@ -36,39 +40,61 @@ pub(super) async fn plan(
     let rehearsal = prepare(&mut proposal, rehearsal::Change::Apply(&source.options), consent).await?;
     let (mut plan, pause) = Plan::new(&proposal, &rehearsal.stored).await?;
     plan.obstacles.extend(pause.filter(|_| plan.has_changes()).into_iter().chain(rehearsal.refusal));
-    match format.is_json {
-        true => output::json(&plan)?,
-        false => output::print_all(text::lines(&plan))?,
+    plan.print(format)
+}
+
+/// Runs `kubectl cod plan` with no input: shows the plan that awaits approval, or else the drift.
+pub(super) async fn of_stored(cluster: &Cluster, name: &str, format: Output) -> Result<ExitCode> {
+    let snapshot = approve::observed(cluster, name).await?;
+    let rendered =
+        Rendered { deployment: snapshot.deployment.clone(), secrets: Vec::new(), objects: Vec::new() };
+    let proposal = Proposal::of(cluster, Some(snapshot.deployment.clone()), rendered);
+    let revisions = cluster.revisions(name, false).await?;
+    let preview = Forecaster::new(&proposal, &snapshot.deployment, revisions).preview().await?;
+    let ours = preview.outline().ok().map(|outline| outline.anonymous());
+    let mut plan = Plan { is_stored: true, ..Plan::of_preview(name, preview)? };
+    if let Some(waiting) = snapshot.plan() {
+        plan.id = Some(waiting.id.clone());
+        let agrees = ours.is_some_and(|ours| {
+            (ours.counts, ours.objects) == (waiting.counts.clone(), waiting.objects.clone())
+        });
+        plan.differing = (!agrees).then(|| waiting.clone());
     }
-    Ok(ExitCode::from(if plan.hindrances().next().is_some() { 2 } else { plan.has_changes().into() }))
+    plan.print(format)
 }
 
 impl Plan {
+    fn print(&self, format: Output) -> Result<ExitCode> {
+        match format.is_json {
+            true => output::json(self)?,
+            false => output::print_all(text::lines(self))?,
+        }
+        Ok(ExitCode::from(if self.hindrances().next().is_some() { 2 } else { self.has_changes().into() }))
+    }
+
+    fn of_preview(name: &str, Preview { revision, changes, obstacles, delay, .. }: Preview) -> Result<Self> {
+        let objects = changes.into_iter().map(Object::of).collect::<Result<_>>()?;
+        Ok(Self { name: name.into(), revision, objects, obstacles, waits_for: delay, ..Self::default() })
+    }
+
     /// The plan for a proposal that would be `stored` like this, and the notice of a pause.
     async fn new(proposal: &Proposal, stored: &ClusterObjectDeployment) -> Result<(Self, Option<String>)> {
         let name = stored.name();
         let revisions = proposal.cluster.revisions(name, false).await?;
         let snapshot = Snapshot { deployment: stored.clone(), revisions };
         let (pause, failed) = (snapshot.pause_notice(), snapshot.revisions.last().and_then(rolled_back_by));
-        let Preview { revision, changes, mut obstacles, delay } =
-            Forecaster::new(proposal, stored, snapshot.revisions).preview().await?;
-        if let Some(failed) = failed.filter(|_| revision.is_none()) {
-            obstacles.push(format!(
+        let mut plan =
+            Self::of_preview(name, Forecaster::new(proposal, stored, snapshot.revisions).preview().await?)?;
+        if let Some(failed) = failed.filter(|_| plan.revision.is_none()) {
+            plan.obstacles.push(format!(
                 "this template has been rolled back, and stays so until `kubectl cod retry {name}`: {}",
                 failed.message
             ));
         }
         let generation = proposal.current.as_ref().map(|current| current.metadata.generation);
-        let plan = Self {
-            name: name.into(),
-            revision,
-            changes_deployment: !proposal.changed_settings.is_empty()
-                || generation != Some(stored.metadata.generation),
-            settings: proposal.changed_settings.clone(),
-            objects: changes.into_iter().map(Object::of).collect::<Result<_>>()?,
-            obstacles,
-            waits_for: delay,
-        };
+        plan.changes_deployment =
+            !proposal.changed_settings.is_empty() || generation != Some(stored.metadata.generation);
+        plan.settings.clone_from(&proposal.changed_settings);
         Ok((plan, pause))
     }
 

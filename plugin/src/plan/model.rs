@@ -1,13 +1,14 @@
 //! A plan, in the shape of `-o json`.
 
 use anyhow::Result;
+use objectset_openapi::v1;
 use objectset_rollout::{Change, ObjectId, Verb};
 use serde::{Serialize, Serializer};
 
 use crate::{bundle, choices::ChangedSetting};
 
 /// What would happen.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Plan {
     pub(super) name: String,
@@ -21,6 +22,15 @@ pub(crate) struct Plan {
     pub(super) obstacles: Vec<String>,
     /// What it would wait for first.
     pub(super) waits_for: Option<String>,
+    /// Its ID, if it awaits approval.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) id: Option<String>,
+    /// The controller's plan with that ID, if it has other actions.
+    #[serde(rename = "controllerPlan", skip_serializing_if = "Option::is_none")]
+    pub(super) differing: Option<v1::Plan>,
+    /// It is of the stored template, and not of some input.
+    #[serde(skip)]
+    pub(super) is_stored: bool,
 }
 
 /// What would be done with one object.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use console::Style;
+use objectset_openapi::v1::{self, PlannedObject};
 use objectset_rollout::Verb;
 
 use super::model::{Object, Plan};
@@ -25,6 +26,12 @@ pub(super) fn lines(plan: &Plan) -> Vec<String> {
     lines.extend((!lines.is_empty()).then(String::new));
     lines.push(match plan.revision {
         Some(number) => format!("{name} would get revision {number}: {sums}"),
+        None if plan.is_stored && objects.is_empty() => {
+            format!("{name}: no plan is waiting, and nothing has drifted")
+        }
+        None if plan.is_stored => {
+            format!("{name} differs from its manifests. To match them, it would take: {sums}")
+        }
         None if plan.has_changes() => format!("{name} would get no new revision: {sums}"),
         None => format!("{name}: nothing would change"),
     });
@@ -34,7 +41,36 @@ pub(super) fn lines(plan: &Plan) -> Vec<String> {
     if let Some(first) = objects.iter().find(|object| object.action.is_stuck()) {
         lines.push(format!("{stuck} first at {}", one_line(&first.id.to_string())));
     }
+    if let Some(differing) = &plan.differing {
+        lines.push("The controller's plan is the one that counts, and it differs. The cluster may have changed since it \
+                    was made, or you may see less of it:".into());
+        lines.extend(outline(differing).into_iter().map(|line| format!("    {line}")));
+    }
+    lines.extend(
+        plan.id.iter().map(|id| one_line(&format!("To approve it: kubectl cod approve {name} --id {id}"))),
+    );
     lines
+}
+
+/// The objects that a status has of a plan, and then the sum.
+pub(crate) fn outline(plan: &v1::Plan) -> Vec<String> {
+    let line = |PlannedObject { action, kind, namespace, name, .. }: &PlannedObject| {
+        let separator = if namespace.is_empty() { "" } else { "/" };
+        format!("{action:<8} {kind} {namespace}{separator}{name}")
+    };
+    let left_out = plan
+        .counts
+        .values()
+        .fold(0, |sum: i64, count| sum.saturating_add(*count))
+        .saturating_sub(plan.objects.len() as i64);
+    let rest = (left_out > 0).then(|| format!("and {left_out} more"));
+    plan.objects
+        .iter()
+        .map(line)
+        .chain(rest)
+        .chain([format!("In all: {}", plan.summary())])
+        .map(|line| printable(&line))
+        .collect()
 }
 
 /// The lines for some objects. Many deletions that lose no data are summed up.

@@ -9,10 +9,11 @@ use objectset_openapi::{
     progress,
     v1::{
         ClusterObjectDeployment, ClusterObjectSet, Condition, FailedTemplate, FailurePolicy, LifecycleState,
-        ObjectDetail,
+        ObjectDetail, Plan,
     },
 };
 use objectset_rollout::without_remedy;
+pub(super) use progress::State;
 pub(super) use version::Package;
 
 use crate::{bundle::Placement, cluster::Cluster, output::one_line};
@@ -21,22 +22,6 @@ use crate::{bundle::Placement, cluster::Cluster, output::one_line};
 pub(super) struct Snapshot {
     pub deployment: ClusterObjectDeployment,
     pub revisions: Vec<ClusterObjectSet>,
-}
-
-/// Where a deployment stands, in a word or two.
-#[derive(Clone, Copy, PartialEq, strum::Display)]
-pub(super) enum State {
-    Ready,
-    Progressing,
-    #[strum(to_string = "Rolling back")]
-    RollingBack,
-    Deleting,
-    #[strum(to_string = "Not ready")]
-    NotReady,
-    Blocked,
-    Failed,
-    #[strum(to_string = "Rolled back")]
-    RolledBack,
 }
 
 /// A revision's Ready condition.
@@ -69,7 +54,7 @@ impl Snapshot {
     }
 
     fn condition(&self, name: &str) -> Option<&Condition> {
-        Condition::find(&self.deployment.status.conditions, name).filter(|_| self.is_observed())
+        self.deployment.current_condition(name)
     }
 
     pub(super) fn is_ready(&self) -> bool {
@@ -89,9 +74,22 @@ impl Snapshot {
         let reason = self.reason();
         self.latest().filter(|set| {
             !reason.is_empty()
+                && self.plan().is_none()
                 && (set.status.completed_at.is_none()
                     || [progress::PROGRESSED, progress::ROLLED_BACK].contains(&reason))
         })
+    }
+
+    /// The plan of the current template, until that has its revision.
+    pub(super) fn plan(&self) -> Option<&Plan> {
+        self.deployment.status.plan.as_ref().filter(|_| self.is_observed())
+    }
+
+    /// What differs from the manifests, if the deployment reports any such thing.
+    pub(super) fn drift(&self) -> Option<&str> {
+        self.condition(Condition::DRIFTED)
+            .filter(|drifted| drifted.is_true())
+            .map(|drifted| &*drifted.message)
     }
 
     pub(super) fn pause_notice(&self) -> Option<String> {
@@ -102,19 +100,7 @@ impl Snapshot {
     }
 
     pub(super) fn state(&self) -> State {
-        match self.reason() {
-            _ if self.deployment.metadata.deletion_timestamp.is_some() => State::Deleting,
-            _ if self.is_ready() => State::Ready,
-            progress::COLLISION
-            | progress::PRECONDITIONS_NOT_MET
-            | progress::INVALID
-            | progress::DEADLINE_EXCEEDED => State::Blocked,
-            progress::OBJECT_FAILED | progress::ROLLBACK_FAILED => State::Failed,
-            progress::ROLLING_BACK => State::RollingBack,
-            progress::ROLLED_BACK => State::RolledBack,
-            progress::PROGRESSED => State::NotReady,
-            _ => State::Progressing,
-        }
+        State::of(&self.deployment)
     }
 
     /// Whether the latest revision has an object that has failed.
@@ -164,6 +150,8 @@ impl Snapshot {
         let phases = self.rolling().map(tree::phases).unwrap_or_default();
         let failure = self.failed_template().map(|failed| one_line(&failed.message));
         let mut lines = Vec::from_iter(failure);
+        let waiting = self.plan().filter(|_| self.state() == State::AwaitingApproval);
+        lines.extend(waiting.map(|plan| one_line(&format!("Its plan awaits approval: {}", plan.summary()))));
         lines.extend(phases.iter().flat_map(|phase| phase.problems(tree::DETAILS)));
         if lines.is_empty() && !self.is_ready() {
             let ready =
@@ -180,6 +168,12 @@ impl Snapshot {
 
     pub(super) fn remedy(&self) -> String {
         let name = self.deployment.name();
+        if let Some(plan) = self.plan().filter(|_| self.state() == State::AwaitingApproval) {
+            let id = one_line(&plan.id);
+            return format!(
+                "`kubectl cod plan {name}` shows the plan, and `kubectl cod approve {name} --id {id}` approves it."
+            );
+        }
         let objects = || self.troubled_objects();
         let placement = Placement::of(&self.deployment.spec.template);
         let is_managed = |object: &ObjectDetail| {

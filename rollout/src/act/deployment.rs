@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::{
     act::{Acting, revision_of_template, rollback_revision},
-    assess::{NextRevision, Progress, TemplateStage},
+    assess::{NextRevision, TemplateStage},
     desired::{
         has_pinned, is_active, is_rollback, is_torn_down,
         meta::{self, controller_uid, is_deleting},
@@ -48,10 +48,15 @@ pub fn create_set(
 ) {
     let (records, object) = (acting.records, &*deployment.object);
     let (set, origin) = match next.rollback {
-        None => (
-            revision_of_template(deployment, next.number, records),
-            Origin::Template(meta::as_owner(object, &records.api_version), object.metadata.generation),
-        ),
+        None => {
+            let mut set = revision_of_template(deployment, next.number, records);
+            if let Some(content) = &next.approved {
+                // Pinned from the start, so that no Secret can be exchanged after the approval.
+                set.status.observed_phases.clone_from(content);
+                set.status.approver.clone_from(&object.status.approver);
+            }
+            (set, Origin::of_template(object, records))
+        }
         Some((failed, good)) => {
             let Some(cause) = failures.get(&failed.spec.revision) else { return };
             let set = rollback_revision(deployment, next.number, failed, cause, good, records);
@@ -84,10 +89,10 @@ pub fn prune_sets(deployment: &Deployment, acting: &mut Acting) {
     }
 }
 
-pub fn update_deployment_status(deployment: &Deployment, progress: &Progress, acting: &mut Acting) {
+pub fn update_deployment_status(deployment: &Deployment, template: &TemplateStage, acting: &mut Acting) {
     let (object, records) = (&*deployment.object, acting.records);
     let active = Vec::from_iter(deployment.revisions(records).filter(|set| is_active(set)));
-    let Some(mut status) = deployment_status(object, progress, &active, records, acting.schedule.now) else {
+    let Some(mut status) = deployment_status(object, template, &active, records, acting.schedule.now) else {
         return;
     };
     status.revision = deployment.highest_number(records);

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use objectset_openapi::{
     keys,
-    v1::{ClusterObjectDeployment, ClusterObjectSet, FailurePolicy, LifecycleState},
+    v1::{ClusterObjectDeployment, ClusterObjectSet, DriftPolicy, FailurePolicy, LifecycleState},
 };
 
 use crate::{
@@ -26,7 +26,7 @@ use crate::{
         Declarations, Index, Keep, Manifest, RECOVERY, Records, Unmet, inventory::Entry, is_active, meta,
     },
     forecast::{Change, Preview, Trial, Trials, Verb},
-    request::{Action, ObjectAction, Reply, Request},
+    request::{Action, ObjectAction, PlanRequest, Reply, Request},
     rights::{AccessCheck, Review, least_rules},
     schedule::Schedule,
     state::{Group, Revision, Settings, Snapshot, index_other_groups},
@@ -75,7 +75,7 @@ pub struct Forecast {
 impl Forecast {
     /// Starts from the `deployment` as it would be stored, and its revisions as they are.
     pub fn new(
-        settings: Settings,
+        settings: impl Into<Arc<Settings>>,
         mut deployment: ClusterObjectDeployment,
         mut sets: Vec<ClusterObjectSet>,
         coming_namespace: Option<String>,
@@ -83,6 +83,10 @@ impl Forecast {
     ) -> Self {
         let mut group = Group::new(deployment.name().into(), settings.into());
         deployment.metadata.uid.get_or_insert(UNBORN.into());
+        // A pause lets objects drift as that policy does, so that none can be taken to be as it was applied.
+        if sets.iter().map(|set| &set.metadata).chain([&deployment.metadata]).any(keys::is_paused) {
+            deployment.spec.drift_policy = Some(DriftPolicy::Report);
+        }
         for record in sets.iter_mut().map(|set| &mut set.metadata).chain([&mut deployment.metadata]) {
             record.annotations.iter_mut().for_each(|annotations| drop(annotations.remove(keys::PAUSED)));
         }
@@ -90,7 +94,7 @@ impl Forecast {
         group.see_deployment(Some(deployment));
         sets.into_iter().for_each(|set| group.see_set(set, now));
         let (records, mut preview, mut number) = (group.records(), Preview::default(), 0);
-        if let Some(deployment) = &group.deployment {
+        if let Some(deployment) = &mut group.deployment {
             let current = deployment.current(&records).map(|set| set.spec.revision);
             number = current.unwrap_or(deployment.highest_number(&records).unwrap_or(0) + 1);
             if current.is_none() {
@@ -98,6 +102,9 @@ impl Forecast {
                 set.spec.phases = phases;
                 (set.metadata.uid, preview.revision) = (Some(UNBORN.into()), Some(number));
                 group.see_set(set, now);
+            } else {
+                // Drift shows as the repairs that would undo it.
+                Arc::make_mut(&mut deployment.object).spec.drift_policy = None;
             }
         }
         let (index, trials, conflicts, claims, released) = Default::default();
@@ -116,6 +123,25 @@ impl Forecast {
             is_blind_to_volumes: false,
             preview,
         }
+    }
+
+    /// The forecast that a request asks for, given the records that it names. It has no question about other groups,
+    /// and leaves dependencies out.
+    pub fn for_approval(
+        request: &mut PlanRequest,
+        deployment: ClusterObjectDeployment,
+        mut sets: Vec<ClusterObjectSet>,
+        now: Timestamp,
+    ) -> Self {
+        sets.extend(request.history.iter().map(|set| (**set).clone()));
+        let mut forecast = Self::new(request.settings.clone(), deployment, sets, None, now);
+        for (name, declarations) in std::mem::take(&mut request.neighbours) {
+            forecast.index.update(&name, declarations);
+        }
+        if forecast.group.revisions.contains_key(&forecast.number) {
+            forecast.assume_noted(keys::STARTED, &now.to_string());
+        }
+        Self { knows_other_groups: true, ..forecast }
     }
 
     /// The reads of kinds and Secrets that come first. None are left once the manifests are known.
@@ -286,6 +312,8 @@ impl Forecast {
     }
 
     fn finish(&mut self) -> Question {
+        let revision = self.group.revisions.get(&self.number);
+        self.preview.content = revision.map(|it| it.content.digests.clone()).unwrap_or_default();
         Question::Nothing(std::mem::take(&mut self.preview))
     }
 
@@ -405,8 +433,12 @@ impl Forecast {
         records: &Records,
     ) -> Option<Action> {
         let (revision, cache, stand_in) = (self.revision(), &self.group.cache, judge.stand_in(manifest));
-        let options =
-            ApplyOptions { previews: true, withholds_ttl: false, ..next.options.as_deref()?.clone() };
+        let options = ApplyOptions {
+            previews: true,
+            withholds_ttl: false,
+            on_drift: None,
+            ..next.options.as_deref()?.clone()
+        };
         let tried = stand_in.as_ref().unwrap_or(manifest);
         let apply = Apply::new(tried, &revision.set, records, cache.live(&manifest.id), options);
         let request = Request::Apply(Apply { dry_run: true, ..apply }.into(), Reply::pending());

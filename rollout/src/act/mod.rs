@@ -7,12 +7,13 @@ pub mod leftovers;
 pub mod lookups;
 pub mod new_revision;
 pub mod owners;
+pub mod plan;
 pub mod reconcile;
 pub mod replies;
 pub mod set;
 pub mod tasks;
 
 pub use self::{
-    context::*, deployment::*, dry_run::*, leftovers::*, lookups::*, new_revision::*, owners::*, replies::*,
-    set::*, tasks::*,
+    context::*, deployment::*, dry_run::*, leftovers::*, lookups::*, new_revision::*, owners::*, plan::*,
+    replies::*, set::*, tasks::*,
 };

@@ -1,14 +1,17 @@
 //! The sets that a deployment creates.
 
 use objectset_openapi::{
-    keys,
-    v1::{ClusterObjectSet, ReplacePolicy, SetSpec, Template, TemplateMetadata, TemplateSpec},
+    CONTROLLER_USER, keys,
+    v1::{
+        ClusterObjectDeployment, ClusterObjectSet, ReplacePolicy, SetSpec, Template, TemplateMetadata,
+        TemplateSpec,
+    },
 };
 use serde_json::json;
 
 use crate::{
     desired::{Occasion, Records, UNDO, meta},
-    state::Deployment,
+    state::{Deployment, hash_label},
     status::failed_template,
 };
 
@@ -20,13 +23,25 @@ pub fn revision_of_template(deployment: &Deployment, number: i64, records: &Reco
     let Template { mut metadata, spec, .. } = deployment.object.spec.template.clone();
     let inherited =
         |key: &str| Some((key.into(), keys::annotation(&deployment.object.metadata, key)?.into()));
-    metadata.annotations.extend(keys::BUNDLE_ANNOTATIONS.into_iter().filter_map(inherited));
+    metadata
+        .annotations
+        .extend(keys::BUNDLE_ANNOTATIONS.into_iter().chain([keys::CHANGE_CAUSE]).filter_map(inherited));
     let undone = keys::annotation(&deployment.object.metadata, keys::UNDO).and_then(|text| text.parse().ok());
     let is_undo = undone.is_some() && undone == deployment.object.metadata.generation;
     let occasion = Occasion::note_for_next(records).or(is_undo.then_some(UNDO));
     let occasion = occasion.map(|note| (keys::OCCASION, note.into()));
     let retry = deployment.retried(records).map(|set| (keys::RETRY_OF, set.spec.revision.to_string()));
-    new_set(deployment, number, metadata, spec, occasion.into_iter().chain(retry), records)
+    let undo = undone_to(&deployment.object).filter(|_| retry.is_none()).map(|to| (keys::UNDO_TO, to.into()));
+    let state = occasion.into_iter().chain(retry).chain(undo);
+    let mut set = new_set(deployment, (number, &deployment.hash), metadata, spec, state, records);
+    set.status.author.clone_from(&deployment.object.status.author);
+    set
+}
+
+/// The number of the revision that the present template is taken from, if an undo has written it.
+fn undone_to(deployment: &ClusterObjectDeployment) -> Option<&str> {
+    let (generation, number) = keys::annotation(&deployment.metadata, keys::UNDO_TO)?.split_once(':')?;
+    (generation.parse().ok() == deployment.metadata.generation).then_some(number)
 }
 
 /// A new revision with the content of the `good` one, in place of the one that has `failed`.
@@ -52,21 +67,26 @@ pub fn rollback_revision(
         [&good.metadata.labels, &good.metadata.annotations].map(|each| each.clone().unwrap_or_default());
     let keep = keys::annotation(&failed.metadata, keys::KEEP).filter(|keep| *keep != "false");
     annotations.extend(keep.map(|keep| (keys::KEEP.into(), keep.into())));
-    let note = json!(failed_template(&deployment.hash, failed, cause, good)).to_string();
+    annotations.remove(keys::CHANGE_CAUSE);
+    // A template that awaits approval is not the one that has failed.
+    let hash = hash_label(failed).unwrap_or(&deployment.hash);
+    let note = json!(failed_template(hash, failed, cause, good)).to_string();
     let metadata = TemplateMetadata { labels, annotations };
-    new_set(deployment, number, metadata, spec, [(keys::ROLLBACK, note)], records)
+    let mut set = new_set(deployment, (number, hash), metadata, spec, [(keys::ROLLBACK, note)], records);
+    set.status.author = Some(CONTROLLER_USER.into());
+    set
 }
 
 /// `state` are the annotations that speak of this one revision.
 fn new_set(
     deployment: &Deployment,
-    number: i64,
+    (number, hash): (i64, &str),
     mut metadata: TemplateMetadata,
     mut spec: TemplateSpec,
     state: impl IntoIterator<Item = (&'static str, String)>,
     records: &Records,
 ) -> ClusterObjectSet {
-    metadata.labels.insert(keys::TEMPLATE_HASH.into(), deployment.hash.clone());
+    metadata.labels.insert(keys::TEMPLATE_HASH.into(), hash.into());
     metadata.annotations.retain(|key, _| !keys::is_revision_state(key));
     metadata.annotations.extend(state.into_iter().map(|(key, value)| (key.into(), value)));
     spec.phases.clear();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use crate::{
     act::{
-        Acting, adopt_sets, carry_out, create_set, look_up, prune_sets, review_rights,
+        Acting, adopt_sets, carry_out, create_set, keep_plan_current, look_up, prune_sets, review_rights,
         update_deployment_status, update_set,
     },
     assess::{Assessed, Assessment, SecretTask, assess},
@@ -32,6 +32,8 @@ pub fn reconcile(
     let records = group.records();
     group.catch_up(&records, schedule.now);
     let assessment = assess(group, &records, index, handing_over, schedule.now);
+    let approval = assessment.template.as_ref().and_then(|template| template.approval.as_ref());
+    keep_plan_current(approval, group, &records, index, schedule);
     act(assessment, group, &records, schedule);
 }
 
@@ -68,7 +70,7 @@ fn act(assessment: Assessment, group: &mut Group, records: &Records, schedule: &
         prune_sets(deployment, acting);
     }
     if !template.is_adopting {
-        update_deployment_status(deployment, &template.progress, acting);
+        update_deployment_status(deployment, &template, acting);
     }
 }
 

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use crate::{
     base::{Failure, Outcome},
     desired::is_active,
-    observed::{Applied, Observation, ProbeJob},
+    observed::{Applied, KnownDrift, Observation, ProbeJob},
     request::{Action, Deleted, ObjectAction, Request},
     state::{Group, RequestKind, Revision},
     write::{ApplyReply, Patch, Written},
@@ -13,8 +13,10 @@ use crate::{
 
 /// Takes the end of an action.
 pub fn finished(group: &mut Group, action: Action, outcome: Outcome, now: Timestamp) {
-    group.needs_refresh |=
-        !matches!(action, Action::Object(_) | Action::Record(_) | Action::Probe(..) | Action::Ask(..));
+    group.needs_refresh |= !matches!(
+        action,
+        Action::Object(_) | Action::Record(_) | Action::Probe(..) | Action::Ask(..) | Action::Plan(..)
+    );
     match action {
         Action::Discover(type_, reply) => group.cache.discovered(&type_, reply.resolve(outcome), now),
         Action::FetchSecret { id, reply, .. } => group.secrets.fetched(&id, reply.resolve(outcome), now),
@@ -38,6 +40,9 @@ pub fn finished(group: &mut Group, action: Action, outcome: Outcome, now: Timest
         }
         Action::Ask(hint, reply) => group.cache.hints.finished(hint, reply.resolve(outcome), now),
         Action::Probe(job, reply) => probed(group, &job, reply.resolve(outcome).unwrap_or_default()),
+        Action::Plan(request, reply) => {
+            group.planning.get_or_insert_default().finished(request.basis, reply.resolve(outcome), now)
+        }
         Action::Record(write) => group.writes.finished(&write.name, write.purpose, outcome, now),
         Action::Object(ObjectAction { workload: Some(workload), revision, request, .. }) => {
             let findings = if let Request::Inspect(reply) = request {
@@ -131,9 +136,14 @@ enum Seen {
 
 fn tell_cache(group: &mut Group, action: ObjectAction, now: Timestamp) {
     match &action.request {
-        Request::Apply(_, reply) => match reply.get() {
+        Request::Apply(apply, reply) => match reply.get() {
             Some(ApplyReply::Immutable(_)) => return tell_cache_of_rejection(group, &action),
             Some(ApplyReply::HeldUp(_)) => return,
+            Some(ApplyReply::Drifted(fields)) => {
+                let (from, fields) = (action.revision_uid().into(), fields.clone());
+                let drift = apply.target.clone().map(|version| KnownDrift { from, fields, at: now, version });
+                return group.cache.objects.entry(action.id.clone()).or_default().drift = drift.map(Box::new);
+            }
             _ => {}
         },
         Request::GrowClaims(..) => return,
@@ -157,7 +167,8 @@ fn tell_cache(group: &mut Group, action: ObjectAction, now: Timestamp) {
     match seen {
         Seen::Object(object) => group.track(*object, is_current, now),
         Seen::Applied { written, by } => {
-            let Written { object, was_unchanged, alteration } = *written;
+            let Written { object, was_unchanged, alteration, .. } = *written;
+            cached.drift = None;
             let earlier = cached.applied_by(&by).filter(|_| !was_unchanged);
             let repairs = earlier.map_or(0, |applied| applied.repairs_after(now));
             cached.awaited_by.take_if(|uid| *uid == by);
@@ -187,6 +198,7 @@ fn seen(request: Request, revision: String, alteration: impl Fn() -> Option<Box<
             ApplyReply::Migrating(object) => Seen::Object(object),
             ApplyReply::Accepted
             | ApplyReply::Previewed(_)
+            | ApplyReply::Drifted(_)
             | ApplyReply::Immutable(_)
             | ApplyReply::HeldUp(_) => return None,
         },
@@ -195,7 +207,12 @@ fn seen(request: Request, revision: String, alteration: impl Fn() -> Option<Box<
             {
                 (None, _) => Seen::Missing,
                 (Some(object), Some(sibling)) => {
-                    let written = Written { object: *object, was_unchanged: false, alteration: alteration() };
+                    let written = Written {
+                        object: *object,
+                        was_unchanged: false,
+                        alteration: alteration(),
+                        repaired: None,
+                    };
                     Seen::Applied { written: written.into(), by: sibling.uid.clone() }
                 }
                 (Some(object), None) => Seen::Object(object),

@@ -9,7 +9,7 @@ use crate::{
     act::{Acting, Owner, discover},
     assess::{HOOKS_DONE, RevisionTask, Task, Work, note_key},
     base::{Account, Identity, ObjectId, ObjectType, Resource},
-    desired::{RECOVERY, inheriting, is_active},
+    desired::{RECOVERY, inheriting, is_active, meta},
     observed::{Cache, Live, Observation},
     request::{Action, ObjectAction, Reply, Request},
     schedule::Due,
@@ -109,6 +109,7 @@ fn for_object(
     let live = cached.and_then(|cached| cached.live.as_ref());
     let is_observation = matches!(task, Task::Observe | Task::Survey { .. });
     let due = if matches!(task, Task::Poll) { Due::for_poll(cached?) } else { Due::NOW };
+    let is_repair = matches!(&task, Task::Apply { options, .. } if options.on_drift.is_some());
     let log = match task {
         Task::Anchor if requests.is_running(id) => return None,
         Task::Anchor => anchoring,
@@ -136,7 +137,9 @@ fn for_object(
         };
         let account = if is_observation { Account::Server } else { rights.account().clone() };
         let action = ObjectAction::new(subject.clone(), id.clone(), resource.clone(), request, account);
-        ObjectAction { changes, ..action }
+        let deployment = records.deployment.as_deref().filter(|_| is_repair);
+        let deployment = deployment.map(|each| meta::as_subject(each, &records.api_version).into());
+        ObjectAction { changes, deployment, ..action }
     });
     Some(())
 }

@@ -44,7 +44,7 @@ pub fn assess<'a>(
     handing_over: &HashMap<ObjectId, usize>,
     now: Timestamp,
 ) -> Assessment<'a> {
-    let template = group.deployment.as_ref().map(|each| TemplateStage::of(each, records, &group.writes));
+    let template = group.deployment.as_ref().map(|each| TemplateStage::of(each, group, records, index, now));
     let situation = &Situation {
         records,
         revisions: &group.revisions,

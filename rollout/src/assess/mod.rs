@@ -3,6 +3,7 @@
 //! Start at [`assessment::assess`]. It gives each revision one [`stage::Stage`] and each object one [`step::Step`], and
 //! lists the steps whose turn has come as [`work::Work`]. Only the [`gate`] allows a deletion.
 
+pub mod approval;
 pub mod assessment;
 pub mod deadline;
 pub mod diagnosis;
@@ -22,6 +23,7 @@ pub mod template;
 pub mod work;
 
 pub use self::{
+    approval::*,
     assessment::*,
     deadline::*,
     diagnosis::*,

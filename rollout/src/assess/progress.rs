@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use objectset_openapi::{progress::RELEASED, v1::FailedHook};
+use objectset_openapi::{
+    progress::{NOT_REPAIRED, RELEASED},
+    v1::FailedHook,
+};
 
 use crate::{
     assess::Situation,
@@ -27,16 +30,19 @@ impl Problem {
     pub const UNHEALTHY: &str = "Unhealthy";
     /// The code of a hook that has run and failed.
     pub const HOOK_FAILED: &str = "HookFailed";
+    /// The code of an object that somebody has changed or deleted, and that is not ready for that.
+    pub const DRIFTED: &str = "Drifted";
     /// The codes whose messages pass on nothing that the cluster has said, other than names.
-    const IN_OUR_OWN_WORDS: [&str; 9] = [
+    const IN_OUR_OWN_WORDS: [&str; 10] = [
         "Collision",
         "ContentsUnknown",
-        "Drifted",
+        Self::DRIFTED,
         "HeirUnknown",
         "Migrating",
         "RetainingClaims",
         "Terminating",
         "UnknownKind",
+        NOT_REPAIRED,
         RELEASED,
     ];
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use objectset_openapi::{
     keys,
-    progress::{ALTERED, CLAIMS_DIFFER, NOT_AWAITED},
+    progress::{ALTERED, CLAIMS_DIFFER, NOT_AWAITED, NOT_REPAIRED},
     v1::PhaseState,
 };
 
@@ -13,10 +13,11 @@ use crate::{
         Cause, Diagnosis, Displacement, ObjectStep, Obstacle, PhaseProgress, Problem, RevisionTask, Settled,
         Situation, State, Step, Steps, Task, Unhealthy, Unknown, Work, failed_hook_expiry,
     },
-    base::{Container, Failure},
+    base::{Container, Failure, Identity},
     desired::{Manifest, Records},
-    observed::{Cache, Live, Ownership},
+    observed::{Cache, KnownDrift, Live, Ownership},
     state::{Revision, recorded},
+    write::WAS_DELETED,
 };
 
 /// Misses of discovery, about six seconds' worth, that are normal after a definition was applied.
@@ -144,6 +145,9 @@ impl<'a> Pass<'a> {
                 preflight => preflight,
             };
             self.count(manifest, &next.step, &mut progress);
+            let compare_at =
+                self.drift(&manifest.id).and_then(|drift| drift.due(self.cache.live(&manifest.id)?));
+            compare_at.map(|due| self.work.has_come(due));
             let state = match next.displacement.as_ref().filter(|_| progress.reached && self.may_write) {
                 Some(displacement) => self.displace(displacement, manifest, next, preflight),
                 None => self.turn(manifest, next, preflight),
@@ -162,6 +166,12 @@ impl<'a> Pass<'a> {
         progress
     }
 
+    /// How the object differs from its manifest, if that is known and is to stay so.
+    fn drift(&self, id: &Identity) -> Option<&'a KnownDrift> {
+        let cached = self.cache.objects.get(id).filter(|_| self.records.reports_drift(&self.revision.set))?;
+        cached.drift_from(self.revision.uid())
+    }
+
     /// What there is to know about an object that is as declared, beside its health.
     fn notes(&self, Manifest { id, .. }: &Manifest, step: &Step) -> impl Iterator<Item = Problem> + use<> {
         let exemption =
@@ -169,7 +179,9 @@ impl<'a> Pass<'a> {
         let cached = self.cache.objects.get(id).filter(|_| step.is_synced());
         let alteration = cached.and_then(|cached| cached.applied.as_ref()?.alteration.as_deref());
         let claims = self.revision.claims.get(id).map(|grown| grown.remarks.clone()).unwrap_or_default();
+        let drift = self.drift(id).filter(|_| step.is_synced()).map(|drift| drift.fields.to_string());
         let notes = [
+            (NOT_REPAIRED, Vec::from_iter(drift)),
             (NOT_AWAITED, exemption),
             (ALTERED, Vec::from_iter(alteration.map(String::from))),
             (CLAIMS_DIFFER, claims),
@@ -192,7 +204,7 @@ impl<'a> Pass<'a> {
         let is_spent = self.is_spent(manifest, step);
         let is_ready =
             is_spent || matches!(step, Step::Leave(Settled::Ready | Settled::Exempt(_) | Settled::Idle));
-        let is_synced = is_spent || step.is_synced();
+        let is_synced = is_spent || (step.is_synced() && self.drift(&manifest.id).is_none());
         progress.present += i64::from(live.is_some());
         progress.synced += i64::from(is_synced);
         // The revision that took an object over answers for its health.
@@ -202,7 +214,7 @@ impl<'a> Pass<'a> {
         if live.map(ownership).is_some_and(Ownership::is_the_groups) {
             progress.owned.present += 1;
             progress.owned.synced += i64::from(is_synced);
-            progress.owned.ready += i64::from(is_ready);
+            progress.owned.ready += i64::from(is_ready && is_synced);
         }
     }
 
@@ -455,11 +467,11 @@ impl<'a> Pass<'a> {
         let live = self.cache.live(&manifest.id);
         let rival = live.and_then(Live::controller).filter(|owner| self.records.member(&owner.uid).is_none());
         let change = match (live.map(|live| &live.editor), rival) {
-            (None, _) => "it was deleted".into(),
+            (None, _) => WAS_DELETED.into(),
             (_, Some(owner)) => format!("it was taken by {} {}", owner.kind, owner.name),
             (Some(Some(editor)), _) => format!("it was changed by the manager {editor:?}"),
             (Some(None), _) => "it was changed".into(),
         };
-        State::Problem(Problem::waiting("Drifted", change + advice))
+        State::Problem(Problem::waiting(Problem::DRIFTED, change + advice))
     }
 }

@@ -5,12 +5,12 @@ use std::{cell::LazyCell, collections::HashSet, sync::Arc};
 use crate::{
     assess::{
         Cause, Declared, Displacement, Situation, Step,
-        next_step::{predecessor, present},
+        next_step::{drift, predecessor, present},
     },
     base::ObjectId,
     desired::{Keep, Manifest, Occasion, is_active, is_rollback},
     state::Revision,
-    write::ApplyOptions,
+    write::{ApplyOptions, OnDrift},
 };
 
 /// The next step of each object of an active revision, in the shape of its phases.
@@ -127,7 +127,10 @@ fn options(
         id.is_definition() && live.is_some() && !accepts_loss && !is_rollback(&revision.set);
     let mut older = situation.revisions.range(..number).map(|(_, older)| older);
     let installed = older.rfind(|older| is_active(&older.set) && older.set.status.completed_at.is_some());
+    let on_drift =
+        if situation.records.reports_drift(&revision.set) { OnDrift::Report } else { OnDrift::Repair };
     ApplyOptions {
+        on_drift: drift::is_repair(step, live, revision).then_some(on_drift),
         installed: installed.and_then(|older| older.content.manifest(id)).cloned(),
         adopted_by,
         checks_stored_objects: checks_stored_objects.then(|| declared_in(manifest, situation)),

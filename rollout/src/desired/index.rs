@@ -17,6 +17,9 @@ use crate::{
 /// How long the reviews for a question count from its first asking. Each round of them is over well before.
 const PATIENCE: SignedDuration = SignedDuration::from_secs(15);
 
+/// How many of the groups that use a Namespace or a definition go into an excerpt. One is enough to keep it.
+const WITNESSES: usize = 20;
+
 /// What one group wants to exist.
 #[derive(Default)]
 pub struct Declarations {
@@ -235,6 +238,74 @@ impl Index {
         self.answer(Subject { group: group.into(), id, defines: None, packed: Some(secret.clone()) })
     }
 
+    /// What the groups other than `group` declare, as far as that decides about these objects of it. Their rights
+    /// count as they were last reviewed.
+    pub fn excerpt<'a>(
+        &self,
+        group: &str,
+        objects: impl Iterator<Item = (&'a ObjectId, Option<&'a GroupKind>)>,
+    ) -> Vec<(GroupName, Declarations)> {
+        let mut names = BTreeSet::from_iter(self.keeps.keys());
+        for (id, defines) in objects {
+            names.extend(self.places(id).filter_map(|(name, _)| Some(self.groups.get_key_value(name)?.0)));
+            let inside = Container::of(id, defines).map(|container| self.groups_inside(container));
+            names.extend(inside.into_iter().flatten().filter(|name| ***name != *group).take(WITNESSES));
+        }
+        let lasting = |declarer: &Declarer| Declarer {
+            authority: match &declarer.authority {
+                Authority::Limited { writable, .. } => {
+                    Authority::Limited { writable: writable.clone(), until: Timestamp::MAX }
+                }
+                other => other.clone(),
+            },
+            next_owner: declarer.next_owner.clone(),
+            inventory: declarer.inventory.clone(),
+            uninstalling: declarer.uninstalling,
+        };
+        let copy = |name: &GroupName| {
+            let mut copy = Declarations {
+                keeps: self.keeps.get(name).cloned().unwrap_or_default(),
+                ..Default::default()
+            };
+            if let Some(Declarations { declarers, secrets, forbidden_secrets, .. }) = self.groups.get(name) {
+                copy.declarers = declarers.iter().map(lasting).collect();
+                (copy.secrets, copy.forbidden_secrets) = (secrets.clone(), forbidden_secrets.clone());
+            }
+            (name.clone(), copy)
+        };
+        names.into_iter().filter(|name| ***name != *group).map(copy).collect()
+    }
+
+    /// The groups that declare something in a container, or refer to a Secret there.
+    fn groups_inside(&self, container: Container) -> BTreeSet<&GroupName> {
+        match container {
+            Container::Namespace(name) => {
+                let declaring = self.namespaces.get(name).into_iter().flatten().map(|(group, _)| group);
+                declaring.chain(self.secrets_in(name).flat_map(|(_, users)| users)).collect()
+            }
+            Container::Definition(group, kind) => {
+                self.objects_of(group, kind).flat_map(|(_, places)| places).map(|(group, _)| group).collect()
+            }
+        }
+    }
+
+    fn secrets_in(&self, namespace: &str) -> impl Iterator<Item = (&SecretId, &BTreeSet<GroupName>)> {
+        let first = SecretId { namespace: namespace.into(), name: String::new() };
+        self.secrets.range(first.clone()..).take_while(move |(id, _)| id.namespace == first.namespace)
+    }
+
+    fn objects_of(&self, group: &str, kind: &str) -> impl Iterator<Item = (&ObjectId, &Vec<Place>)> {
+        let first = Identity {
+            group: group.into(),
+            kind: kind.into(),
+            name: String::new(),
+            namespace: String::new(),
+        };
+        self.objects
+            .range::<Identity, _>(&first..)
+            .take_while(move |(id, _)| id.is(&first.group, &first.kind))
+    }
+
     /// Notes that a question waits for these reviews, so that it is asked again as of the same time.
     pub fn await_reviews(&mut self, reviews: &PendingReviews) {
         self.waiting_since.insert(reviews.id.clone(), reviews.since);
@@ -334,29 +405,18 @@ impl Inquiry<'_> {
                 let mut objects = index.namespaces.get(name).into_iter().flatten().flat_map(|place| {
                     index.declarer(place).inventory.iter().map(move |entry| (place, &entry.id))
                 });
-                let first = SecretId { namespace: name.into(), name: String::new() };
-                let secrets = index.secrets.range(first..).take_while(|(id, _)| id.namespace == name);
                 let needs =
                     |user: &&GroupName| index.groups[*user].declarers.iter().any(|each| !each.uninstalling);
-                let mut referred = secrets.filter_map(|(id, _)| {
+                let mut referred = index.secrets_in(name).filter_map(|(id, _)| {
                     Some(format!("a Secret that {} refers to", index.other_users(id, asking).find(needs)?))
                 });
                 let object = objects.find(|(place, id)| id.namespace == name && stays(place, id));
                 object.map(declared).or_else(|| referred.next())
             }
-            Container::Definition(group, kind) => {
-                let first = Identity {
-                    group: group.into(),
-                    kind: kind.into(),
-                    name: String::new(),
-                    namespace: String::new(),
-                };
-                let mut objects =
-                    index.objects.range::<Identity, _>(&first..).take_while(|(id, _)| id.is(group, kind));
-                objects
-                    .find_map(|(id, places)| Some((places.iter().find(|place| stays(place, id))?, id)))
-                    .map(declared)
-            }
+            Container::Definition(group, kind) => index
+                .objects_of(group, kind)
+                .find_map(|(id, places)| Some((places.iter().find(|place| stays(place, id))?, id)))
+                .map(declared),
         }
     }
 }

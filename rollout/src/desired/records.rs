@@ -8,7 +8,7 @@ use std::{
 use k8s_openapi::{Resource as _, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use objectset_openapi::{
     keys,
-    v1::{ClusterObjectDeployment, ClusterObjectSet, Condition, LifecycleState},
+    v1::{ClusterObjectDeployment, ClusterObjectSet, Condition, DriftPolicy, LifecycleState},
 };
 
 use crate::{
@@ -21,9 +21,17 @@ use crate::{
 
 /// The garbage collector's finalizer for the policy Orphan.
 const ORPHAN: &str = "orphan";
-/// The annotations that steer a teardown.
-const STEERING: [&str; 6] =
-    [keys::PAUSED, keys::KEEP, keys::DEPLOYMENT_KEEP, keys::DISCARD, keys::ORPHANING, keys::RETRY];
+/// The annotations that steer a teardown, or the making of a revision.
+const STEERING: [&str; 8] = [
+    keys::PAUSED,
+    keys::KEEP,
+    keys::DEPLOYMENT_KEEP,
+    keys::DISCARD,
+    keys::ORPHANING,
+    keys::RETRY,
+    keys::APPROVED,
+    keys::UNDO,
+];
 
 /// Whether the set maintains its objects: it is neither archived nor being deleted.
 pub fn is_active(set: &ClusterObjectSet) -> bool {
@@ -104,6 +112,12 @@ impl Records {
         let (kind, meta) = records.find(|(_, meta)| keys::is_paused(meta))?;
         let name = meta.name.as_ref()?;
         Some(format!("The group is paused by the annotation {} on {kind} {name}.", keys::PAUSED))
+    }
+
+    /// Whether the set has completed, and is to leave drift as it is.
+    pub fn reports_drift(&self, set: &ClusterObjectSet) -> bool {
+        let policy = self.deployment.as_ref().and_then(|each| each.spec.drift_policy);
+        policy == Some(DriftPolicy::Report) && set.status.completed_at.is_some() && is_active(set)
     }
 
     /// The newest active sibling after `set`, but none that belongs to another owner.
@@ -187,7 +201,7 @@ impl Records {
     }
 
     /// A hash of all that a destructive decision rests on: which records there are, their specs, their
-    /// controllers, whether they are being deleted, and the annotations that steer a teardown.
+    /// controllers, whether they are being deleted, and the annotations that steer them.
     pub fn fingerprint(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         let deployment = self.deployment.iter().map(|each| &each.metadata);

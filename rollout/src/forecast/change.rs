@@ -1,6 +1,5 @@
 //! What would become of one object.
 
-use objectset_openapi::keys;
 use serde_json::Value;
 
 use crate::{
@@ -10,19 +9,8 @@ use crate::{
     forecast::{TrialResult, Trials},
     observed::Live,
     state::{Group, Revision},
-    write::{ClaimChange, Impact},
+    write::{ClaimChange, Impact, content},
 };
-
-/// The annotations that say nothing of an object's content. kubectl's copy would quote a Secret too.
-const BOOKKEEPING: [&str; 7] = [
-    keys::REVISION,
-    keys::ADOPTED,
-    keys::RELEASED,
-    keys::DISCARDED_BY,
-    keys::LAST_APPLIED,
-    "deployment.kubernetes.io/revision",
-    "deprecated.daemonset.template.generation",
-];
 
 /// What would be done with an object, or why nothing could.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
@@ -212,21 +200,4 @@ fn rolls([before, after]: &[Value; 2]) -> bool {
     before["template"] != after["template"]
         && after["updateStrategy"]["type"] != "OnDelete"
         && kind != "ReplicaSet"
-}
-
-/// An object without its status, and without what the cluster and the controller note on it.
-fn content(mut object: Value) -> Value {
-    object.as_object_mut().map(|members| members.remove("status"));
-    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
-        for (field, keys) in [("labels", &[keys::OWNER_NAME][..]), ("annotations", &BOOKKEEPING)] {
-            if let Some(Value::Object(entries)) = metadata.get_mut(field) {
-                entries.retain(|key, _| !keys.contains(&&**key));
-            }
-        }
-        metadata.retain(|key, value| {
-            let is_empty = value.as_object().is_some_and(serde_json::Map::is_empty);
-            !keys::SERVER_SET_METADATA.contains(&&**key) && key != "ownerReferences" && !is_empty
-        });
-    }
-    object
 }

@@ -8,7 +8,7 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    base::{Failure, Identity, ObjectId, ObjectType, Outcome, Resource},
+    base::{Failure, Identity, ObjectId, ObjectType, Outcome, Resource, Version},
     observed::{Attempt, BRIEF_FAILURES, Hints, Live, doubled},
 };
 
@@ -54,6 +54,7 @@ pub struct CachedObject {
     /// The failing assertions of `live`, by the key of the probes and the API version that they saw.
     pub verdicts: Vec<ProbeVerdict>,
     pub applied: Option<Applied>,
+    pub drift: Option<Box<KnownDrift>>,
     /// The uid of the revision whose update of the object was rejected, and which may yet create it.
     pub awaited_by: Option<String>,
     /// Counts the events of the object, so that a reply can tell whether it was overtaken.
@@ -85,6 +86,26 @@ pub struct Applied {
     pub alteration: Option<Box<str>>,
     /// How many repairs came in quick succession.
     pub repairs: u32,
+}
+
+/// How an object differs from its manifest, where that is reported and not repaired.
+pub struct KnownDrift {
+    /// The uid of the revision.
+    pub from: String,
+    pub fields: Box<str>,
+    pub at: Timestamp,
+    /// The version of the object that was compared.
+    pub version: Version,
+}
+
+/// The least time between two comparisons of an object that keeps changing.
+const COMPARISON_INTERVAL: SignedDuration = SignedDuration::from_secs(2);
+
+impl KnownDrift {
+    /// When to compare the object again, if it has changed since.
+    pub fn due(&self, live: &Live) -> Option<Timestamp> {
+        (live.version != self.version).then(|| self.at + COMPARISON_INTERVAL)
+    }
 }
 
 /// Repairs in quick succession that are made at once. After these, it is a fight.
@@ -132,6 +153,11 @@ impl CachedObject {
     /// Our last apply of the object, if the revision with this UID made it.
     pub fn applied_by(&self, uid: &str) -> Option<&Applied> {
         self.applied.as_ref().filter(|applied| applied.by == uid)
+    }
+
+    /// How the object was found to differ from its manifest in the revision with this UID.
+    pub fn drift_from(&self, uid: &str) -> Option<&KnownDrift> {
+        self.drift.as_deref().filter(|drift| drift.from == uid)
     }
 
     /// What the probes with this key say of the object in this version.

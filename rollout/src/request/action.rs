@@ -9,9 +9,9 @@ use crate::{
     base::{Account, GroupName, ObjectType, Resource, Version},
     desired::{DeclaredBy, SecretId},
     observed::{Found, Hint, ProbeJob, SecretContent, Volumes},
-    request::{Disposal, ObjectAction, RecordAction, Reply, Request},
+    request::{Disposal, ObjectAction, PlanRequest, RecordAction, Reply, Request},
     rights::{MissingRights, Need},
-    state::{Scope, WritePurpose},
+    state::{Outline, Scope, WritePurpose},
     write::{ApplyReply, Patch},
 };
 
@@ -100,6 +100,9 @@ pub enum Action {
     Ask(Hint, Reply<bool>),
     /// Run probes, on a thread where they hold up nothing else.
     Probe(ProbeJob, Reply<Vec<Option<Vec<String>>>>),
+    /// Work out what a template would do, with [`Forecast::for_approval`](crate::Forecast::for_approval). The error
+    /// says why the template could not start.
+    Plan(Box<PlanRequest>, Reply<Result<Outline, String>>),
     /// Send a request about one object of the cluster.
     Object(ObjectAction),
     /// Write to a deployment or a set.
@@ -119,6 +122,7 @@ impl Action {
             Self::ReviewRights { .. } => "review_rights",
             Self::Ask(..) => "read",
             Self::Probe(..) => "probe",
+            Self::Plan(..) => "plan",
             Self::Object(object) => match &object.request {
                 Request::Read(_) => "read",
                 Request::Survey { .. } => "survey",
@@ -160,6 +164,7 @@ impl Action {
             | Self::FindVolumes { .. }
             | Self::Ask(..)
             | Self::Probe(..)
+            | Self::Plan(..)
             | Self::Record(_) => &Account::Server,
         }
     }
@@ -188,6 +193,7 @@ impl Action {
             | Self::FindVolumes { .. }
             | Self::ReviewRights { .. }
             | Self::Ask(..)
+            | Self::Plan(..)
             | Self::Probe(..) => false,
             Self::OwnSecret { .. } | Self::DeleteSecret { .. } => true,
             Self::Record(record) => record.purpose != WritePurpose::Status,

@@ -2,7 +2,8 @@
 
 pub mod action;
 pub mod object;
+pub mod plan;
 pub mod record;
 pub mod reply;
 
-pub use self::{action::*, object::*, record::*, reply::*};
+pub use self::{action::*, object::*, plan::*, record::*, reply::*};

@@ -26,6 +26,8 @@ pub struct ObjectAction {
     pub(crate) account: Account,
     /// The revision that asks.
     pub(crate) revision: Arc<ObjectReference>,
+    /// The deployment, if the request is a repair. Its Event then outlasts the revision.
+    pub(crate) deployment: Option<Box<ObjectReference>>,
     /// How many changes of the object had been seen.
     pub(crate) changes: u64,
     /// The workload, if the request is about its pods.
@@ -108,7 +110,7 @@ impl ObjectAction {
         request: Request,
         account: Account,
     ) -> Self {
-        Self { id, resource, request, account, revision, changes: 0, workload: None }
+        Self { id, resource, request, account, revision, deployment: None, changes: 0, workload: None }
     }
 
     /// The UID of the revision that asks.
@@ -130,6 +132,19 @@ impl ObjectAction {
             Request::GrowClaims(growth, _) => !growth.dry_run,
             Request::Patch(..) | Request::Delete(..) => true,
         }
+    }
+
+    /// The Event of a repair, if the reply says that this was one.
+    pub fn repair(&self) -> Option<Transition> {
+        let Request::Apply(_, reply) = &self.request else { return None };
+        let ApplyReply::Applied(written) = reply.get()? else { return None };
+        Some(Transition {
+            message: format!("Repaired {}: {}.", self.id, written.repaired.as_ref()?),
+            subject: self.deployment.as_deref().unwrap_or(&self.revision).clone(),
+            reason: "Repaired".into(),
+            warning: true,
+            completed_after: None,
+        })
     }
 
     pub(crate) fn disposal(&self) -> Option<Disposal> {

@@ -6,7 +6,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 use objectset_openapi::v1::{ClusterObjectDeployment, ClusterObjectSet};
 use serde_json::Value;
 
-use crate::{state::WritePurpose, status::Transition};
+use crate::{
+    desired::{Records, meta},
+    state::WritePurpose,
+    status::Transition,
+};
 
 /// A write to one of our own kinds, conditional on the version that the group has seen.
 #[derive(Debug)]
@@ -45,6 +49,16 @@ pub enum Origin {
 }
 
 impl Origin {
+    pub(crate) fn of_template(deployment: &ClusterObjectDeployment, records: &Records) -> Self {
+        Self::Template(meta::as_owner(deployment, &records.api_version), deployment.metadata.generation)
+    }
+
+    /// The record's name.
+    pub fn name(&self) -> &str {
+        let (Self::Template(record, _) | Self::Revision(record)) = self;
+        &record.name
+    }
+
     /// Whether the record that is stored under its name now is still the one that is meant.
     pub fn is(&self, stored: &ObjectMeta) -> bool {
         let (Self::Template(record, _) | Self::Revision(record)) = self;

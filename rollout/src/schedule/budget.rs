@@ -105,6 +105,7 @@ impl RetryBudget {
 fn cost(action: &Action) -> SignedDuration {
     let requests = match action {
         Action::FindDependents { .. }
+        | Action::Plan(..)
         | Action::Object(ObjectAction { request: Request::Survey { .. }, .. }) => 30,
         Action::Object(ObjectAction { request: Request::Apply(apply, _), .. }) if apply.target.is_some() => 3,
         Action::ReviewRights { .. } | Action::Object(ObjectAction { request: Request::Inspect(_), .. }) => 3,
@@ -125,7 +126,7 @@ fn is_progress(action: &Action) -> bool {
         Action::Object(ObjectAction { request: Request::Read(reply), resource, .. }) => {
             resource.watched && matches!(reply.get(), Some(None))
         }
-        Action::Object(ObjectAction { request: Request::Inspect(_), .. }) => false,
+        Action::Plan(..) | Action::Object(ObjectAction { request: Request::Inspect(_), .. }) => false,
         action => !action.was_refused(),
     }
 }

@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::{
     observed::{Attempt, BRIEF_FAILURES, CachedObject, doubled},
     rights::Review,
-    state::Inspection,
+    state::{Inspection, Planning},
 };
 
 const FIRST_RETRY: SignedDuration = SignedDuration::from_millis(100);
@@ -22,6 +22,10 @@ const FIRST_INSPECTION: SignedDuration = SignedDuration::from_secs(1);
 const FRESH: SignedDuration = SignedDuration::from_secs(10);
 const SHORTEST_INSPECTION_INTERVAL: SignedDuration = SignedDuration::from_secs(2);
 const LONGEST_INSPECTION_INTERVAL: SignedDuration = SignedDuration::from_mins(5);
+/// The least time between two plans, the wait after one that has met an obstacle, and the wait after any other.
+const PLAN_REST: SignedDuration = SignedDuration::from_millis(250);
+const OBSTACLE_POLL: SignedDuration = SignedDuration::from_secs(10);
+const PLAN_POLL: SignedDuration = SignedDuration::from_mins(1);
 /// The least time between two status writes that keep the reason.
 pub const PROGRESS_INTERVAL: SignedDuration = SignedDuration::from_millis(500);
 /// How long a verdict such as Ready stands while requests are in flight that will probably confirm it.
@@ -64,6 +68,18 @@ impl Due {
             (_, Some(answer)) => (!answer.missing.is_empty() && !has_lasted)
                 .then(|| Self { at: answer.at + poll, is_routine: false }),
             (_, None) => Some(Self::NOW),
+        }
+    }
+
+    /// The next plan: soon if it `is_needed`, and otherwise to notice the changes that no watch reports.
+    pub fn for_plan(planning: &Planning, is_needed: bool) -> Self {
+        match &planning.last {
+            None => Self::NOW,
+            Some(last) if is_needed => Self { at: last.at + PLAN_REST, is_routine: false },
+            Some(last) => Self {
+                at: last.at + if last.outline.is_ok() { PLAN_POLL } else { OBSTACLE_POLL },
+                is_routine: true,
+            },
         }
     }
 

@@ -71,6 +71,11 @@ impl Deployment {
         })
     }
 
+    /// The ID of the plan that was approved last.
+    pub fn approved(&self) -> Option<&str> {
+        keys::annotation(&self.object.metadata, keys::APPROVED)
+    }
+
     /// The revision that a rollback would restore.
     pub fn fallback<'a>(&self, records: &'a Records) -> Option<&'a ClusterObjectSet> {
         let mut sets = self.revisions(records);

@@ -10,7 +10,7 @@ use crate::{
     desired::{DamagedRecord, Records, meta},
     observed::{Attempt, Cache, Secrets},
     rights::Review,
-    state::{Deployment, RecordWrites, Revision},
+    state::{Deployment, Planning, RecordWrites, Revision},
 };
 
 /// What all groups have in common.
@@ -37,6 +37,8 @@ pub struct Group {
     pub cache: Cache,
     /// Its job of probes. One at a time makes the groups take turns.
     pub probing: Attempt,
+    /// The plan, while its template awaits approval.
+    pub planning: Option<Box<Planning>>,
     /// The fingerprint of its records, and since when they have had it.
     last_change: (u64, Timestamp),
     /// Records, kinds or Secrets have changed since the manifests were last resolved.
@@ -56,6 +58,7 @@ impl Group {
             secrets,
             cache,
             probing: Attempt::default(),
+            planning: None,
             last_change: Default::default(),
             needs_refresh: false,
         }

@@ -7,6 +7,7 @@ pub mod deployment;
 pub mod events;
 pub mod group;
 pub mod inspections;
+pub mod planning;
 pub mod record_writes;
 pub mod requests;
 pub mod revision;
@@ -15,6 +16,6 @@ pub mod teardown;
 pub mod volume_search;
 
 pub use self::{
-    declarations::*, deployment::*, group::*, inspections::*, record_writes::*, requests::*, revision::*,
-    teardown::*, volume_search::*,
+    declarations::*, deployment::*, group::*, inspections::*, planning::*, record_writes::*, requests::*,
+    revision::*, teardown::*, volume_search::*,
 };

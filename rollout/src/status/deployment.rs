@@ -2,16 +2,16 @@
 
 use jiff::Timestamp;
 use objectset_openapi::{
-    limits,
+    keys, limits,
     progress::{
-        COLLISION, DEADLINE_EXCEEDED, INVALID, NOTES, OBJECT_FAILED, PRECONDITIONS_NOT_MET, PROGRESSED,
-        PROGRESSING, ROLLBACK_FAILED, ROLLED_BACK, ROLLING_BACK,
+        AWAITING_APPROVAL, COLLISION, DEADLINE_EXCEEDED, INVALID, NOTES, OBJECT_FAILED,
+        PRECONDITIONS_NOT_MET, PROGRESSED, PROGRESSING, ROLLBACK_FAILED, ROLLED_BACK, ROLLING_BACK,
     },
     v1::{ClusterObjectDeployment, ClusterObjectSet, Condition, DeploymentStatus, FailedTemplate},
 };
 
 use crate::{
-    assess::{Problem, Progress},
+    assess::{Problem, Progress, TemplateStage},
     base::{Reason, bounded},
     desired::{Records, has_failed, meta, ready, reports, rolled_back_by},
     status::{Conditions, SEE_STATUS, Transition},
@@ -31,18 +31,20 @@ const NOT_READY: &str = "RevisionNotReady";
 /// The status, apart from its `revision`. `None` while a revision is about to change it.
 pub fn deployment_status(
     deployment: &ClusterObjectDeployment,
-    progress: &Progress,
+    template: &TemplateStage,
     active: &[&ClusterObjectSet],
     records: &Records,
     now: Timestamp,
 ) -> Option<DeploymentStatus> {
     let mut status = DeploymentStatus::default();
-    let Summary { reason, message, ready_reason, ready_message } = match progress {
-        Progress::Imminent => return None,
+    (status.author, status.approver) = (deployment.status.author.clone(), deployment.status.approver.clone());
+    status.plan = template.approval.as_ref().and_then(|approval| approval.plan.clone());
+    let Summary { reason, message, ready_reason, ready_message } = match &template.progress {
+        Progress::Imminent | Progress::Planning => return None,
         Progress::Held(reason, message) => Summary {
             reason,
             message: message.clone(),
-            ready_reason: NOT_READY,
+            ready_reason: if *reason == AWAITING_APPROVAL { reason } else { NOT_READY },
             ready_message: message.clone(),
         },
         Progress::Revision(set) => {
@@ -61,34 +63,53 @@ pub fn deployment_status(
     };
     let generation = deployment.metadata.generation;
     let conditions = Conditions { previous: &deployment.status.conditions, generation, now };
-    let is_progressing = [PROGRESSING, PRECONDITIONS_NOT_MET, ROLLING_BACK].contains(&reason);
+    let is_progressing =
+        [PROGRESSING, PRECONDITIONS_NOT_MET, ROLLING_BACK, AWAITING_APPROVAL].contains(&reason);
     status.observed_generation = generation;
     status.conditions = vec![
         availability(active, &conditions),
         conditions.make(Condition::PROGRESSING, is_progressing, reason, &note(message)),
         conditions.make(Condition::READY, ready_reason == READY, ready_reason, &note(ready_message)),
     ];
+    let installed = active.iter().rfind(|set| records.reports_drift(set));
+    let drifted = installed.and_then(|set| Condition::find(&set.status.conditions, Condition::DRIFTED));
+    status
+        .conditions
+        .extend(drifted.map(|it| conditions.make(&it.type_, it.is_true(), &it.reason, &it.message)));
     Some(status)
 }
 
-/// The Event for a status with another reason or revision than the deployment has now.
+/// The Event for a status with another reason, revision or drift than the deployment has now, or that ends an approval.
 pub fn deployment_transition(
     deployment: &ClusterObjectDeployment,
     status: &DeploymentStatus,
     records: &Records,
 ) -> Option<Transition> {
-    let [before, after] =
-        [&deployment.status, status].map(|each| Condition::find(&each.conditions, Condition::PROGRESSING));
-    let Condition { reason, message, .. } = after?.clone();
-    let has_changed =
-        before.is_none_or(|before| before.reason != reason) || status.revision != deployment.status.revision;
-    has_changed.then(|| Transition {
-        subject: meta::as_subject(deployment, &records.api_version),
-        warning: ![PROGRESSING, PROGRESSED].contains(&&*reason),
-        message: if reason == PROGRESSED { message } else { outline(deployment.name(), status) },
-        reason,
-        completed_after: None,
-    })
+    let both = |type_| [&deployment.status, status].map(|each| Condition::find(&each.conditions, type_));
+    let event = |reason: &str, warning, message| {
+        let subject = meta::as_subject(deployment, &records.api_version);
+        Some(Transition { subject, reason: reason.into(), warning, message, completed_after: None })
+    };
+    let ([before, after], [drift_before, drift]) = (both(Condition::PROGRESSING), both(Condition::DRIFTED));
+    let Condition { reason, message, .. } = after?;
+    let approved = keys::annotation(&deployment.metadata, keys::APPROVED);
+    let was_approved = deployment.status.plan.as_ref().is_some_and(|plan| Some(&*plan.id) == approved);
+    let has_new_revision = status.revision != deployment.status.revision;
+    if was_approved && reason == AWAITING_APPROVAL && !has_new_revision {
+        return event(
+            "ApprovalLapsed",
+            true,
+            format!("The plan has changed since it was approved. {SEE_STATUS}"),
+        );
+    }
+    if before.is_none_or(|before| before.reason != *reason) || has_new_revision {
+        let is_plain = [PROGRESSED, AWAITING_APPROVAL].contains(&&**reason);
+        let message = if is_plain { message.clone() } else { outline(deployment.name(), status) };
+        return event(reason, !is_plain && reason != PROGRESSING, message);
+    }
+    let drift =
+        drift.filter(|now| now.is_true() && drift_before.is_none_or(|it| it.message != now.message))?;
+    event(&drift.reason, true, drift.message.clone())
 }
 
 /// Which revisions an Event is about. Whoever may read that need not be allowed to see the deployment.

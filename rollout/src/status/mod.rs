@@ -2,10 +2,11 @@
 
 pub mod conditions;
 pub mod deployment;
+pub mod drift;
 pub mod event;
 pub mod phases;
 pub mod remedy;
 pub mod report;
 pub mod set;
 
-pub use self::{conditions::*, deployment::*, event::*, phases::*, remedy::*, report::*, set::*};
+pub use self::{conditions::*, deployment::*, drift::*, event::*, phases::*, remedy::*, report::*, set::*};

@@ -11,7 +11,7 @@ use crate::{
     base::{Reason, bounded},
     desired::{Records, is_active, meta, ready, reports},
     state::Revision,
-    status::{Conditions, Report, Transition, phase_statuses, stored_time},
+    status::{Conditions, Report, Transition, drifted, phase_statuses, stored_time},
 };
 
 /// The status that a report comes to.
@@ -28,6 +28,7 @@ pub fn set_status(revision: &Revision, report: &Report, records: &Records, now: 
     status.completed_at = status.completed_at.or(is_ready.then(|| stored_time(now)));
     status.conditions =
         vec![conditions.make(Condition::READY, is_ready, report.reason().name(), &report.message())];
+    status.conditions.extend(records.reports_drift(set).then(|| drifted(report, &conditions)));
     status.total_objects = Some(set.spec.phases.iter().map(|phase| phase.objects.len() as i64).sum());
     status.present_objects = count(|phase| phase.present);
     status.synced_objects = count(|phase| phase.synced);

@@ -74,6 +74,13 @@ pub struct Cluster {
     pub surveyed: BTreeMap<Name, u64>,
     /// The same for the claims, by the UID of the set that has looked.
     pub volumes_surveyed: BTreeMap<String, u64>,
+    /// The approvals that no revision has used, each as the UID of a deployment and the label of a template.
+    pub approvals: Vec<(String, String)>,
+    /// By the UID of a deployment, the label of the template that its status speaks of.
+    pub planned_templates: BTreeMap<String, String>,
+    /// The objects that the controller has created, and those that it has deleted.
+    pub created: BTreeSet<Name>,
+    pub deleted: BTreeSet<Name>,
     /// How many objects the controller has deleted.
     pub deletions: u64,
     pub version: u64,

@@ -151,6 +151,9 @@ impl Controller {
                 let Some((schedule, precondition)) = self.state(&name).reconcile(&name, cluster.now) else {
                     return;
                 };
+                if cluster.record_events.is_empty() {
+                    schedule.actions.iter().for_each(|action| cluster.check_no_repair(action));
+                }
                 self.due.extend(schedule.wake.map(|wake| (name, wake)));
                 self.sent.extend(
                     schedule.actions.into_iter().map(|action| with_fault(action, cluster.fault)).map(

@@ -18,6 +18,10 @@ pub struct Coverage {
     pub lost_stores: u64,
     pub recovered_hooks: u64,
     pub uninstalls_with_data: u64,
+    pub approvals: u64,
+    pub lapses: u64,
+    pub true_plans: u64,
+    pub reported_drifts: u64,
 }
 
 impl Coverage {
@@ -38,6 +42,7 @@ impl Coverage {
         ];
         let losses = [self.lost_stores, self.recovered_hooks, self.uninstalls_with_data];
         let stalls = [self.grown_claims, self.displacements];
-        !failures.iter().chain(&data).chain(&stalls).chain(&losses).any(|count| *count == 0)
+        let gates = [self.approvals, self.lapses, self.true_plans, self.reported_drifts];
+        !failures.iter().chain(&data).chain(&stalls).chain(&losses).chain(&gates).any(|count| *count == 0)
     }
 }

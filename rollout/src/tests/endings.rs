@@ -59,7 +59,8 @@ impl History {
         if is_broken || !deployment.spec.template.spec.depends_on.is_empty() {
             self.set_template(group, true);
         }
-        self.cluster.edit_deployment(group, |it| it.spec.failure_policy = None);
+        self.cluster
+            .edit_deployment(group, |it| (it.spec.failure_policy, it.spec.drift_policy) = (None, None));
         for (name, original) in
             Vec::from_iter(self.cluster.secrets.iter().map(|(name, it)| (name.clone(), it.original.clone())))
         {
@@ -100,6 +101,7 @@ impl History {
         if self.cluster.rollback_of(&self.cluster.deployments[group]).is_some() {
             self.retry(group);
         }
+        self.approve(group);
         let status = &self.cluster.deployments[group].status;
         self.cluster.allows_twins |=
             status.conditions.iter().any(|it| it.message.contains("is in its way, and stays"));

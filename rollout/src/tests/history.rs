@@ -53,8 +53,16 @@ impl History {
             let moves = *[0, 10, 60, 300].choose(&mut history.random).unwrap();
             (0..moves).all(|_| history.make_move());
         }
-        if history.random.random() && history.roll_one_group_out() && history.random.random() {
-            history.uninstall_with_data();
+        if history.random.random() && history.roll_one_group_out() {
+            if history.random.random() {
+                history.drift_with_report();
+            }
+            if history.random.random() {
+                history.upgrade_by_approval();
+            }
+            if history.roll_one_group_out() && history.random.random() {
+                history.uninstall_with_data();
+            }
         }
         history.uninstall_everything();
         history
@@ -97,7 +105,7 @@ impl History {
         let (cluster, random) = (&mut self.cluster, &mut self.random);
         let group = *GROUPS[..random.random_range(1..=GROUPS.len())].choose(random).unwrap();
         let set = cluster.sets.keys().choose(random).cloned().unwrap_or_default();
-        match random.random_range(0..36) {
+        match random.random_range(0..39) {
             0..8 => self.set_template(group, false),
             8..11 => {
                 let policy = *[None, None, Some(FOREGROUND), Some(ORPHAN)].choose(random).unwrap();
@@ -140,6 +148,7 @@ impl History {
                 cluster.delete_set(&set, false);
                 cluster.edit_set(&set, |set| set.metadata.finalizers = None);
             }
+            32..35 => GROUPS.iter().for_each(|group| self.approve(group)),
             _ => self.restart(),
         }
     }

@@ -3,10 +3,12 @@
 //! Three groups declare overlapping Namespaces, definitions, claims, Jobs, Secrets, Ingresses, a StatefulSet and a hook, inline
 //! and by reference. Users edit, fill, copy, orphan and delete things, operators make claims, the garbage collector
 //! runs, the controller restarts with a cold cache, and the store gets lost. Revisions soak, depend on each other, fail
-//! and are rolled back. Requests, replies and watch events each arrive late and in any order.
+//! and are rolled back. Some templates await approval, and some revisions only report drift.
+//! Requests, replies and watch events each arrive late and in any order.
 //!
 //! `MODEL_STEPS` sets the length of the run, `MODEL_SEED` its first history, and `MODEL_LOG` the lines that a failure shows.
 
+mod approval;
 mod cluster;
 mod controller;
 mod coverage;

@@ -64,6 +64,7 @@ impl Cluster {
             Action::ReviewRights { reply, .. } => reply.set(Vec::new()),
             Action::Ask(_, reply) => reply.set(false),
             Action::Probe(job, reply) => reply.set(job.run()),
+            Action::Plan(request, reply) => reply.set(self.plan(request)?),
             Action::Object(action) => self.request(action)?,
             Action::Record(action) => self.write_record(action)?,
             Action::OwnSecret { .. } | Action::DeleteSecret { .. } => panic!("no Secret is a packed one"),
@@ -128,6 +129,7 @@ impl Cluster {
                 let mut set = (**set).clone();
                 set.spec.phases = phases.to_vec();
                 self.check_new_set(&set);
+                self.check_approval(&set);
                 self.sets.insert(name.clone(), set);
                 let now = Time(self.now);
                 self.edit_set(name, |set| set.metadata.creation_timestamp = Some(now));
@@ -159,6 +161,8 @@ impl Cluster {
             RecordWrite::DeploymentStatus(new, _)
                 if self.deployments.get(name).is_some_and(|it| is_at(&it.metadata)) =>
             {
+                let template = new.spec.template.metadata.labels["template"].clone();
+                self.planned_templates.insert(meta::uid(&new.metadata).into(), template);
                 self.edit_deployment(name, |deployment| deployment.status = new.status.clone());
             }
             _ => return Err(Failure::Conflict),
@@ -184,6 +188,7 @@ impl Cluster {
             (Request::Delete(.., reply), None) => reply.set(Deleted::Gone),
             (Request::Delete(version, _, reply), Some(live)) if *version == live.version => {
                 self.deletions += 1;
+                self.deleted.insert(name);
                 let is_controller = live.controller().is_some_and(|owner| owner.uid == revision);
                 self.coverage.displacements +=
                     u64::from(twin(name).is_some() && live.anchored && !is_controller);
@@ -202,8 +207,10 @@ impl Cluster {
         if wanted <= size {
             self.fail("a claim shrinks");
         }
-        self.coverage.grown_claims += 1;
-        self.edit(TEMPLATED_CLAIM, |claim| claim.size = wanted);
+        if !growth.dry_run {
+            self.coverage.grown_claims += 1;
+            self.edit(TEMPLATED_CLAIM, |claim| claim.size = wanted);
+        }
         Some(change)
     }
 
@@ -293,6 +300,9 @@ impl Cluster {
         match &live {
             _ if holds(DEFINITION, name) && !self.objects.contains_key(&DEFINITION) => Err(Failure::KindGone),
             _ if apply.target.as_ref() != live.as_ref().map(|live| &live.version) => Err(Failure::Conflict),
+            Some(live) if live.drifted && apply.comparison().is_some() => {
+                Ok(ApplyReply::Drifted("/spec".into()))
+            }
             None if !self.has_place_for(name) => Err(Failure::Rejected("it has no place".into())),
             None if let Some(refusal) = self.refusal_for_twin(name, apply) => refusal,
             Some(_) if id(name).is_job() && !same_value => Ok(ApplyReply::Immutable(
@@ -301,6 +311,7 @@ impl Cluster {
             _ if apply.dry_run => Ok(ApplyReply::Accepted),
             _ => {
                 let (is_new, live) = (live.is_none(), live.unwrap_or_default());
+                self.created.extend(is_new.then_some(name));
                 let is_slow = ["Thing", "Job", "Widget"].contains(&&*id(name).kind);
                 let mut object = Object {
                     group: Some(apply.group.clone()),
@@ -321,7 +332,9 @@ impl Cluster {
                     );
                 }
                 let object = *self.put(name, Some(object)).ok_or(Failure::Conflict)?;
-                Ok(ApplyReply::Applied(Written { object, was_unchanged: false, alteration: None }.into()))
+                Ok(ApplyReply::Applied(
+                    Written { object, was_unchanged: false, alteration: None, repaired: None }.into(),
+                ))
             }
         }
     }

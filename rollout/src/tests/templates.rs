@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use objectset_openapi::{
     keys,
-    v1::{ClusterObjectDeployment, CollisionProtection, DeploymentSpec, FailurePolicy, Template},
+    v1::{
+        Approval, ClusterObjectDeployment, CollisionProtection, DeploymentSpec, DriftPolicy, FailurePolicy,
+        Template,
+    },
 };
 use rand::{Rng, seq::IndexedRandom};
 use serde_json::json;
@@ -57,6 +60,8 @@ impl History {
             Vec::from_iter(GROUPS.iter().filter(|it| **it != group && !sound && random.random_bool(0.12)));
         let (soak, deadline) = (random.random_bool(0.2).then_some(3), random.random_bool(0.6).then_some(1));
         let policy = random.random_bool(0.7).then_some(FailurePolicy::Rollback);
+        let approval = random.random_bool(0.2).then_some(Approval::Manual);
+        let drift = random.random_bool(0.2).then_some(DriftPolicy::Report);
         let cluster = &mut self.cluster;
         let mut phases: Vec<_> =
             (0..PHASES).map(|index| json!({"name": format!("p{index}"), "objects": []})).collect();
@@ -103,7 +108,7 @@ impl History {
         let template: Template = serde_json::from_str(&template.to_string()).unwrap();
         let described: Vec<_> = entries.iter().map(|it| format!("\n      {} {it:?}", id(it.name))).collect();
         cluster.log.push(format!(
-            "user: apply {group}, keep {keep:?}, {policy:?} after {depends_on:?}:{}",
+            "user: apply {group}, keep {keep:?}, {policy:?}, {approval:?}, {drift:?}, after {depends_on:?}:{}",
             described.concat()
         ));
         cluster.templates.push(entries);
@@ -113,7 +118,8 @@ impl History {
             .or_insert_with(|| ClusterObjectDeployment::new(group, DeploymentSpec::default()));
         cluster.edit_deployment(group, |it| {
             (it.spec.template, it.spec.revision_history_limit, it.spec.failure_policy) =
-                (template, Some(1), policy)
+                (template, Some(1), policy);
+            (it.spec.approval, it.spec.drift_policy) = (approval, drift);
         });
     }
 }

@@ -32,6 +32,15 @@ pub struct Apply {
     pub options: ApplyOptions,
 }
 
+/// What a write does about drift that it meets.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum OnDrift {
+    /// It undoes it, and says what it has undone.
+    Repair,
+    /// It says what it would undo, and is made only if that is nothing.
+    Report,
+}
+
 /// What a write depends on, besides its manifest.
 #[derive(Clone, Debug, Default)]
 pub struct ApplyOptions {
@@ -41,6 +50,8 @@ pub struct ApplyOptions {
     pub spares_stored_objects: bool,
     /// A dry run is to answer with the object before and after.
     pub previews: bool,
+    /// The write is a repair.
+    pub on_drift: Option<OnDrift>,
     /// The user accepts that a definition's stored objects lose fields.
     pub accepts_loss: bool,
     /// The target is a definition whose stored objects must lose no field, apart from these, which have manifests.
@@ -115,6 +126,7 @@ impl Apply {
         let changes_managers = !self.dry_run && (options.adopts || options.written_in_place);
         let compares = options.reruns
             || options.previews
+            || options.on_drift.is_some()
             || options.is_headless
             || shared_fields::has_any(self.id())
             || options.spares_stored_objects

@@ -2,6 +2,7 @@
 
 pub mod alteration;
 pub mod apply;
+pub mod drift;
 pub mod estimate;
 pub mod fields;
 pub mod growth;
@@ -20,6 +21,6 @@ pub mod takeover;
 mod tests;
 
 pub use self::{
-    alteration::*, apply::*, growth::*, migration::*, patch::*, predecessor::*, refusal::*, reply::*,
-    schema_change::*,
+    alteration::*, apply::*, drift::*, growth::*, migration::*, patch::*, predecessor::*, refusal::*,
+    reply::*, schema_change::*,
 };

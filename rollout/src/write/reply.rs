@@ -18,6 +18,8 @@ pub enum ApplyReply {
     Accepted,
     /// The object as it is and as it would be, after a dry run that asks for them.
     Previewed(Box<[Value; 2]>),
+    /// Nothing was written, since that would undo this drift.
+    Drifted(Box<str>),
     /// The object cannot be updated, but could be replaced.
     Immutable(Box<Refusal>),
     /// The write is refused for as long as a dropped object is there.
@@ -33,4 +35,6 @@ pub struct Written {
     pub was_unchanged: bool,
     /// How it differs from the manifest, if it does.
     pub alteration: Option<Box<str>>,
+    /// The drift that the write has undone, if it is a repair.
+    pub repaired: Option<Box<str>>,
 }

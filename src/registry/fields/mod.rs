@@ -2,6 +2,7 @@
 
 mod managers;
 mod set;
+mod steering;
 mod walk;
 
 use http::StatusCode;
@@ -54,6 +55,7 @@ impl FieldManager<'_> {
         // An object whose entries were cleared stays untracked until somebody applies.
         if live.is_null() || !managers.0.is_empty() {
             self.record_update(&mut managers, self.manager, live, new);
+            self.set_steering_apart(&mut managers, live, new);
         }
         managers.encode(self.api_version)
     }

@@ -63,7 +63,7 @@ impl Registry {
         let list = self.list(request.user, request.kind, selection).await?;
         // A refusal must leave all of them as they are.
         for object in &list.page.objects {
-            self.writer(request, object.name()).authorize_deletion().await?;
+            self.writer(request, object.name()).authorize_deletion(&object.json()).await?;
         }
         for object in &list.page.objects {
             match self.delete(request, object.name(), options).await {

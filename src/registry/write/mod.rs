@@ -2,6 +2,7 @@
 //! rules, validating admission, the rights to what is new, the quota, commit. All of it is done again if another write comes first.
 
 mod admit;
+mod approval;
 mod delete;
 mod keep;
 mod owners;
@@ -84,7 +85,8 @@ impl Body {
 
 /// What a verb wants done, whichever version of the object it meets.
 enum Intent<'a, 'p> {
-    Create(&'a Submission),
+    /// The object after mutating admission, and as it was given.
+    Create(&'a Submission, &'a Json),
     Replace(&'a Body),
     Patch(&'a Patch<'p>),
     Delete(&'a DeleteOptions),
@@ -125,12 +127,16 @@ impl Registry {
             writer.checked(submission.set_metadata(field, Json::Null))?;
         }
         writer.record_update(&mut submission, &Json::Null)?;
+        let given = submission.json().clone();
         let submission =
             self.writer(request, metadata["name"].text()).mutate(Operation::Create, submission, None).await?;
 
         let metadata = submission.json()["metadata"].clone();
         let (None, Some(prefix)) = (metadata["name"].as_str(), metadata["generateName"].as_str()) else {
-            return self.writer(request, metadata["name"].text()).run(Intent::Create(&submission)).await;
+            return self
+                .writer(request, metadata["name"].text())
+                .run(Intent::Create(&submission, &given))
+                .await;
         };
         let mut attempts = 0;
         loop {
@@ -138,7 +144,7 @@ impl Registry {
             let mut writer = self.writer(request, &name);
             writer.checked(named.set_metadata("name", Json::from(name.as_str())))?;
             attempts += 1;
-            match writer.run(Intent::Create(&named)).await {
+            match writer.run(Intent::Create(&named, &given)).await {
                 Err(error) if error.reason() == "AlreadyExists" && attempts < GENERATED_NAME_ATTEMPTS => {}
                 outcome => return outcome,
             }
@@ -189,7 +195,7 @@ impl Writer<'_, '_> {
                 }
             }
             let mut write = plan?;
-            if self.registry.requires_live_owners {
+            if self.registry.is_controllers {
                 let stored = current.as_deref().map_or(&Json::Null, Object::json);
                 write = self.require_live_owner(write, stored).await?;
             }
@@ -231,8 +237,8 @@ impl Writer<'_, '_> {
         current: Option<&Arc<Object>>,
     ) -> Result<Write, ApiError> {
         match (intent, current) {
-            (Intent::Create(submission), _) => {
-                let write = self.plan_creation((*submission).clone()).await?;
+            (Intent::Create(submission, given), _) => {
+                let write = self.plan_creation((*submission).clone(), given).await?;
                 let deleting =
                     |object: &Arc<Object>| !object.json()["metadata"]["deletionTimestamp"].is_null();
                 current.map_or(Ok(write), |object| Err(self.subject.already_exists(deleting(object))))
@@ -253,10 +259,14 @@ impl Writer<'_, '_> {
         }
     }
 
-    /// Takes a submission that has been through mutating admission.
-    async fn plan_creation(&mut self, submission: Submission) -> Result<Write, ApiError> {
+    /// Takes a submission that has been through mutating admission, and what was `given` before that.
+    async fn plan_creation(&mut self, submission: Submission, given: &Json) -> Result<Write, ApiError> {
         let write = blocking(submission.json().size(), || Write::create(submission, Timestamp::now()));
-        self.validate(Operation::Create, self.checked(write)?, None).await
+        let write = match self.registry.is_controllers {
+            true => self.checked(write)?.vouched_for(given),
+            false => self.checked(write)?.signed_by(self.user_name()),
+        };
+        self.validate(Operation::Create, write, None).await
     }
 
     async fn plan_update(
@@ -265,8 +275,12 @@ impl Writer<'_, '_> {
         submission: Submission,
     ) -> Result<Write, ApiError> {
         let submission = self.mutate(Operation::Update, submission, Some(current)).await?;
-        let write = Write::update(current, submission, self.request.part);
-        self.validate(Operation::Update, self.checked(write)?, Some(current)).await
+        let write = self.checked(Write::update(current, submission, self.request.part))?;
+        self.validate(Operation::Update, write.signed_by(self.user_name()), Some(current)).await
+    }
+
+    fn user_name(&self) -> &str {
+        self.request.user.username.as_deref().unwrap_or_default()
     }
 
     fn decode(&mut self, body: &Body, stored: &Json) -> Result<Submission, ApiError> {

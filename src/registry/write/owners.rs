@@ -48,7 +48,7 @@ impl Writer<'_, '_> {
     /// while our APIService was missing takes it for gone until it restarts, and would delete each new revision too.
     pub(super) async fn refuse_mistaken_collection(&self, set: &Object) -> Result<(), ApiError> {
         let is_deployment = |owner: &&Json| owner["kind"].text() == ClusterObjectDeployment::INFO.kind;
-        let is_collector = COLLECTORS.contains(&self.request.user.username.as_deref().unwrap_or_default());
+        let is_collector = COLLECTORS.contains(&self.user_name());
         match owners(set.json()).iter().find(is_deployment).filter(|_| is_collector) {
             Some(owner) if self.live_deployment(owner).await?.is_some() => {
                 let why = "its deployment exists, although the garbage collector takes it for gone; restart kube-controller-manager";

@@ -45,7 +45,7 @@ impl Writer<'_, '_> {
                 }
                 may_create.clone().await?;
                 let submission = self.mutate(Operation::Create, submission, None).await?;
-                return self.plan_creation(submission).await;
+                return self.plan_creation(submission, &Json::Null).await;
             }
             (_, None) => return Err(self.subject.not_found()),
             (Patch::Apply { configuration, force, .. }, Some(current)) => {

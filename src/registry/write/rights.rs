@@ -29,14 +29,13 @@ pub trait AccessReview: Send + Sync {
     ) -> BoxFuture<'a, Result<bool, ApiError>>;
 }
 
-fn attributes(verb: &str, group: &str, resource: &str) -> ResourceAttributes {
+pub(super) fn attributes(verb: &str, group: &str, resource: &str) -> ResourceAttributes {
     let [verb, group, resource] = [verb, group, resource].map(|text| Some(text.into()));
     ResourceAttributes { verb, group, resource, ..Default::default() }
 }
 
 /// Whether a write is of the garbage collector's sort: it deletes, or lets go of owners and finalizers.
-fn is_housekeeping(write: &Write, stored: &Json) -> bool {
-    let (new, old) = (write.object(), stored);
+pub(super) fn is_housekeeping(new: &Json, old: &Json) -> bool {
     let is_known = |owner: &Json| owners(old).iter().any(|each| each["uid"] == owner["uid"]);
     let is_deleted = !new["metadata"]["deletionTimestamp"].is_null();
     new["spec"] == old["spec"]
@@ -81,31 +80,33 @@ impl<'a> Writer<'a, '_> {
             Ok(())
         };
         if let Err(refusal) = checks.await
-            && !(is_housekeeping(&write, stored) && self.is_collector(reviews).await?)
+            && !(is_housekeeping(write.object(), stored) && self.is_collector(reviews).await?)
         {
             return Err(refusal);
         }
+        self.require_approver(reviews, write.object(), stored, matches!(intent, Intent::Delete(_))).await?;
         // Two teams that find a group empty must not both get into it.
         Ok(if current.is_none() { write.provided_no_more_than(&records) } else { write })
     }
 
-    /// Fails unless the author may delete the record.
-    pub(super) async fn authorize_deletion(&self) -> Result<(), ApiError> {
+    /// Fails unless the author may delete the record, which is `stored`.
+    pub(super) async fn authorize_deletion(&self, stored: &Json) -> Result<(), ApiError> {
         let Some(reviews) = self.reviews() else { return Ok(()) };
         let records = self.checked(self.registry.store.group(self.own_group()).await)?;
         match self.require_accounts(reviews, self.own_group(), &records.accounts).await {
-            Err(_) if self.is_collector(reviews).await? => Ok(()),
-            outcome => outcome,
+            Err(_) if self.is_collector(reviews).await? => {}
+            outcome => outcome?,
         }
+        self.require_approver(reviews, stored, stored, true).await
     }
 
-    fn own_group(&self) -> &str {
+    pub(super) fn own_group(&self) -> &str {
         group_of(self.subject.kind.kind, self.subject.name)
     }
 
     /// Whether the author may change everything in the cluster, as the garbage collector does. Its name
     /// differs from one cluster to the next.
-    async fn is_collector(&self, reviews: &dyn AccessReview) -> Result<bool, ApiError> {
+    pub(super) async fn is_collector(&self, reviews: &dyn AccessReview) -> Result<bool, ApiError> {
         reviews.allows(self.request.user, attributes("patch", "*", "*")).await
     }
 
@@ -163,7 +164,7 @@ impl<'a> Writer<'a, '_> {
         if reviews.allows(self.request.user, attributes).await? {
             return Ok(());
         }
-        let user = quote(self.request.user.username.as_deref().unwrap_or_default());
+        let user = quote(self.user_name());
         Err(self.subject.forbidden(format_args!("User {user} cannot {lack}")))
     }
 }

@@ -18,11 +18,11 @@ use crate::{
 };
 
 /// A workload whose pods never turn ready.
-fn unready(workload: Value) -> Value {
+pub fn unready(workload: Value) -> Value {
     with(workload, pod_template(annotated(READY_ANNOTATION, "false")))
 }
 
 /// A Deployment that gives up at once.
-fn overdue(workload: Value) -> Value {
+pub fn overdue(workload: Value) -> Value {
     with(unready(workload), json!({"spec": {"progressDeadlineSeconds": 1}}))
 }

@@ -35,7 +35,12 @@ async fn random_changes_happen_as_planned() {
         let anchor = app.config("anchor", "");
         let chosen = Vec::from_iter(choices.iter().filter(|_| random.random_bool(0.7)).chain([&anchor]));
         let consent = if random.random() { "--allow=deletion" } else { "" };
-        app.upgrade_with(&format!("--collision-protection=IfNoController {consent}"), &chosen).await;
+        let approval = if round % 3 == 2 { "automatic" } else { "manual" };
+        app.upgrade_with(
+            &format!("--collision-protection=IfNoController --approval={approval} {consent}"),
+            &chosen,
+        )
+        .await;
         // Users and operators add data to what is installed.
         if let Some(owner) = app.http.find(&path(&choices[0])).await.filter(|_| random.random_bool(0.3)) {
             app.apply(&with(build::volume_claim(app.name, "owned"), controlled_by(&owner))).await;

@@ -136,6 +136,7 @@ impl Cluster {
             replica.wait_until_ready().await.unwrap();
         }
         self.route_to(0).await.unwrap();
+        self.wait_until_published().await.unwrap();
     }
 
     pub fn admin(&self) -> &Access {

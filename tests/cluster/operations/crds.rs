@@ -7,7 +7,7 @@ use crate::{
     spare::SpareReplica,
 };
 
-fn crd(group: &str, plural: &str, kind: &str, version: &str) -> Value {
+pub fn crd(group: &str, plural: &str, kind: &str, version: &str) -> Value {
     let schema = json!({"openAPIV3Schema": {"type": "object"}});
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",

@@ -1,5 +1,6 @@
 //! Installing, rotating, restarting, overloading and recovering, as `docs/` tells administrators to.
 
+mod alerts;
 pub mod backups;
 pub mod balancer;
 mod certificates;

@@ -19,7 +19,7 @@ fn plugin(cluster: &Cluster, args: &str) -> Command {
 }
 
 /// The plugin with no cluster to reach.
-fn offline(args: &[&str]) -> Command {
+pub fn offline(args: &[&str]) -> Command {
     Command::new(env!("CARGO_BIN_EXE_kubectl-cod"), args)
 }
 

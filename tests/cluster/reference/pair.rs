@@ -135,6 +135,8 @@ impl Side {
         for item in body.get_mut("items").and_then(Value::as_array_mut).into_iter().flatten() {
             self.normalize(item, stored);
         }
+        // No CRD can know who has written it.
+        body.get_mut("status").and_then(Value::as_object_mut).map(|status| status.remove("author"));
         let Some(metadata) = body.get_mut("metadata").and_then(Value::as_object_mut) else { return };
         match metadata.remove("continue") {
             Some(Value::String(token)) if !token.is_empty() => {

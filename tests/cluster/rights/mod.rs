@@ -1,5 +1,6 @@
 //! Teams that share a cluster, each with one namespace and its ServiceAccount.
 
+mod approvers;
 mod authors;
 mod charts;
 mod neighbours;

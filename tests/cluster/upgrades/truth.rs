@@ -137,7 +137,7 @@ impl App {
         self.upgrade_with("", objects).await;
     }
 
-    /// Applies the objects, and checks that the plan has foreseen what happens.
+    /// Applies the objects, and checks that the plan has foreseen what happens. One that awaits approval must be the same.
     pub async fn upgrade_with(&self, flags: &str, objects: &[&Value]) {
         let installed = self.cod("manifests", "").run().await.stdout;
         let installed = yaml::documents(&installed, usize::MAX).unwrap().into_iter();
@@ -165,7 +165,13 @@ impl App {
         };
         let plan = self.cod("plan", &format!("{flags} -o json -f -")).stdin(list(objects)).run().await;
         let before = live().await;
-        self.cod_apply(flags, objects).ok().await;
+        if self.cod_apply(flags, objects).ok().await.contains("awaits approval") {
+            let action = |it: &Value| format!("{} {}", it["action"], title(&it["kind"], it));
+            let actions = |plan: &Value| BTreeSet::from_iter(items(&plan["objects"]).iter().map(action));
+            let waiting = self.get(&self.itself()).await["status"]["plan"].take();
+            assert_eq!(actions(&waiting), actions(&serde_json::from_str(&plan.stdout).unwrap()));
+            self.cod("approve", &format!("--id={}", waiting["id"].as_str().unwrap())).ok().await;
+        }
         self.until_teardowns_end().await;
         let mut after = live().await;
         // What Kubernetes does with the claims of a StatefulSet that stays is no part of a plan. Their size is.

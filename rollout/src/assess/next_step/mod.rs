@@ -4,6 +4,7 @@
 //! teardown to say.
 
 pub mod absent;
+pub mod drift;
 pub mod follow_up;
 pub mod hook;
 pub mod predecessor;

@@ -5,7 +5,7 @@ use objectset_openapi::v1::{CollisionProtection, ReplacePolicy};
 use crate::{
     assess::{
         Cause, Declared, Obstacle, Problem, Settled, Situation, Step, TemplateState, Unknown,
-        next_step::{follow_up, hook, readiness, replace},
+        next_step::{drift, follow_up, hook, readiness, replace},
     },
     base::Reason,
     desired::{Manifest, Occasion, is_active, meta},
@@ -48,13 +48,21 @@ fn step_in_turn(declared: Declared, revision: &Revision, situation: &Situation) 
         Some(cached) => cached,
     };
     let cause = if cached.applied_by(revision.uid()).is_some() { Cause::Drift } else { Cause::NewRevision };
+    let reports = |step: &Step| {
+        situation.records.reports_drift(&revision.set)
+            && drift::is_repair(step, cached.live.as_ref(), revision)
+    };
+    let reported = |repair: &Step| drift::step(repair, manifest, cached, revision, situation);
     let live = match &cached.live {
         None | Some(Live { terminating: Some(_), .. }) if ran => return Step::Leave(Settled::Ready),
         None | Some(Live { terminating: Some(_), .. }) if is_being_replaced() => {
             return Step::Leave(Settled::Superseded);
         }
         None if is_for_newer_sibling(cached, revision, situation) => return Step::Leave(Settled::Superseded),
-        None => return Step::Create(cause),
+        None => {
+            let step = Step::Create(cause);
+            return reports(&step).then(|| reported(&step)).flatten().unwrap_or(step);
+        }
         Some(live) if would_downgrade(live, revision, situation) => return Step::Leave(Settled::Superseded),
         Some(Live { migrated: Some(_), .. }) if successor.is_some() => {
             return Step::Leave(Settled::Superseded);
@@ -63,6 +71,7 @@ fn step_in_turn(declared: Declared, revision: &Revision, situation: &Situation) 
     };
     let step = step_for_existing(declared, live, cached, cause, revision, situation);
     match (step.cause(), revision.requests.refusal(live)) {
+        _ if reports(&step) => reported(&step).unwrap_or(step),
         (Some(_), Some(_)) if successor.is_some() => Step::Leave(Settled::Superseded),
         (Some(cause), Some(refusal)) => {
             let is_new = cause != Cause::Drift && revision.set.status.completed_at.is_none();
@@ -126,13 +135,16 @@ fn must_retry(manifest: &Manifest, live: &Live, revision: &Revision, situation: 
 /// Whether an older sibling has applied this very manifest. It then looks after the object until it hands
 /// it over.
 fn is_unchanged(live: &Live, cached: &CachedObject, revision: &Revision, situation: &Situation) -> bool {
+    let repairs = |older: &Revision| {
+        older.set.status.completed_at.is_some() && !situation.records.reports_drift(&older.set)
+    };
     live.revision.and_then(|number| situation.revisions.get(&number)).is_some_and(|older| {
         older.has_marked(live)
             && live.migrated.is_none()
             && !live.is_not_rolled_back
             && revision.declares_same(older, &live.id)
             // The mark alone proves nothing: the write may not have taken.
-            && cached.applied_by(older.uid()).map_or(older.set.status.completed_at.is_some(), |it| it.fields == live.fields)
+            && cached.applied_by(older.uid()).map_or(repairs(older), |it| it.fields == live.fields)
     })
 }
 
