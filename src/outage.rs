@@ -78,12 +78,17 @@ impl Herald {
             Some(service.annotations().get(NOTE).is_some_and(|note| note.starts_with(UNAVAILABLE)))
         });
         let mut announce_at = Instant::now() + PATIENCE;
+        let mut owes_signal = false;
         loop {
             let is_noted = notes.borrow().iter().flatten().next().map(|(_, is_noted)| **is_noted);
             let is_available = self.store.problem().is_none();
             self.outage.0.store(!is_available && is_noted == Some(true), Relaxed);
             let told = match is_noted {
-                Some(true) if is_available => self.announce_return().await,
+                Some(true) if is_available => {
+                    owes_signal = true;
+                    self.announce(AVAILABLE).await
+                }
+                _ if is_available && owes_signal => self.signal().await.inspect(|()| owes_signal = false),
                 Some(false) if !is_available && Instant::now() >= announce_at => {
                     self.outage.0.store(true, Relaxed);
                     self.announce(UNAVAILABLE).await.inspect(|()| announce_at = Instant::now() + REMINDER)
@@ -127,8 +132,7 @@ impl Herald {
     }
 
     /// Before version 3.5, Argo CD looks for new kinds only when a CRD changes. So one that serves nothing comes and goes.
-    async fn announce_return(&self) -> Result<()> {
-        self.announce(AVAILABLE).await?;
+    async fn signal(&self) -> Result<()> {
         let (api, group) =
             (Api::<CustomResourceDefinition>::all(self.client.clone()), format!("signal.{}", self.group));
         let name = format!("discoverychanges.{group}");

@@ -33,9 +33,13 @@ impl Cluster {
     /// Makes an object as its manifest declares it, or finds out why that cannot be.
     pub(super) async fn apply(&self, resource: &Resource, apply: &Apply) -> Result<ApplyReply, Failure> {
         if let Some(comparison) = apply.comparison() {
-            let drift = match self.write(resource, &comparison).await? {
-                ApplyReply::Previewed(objects) => apply.drift(&objects[0], &objects[1]),
-                _ => Some("it was changed so that no update can undo it".into()),
+            let drift = match self.write(resource, &comparison).await {
+                Ok(ApplyReply::Previewed(objects)) => apply.drift(&objects[0], &objects[1]),
+                Ok(_) => Some("it was changed so that no update can undo it".into()),
+                Err(refusal @ Failure::Rejected(_)) if !refusal.is_lack_of_rights() => {
+                    Some("a return to its manifest would be refused".into())
+                }
+                Err(failure) => return Err(failure),
             };
             if let Some(drift) = drift {
                 return Ok(ApplyReply::Drifted(drift));

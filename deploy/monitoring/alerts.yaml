@@ -101,8 +101,8 @@ groups:
     annotations:
       summary: Objects of {{ $labels.deployment }} differ from their manifests. `kubectl cod plan {{ $labels.deployment }}` shows how.
   - alert: ObjectSetDeploymentKeepsDrifting
-    expr: sum by (deployment) (increase(objectset_deployment_repairs_total[30m])) > 3
-    for: 15m
+    expr: sum by (deployment) (increase(objectset_deployment_repairs_total[10m])) > 0
+    for: 30m
     labels: {severity: warning}
     annotations:
       summary: Something keeps changing objects of {{ $labels.deployment }}. Its Events name the fields and their manager.

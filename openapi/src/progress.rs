@@ -71,6 +71,13 @@ impl State {
         match condition(Condition::PROGRESSING).map_or("", |progressing| &progressing.reason) {
             _ if deployment.metadata.deletion_timestamp.is_some() => Self::Deleting,
             _ if condition(Condition::READY).is_some_and(Condition::is_true) => Self::Ready,
+            reason => Self::of_reason(reason),
+        }
+    }
+
+    /// The state of a deployment that is not Ready, and whose `Progressing` condition has this reason.
+    pub fn of_reason(reason: &str) -> Self {
+        match reason {
             AWAITING_APPROVAL => Self::AwaitingApproval,
             COLLISION | PRECONDITIONS_NOT_MET | INVALID | DEADLINE_EXCEEDED => Self::Blocked,
             OBJECT_FAILED | ROLLBACK_FAILED => Self::Failed,

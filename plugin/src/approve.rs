@@ -1,22 +1,14 @@
 //! `approve`.
 
-use std::{pin::pin, time::Duration};
-
-use anyhow::{Context, Result, bail, ensure};
-use futures::StreamExt;
+use anyhow::{Result, bail, ensure};
 use objectset_openapi::{keys, v1::ClusterObjectDeployment};
-use tokio::time::timeout;
 
 use crate::{
     args::Waiting,
     cluster::Cluster,
-    follow::{Expected, follow, snapshots},
+    follow::{Expected, follow, observed},
     output, plan,
-    report::Snapshot,
 };
-
-/// How long the controller gets to make the plan of a template that has just changed.
-const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Approves the plan that is waiting. With an `id`, only that one.
 pub(super) async fn approve(
@@ -46,22 +38,4 @@ pub(super) async fn approve(
         follow(cluster, name, waiting.timeout, expected).await?;
     }
     Ok(())
-}
-
-/// A deployment with its active revisions. If it needs approval, its status must speak of its present template.
-pub(super) async fn observed(cluster: &Cluster, name: &str) -> Result<Snapshot> {
-    let settled = async {
-        let mut snapshots = pin!(snapshots(cluster, name, true));
-        loop {
-            let found = snapshots.next().await.transpose()?.flatten();
-            let snapshot = found.with_context(|| format!("there is no deployment named {name}"))?;
-            if !snapshot.deployment.needs_approval() || !snapshot.reason().is_empty() {
-                return Ok(snapshot);
-            }
-        }
-    };
-    timeout(PATIENCE, settled)
-        .await
-        .ok()
-        .with_context(|| format!("the controller has made no plan for {name} yet"))?
 }

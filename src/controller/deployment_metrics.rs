@@ -35,7 +35,12 @@ impl Standing {
         deployment: &ClusterObjectDeployment,
         sets: impl Iterator<Item = &'a ClusterObjectSet>,
     ) -> Self {
-        let (state, status) = (State::of(deployment), &deployment.status);
+        let status = &deployment.status;
+        let state = match (State::of(deployment), &status.cause) {
+            // The alerts must hear of the last rollout, even if the next one is waiting.
+            (State::AwaitingApproval, Some(reason)) => State::of_reason(reason),
+            (state, _) => state,
+        };
         let reason = deployment.current_condition(Condition::PROGRESSING).map(|it| &it.reason);
         let cause =
             status.cause.as_ref().or(reason).filter(|_| ![State::Ready, State::Deleting].contains(&state));

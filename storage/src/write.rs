@@ -135,7 +135,9 @@ impl Write {
             Part::Status => {
                 let mut new = stored.clone();
                 new.set(&["status"], given["status"].clone());
-                for field in [AUTHOR, APPROVER] {
+                // A status of another type is left for the schema to refuse.
+                let has_fields = matches!(given["status"], Json::Object(_) | Json::Null);
+                for field in [AUTHOR, APPROVER].into_iter().filter(|_| has_fields) {
                     new.set(&["status", field], stored["status"][field].clone());
                 }
                 new.set(&["metadata", "managedFields"], given["metadata"]["managedFields"].clone());

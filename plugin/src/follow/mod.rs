@@ -2,6 +2,7 @@
 
 mod display;
 pub(super) mod log;
+mod observed;
 mod snapshots;
 
 use std::{pin::pin, time::Duration};
@@ -13,6 +14,7 @@ use objectset_openapi::{
     keys, progress,
     v1::{ClusterObjectDeployment, FailurePolicy},
 };
+pub(super) use observed::observed;
 pub(super) use snapshots::snapshots;
 use tokio::time::{Instant, interval};
 

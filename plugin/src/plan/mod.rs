@@ -14,10 +14,10 @@ use objectset_openapi::v1::ClusterObjectDeployment;
 use objectset_rollout::{Preview, Verb, rolled_back_by};
 
 use crate::{
-    approve,
     args::{Consent, Output, Source, Target},
     bundle::Rendered,
     cluster::Cluster,
+    follow::observed,
     forecast::Forecaster,
     output,
     rehearsal::{self, prepare},
@@ -45,7 +45,7 @@ pub(super) async fn plan(
 
 /// Runs `kubectl cod plan` with no input: shows the plan that awaits approval, or else the drift.
 pub(super) async fn of_stored(cluster: &Cluster, name: &str, format: Output) -> Result<ExitCode> {
-    let snapshot = approve::observed(cluster, name).await?;
+    let snapshot = observed(cluster, name).await?;
     let rendered =
         Rendered { deployment: snapshot.deployment.clone(), secrets: Vec::new(), objects: Vec::new() };
     let proposal = Proposal::of(cluster, Some(snapshot.deployment.clone()), rendered);

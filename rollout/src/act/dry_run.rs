@@ -272,7 +272,7 @@ impl Forecast {
         request: Request,
     ) -> Action {
         // The rest is asked with the user's own rights, which stand in for the server's.
-        let is_its_own = matches!(request, Request::Apply(..))
+        let is_its_own = matches!(request, Request::Apply(..) | Request::GrowClaims(..))
             || revision.content.manifest(id).is_some() && matches!(request, Request::Read(_));
         let account = if is_its_own { revision.rights.account().clone() } else { Account::Server };
         let action =

@@ -5,7 +5,7 @@
 use jiff::{SignedDuration, Timestamp};
 use objectset_openapi::{
     progress::{AWAITING_APPROVAL, PRECONDITIONS_NOT_MET, PROGRESSING},
-    v1::{ObservedPhase, Plan},
+    v1::{ClusterObjectDeployment, ObservedPhase, Plan},
 };
 
 use crate::{
@@ -50,7 +50,9 @@ impl Approval {
         index: &Index,
         now: Timestamp,
     ) -> (Self, Decision) {
-        let basis = Basis::of(deployment, records, &group.cache);
+        let unmet =
+            index.dependencies.unmet(&records.group, &deployment.object.spec.template.spec.depends_on);
+        let basis = Basis::of(deployment, records, &group.cache, unmet.is_some());
         let planning = group.planning.as_deref();
         let last =
             planning.and_then(|it| it.last.as_ref()).filter(|last| last.basis.template == basis.template);
@@ -66,7 +68,13 @@ impl Approval {
         let (outline, at) = match last.map(|last| (&last.outline, last.at)) {
             Some((Ok(outline), at)) => (outline, at),
             Some((Err(obstacle), _)) => return (approval, unplanned(obstacle)),
-            None => return (approval, fault.map_or(Decision::Planning, unplanned)),
+            None => {
+                // A new leader's first try must not cost an approval, as showing no plan would.
+                let ClusterObjectDeployment { metadata, status, .. } = &*deployment.object;
+                approval.plan =
+                    status.plan.clone().filter(|_| status.observed_generation == metadata.generation);
+                return (approval, fault.map_or(Decision::Planning, unplanned));
+            }
         };
         let plan = approval.plan.insert(outline.plan(deployment, number));
         if deployment.approved() != Some(&*plan.id) {
@@ -77,8 +85,6 @@ impl Approval {
             return (approval, Decision::Held(AWAITING_APPROVAL, message));
         }
         // The cluster may change for as long as the revision could not start, so the plan is checked only then.
-        let unmet =
-            index.dependencies.unmet(&records.group, &deployment.object.spec.template.spec.depends_on);
         let decision = match (unmet, fault) {
             _ if records.pause().is_some() => Decision::Held(PROGRESSING, "The plan is approved.".into()),
             (Some(unmet), _) => {

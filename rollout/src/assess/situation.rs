@@ -55,7 +55,9 @@ pub enum TemplateState {
     HasRevision,
     /// Its revision is about to be created or adopted.
     Imminent,
-    /// It gets none for now.
+    /// It gets none until a plan is approved. The newest revision goes on as if there were no such template.
+    Unapproved,
+    /// It gets none for now, for another reason.
     Held,
 }
 

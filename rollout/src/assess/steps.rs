@@ -130,7 +130,7 @@ fn options(
     let on_drift =
         if situation.records.reports_drift(&revision.set) { OnDrift::Report } else { OnDrift::Repair };
     ApplyOptions {
-        on_drift: drift::is_repair(step, live, revision).then_some(on_drift),
+        on_drift: drift::is_repair(step, live, revision, situation).then_some(on_drift),
         installed: installed.and_then(|older| older.content.manifest(id)).cloned(),
         adopted_by,
         checks_stored_objects: checks_stored_objects.then(|| declared_in(manifest, situation)),

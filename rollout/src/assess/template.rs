@@ -98,6 +98,7 @@ impl<'a> TemplateStage<'a> {
         match self.progress {
             Progress::Revision(_) => TemplateState::HasRevision,
             Progress::Imminent => TemplateState::Imminent,
+            _ if self.approval.is_some() => TemplateState::Unapproved,
             Progress::Planning | Progress::Held(..) => TemplateState::Held,
         }
     }

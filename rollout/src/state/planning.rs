@@ -47,7 +47,7 @@ pub struct Outline {
 pub struct Basis {
     /// Of the deployment's spec, and the number of its next revision.
     pub(crate) template: u64,
-    /// Of the other records, the approval, the referenced manifests and the installed objects.
+    /// Of the other records, the approval, the dependencies, the referenced manifests and the installed objects.
     circumstances: u64,
 }
 
@@ -58,7 +58,7 @@ fn hash(value: impl Hash) -> u64 {
 }
 
 impl Basis {
-    pub(crate) fn of(deployment: &Deployment, records: &Records, cache: &Cache) -> Self {
+    pub(crate) fn of(deployment: &Deployment, records: &Records, cache: &Cache, has_to_wait: bool) -> Self {
         let (metadata, content) = (&deployment.object.metadata, &deployment.content.digests);
         let lives = cache.objects.values().filter_map(|cached| cached.live.as_ref());
         let objects = lives.map(|live| {
@@ -67,7 +67,12 @@ impl Basis {
         let digests = Vec::from_iter(content.iter().map(|phase| &phase.digest));
         Self {
             template: hash((&metadata.uid, metadata.generation, deployment.highest_number(records))),
-            circumstances: hash((records.fingerprint(), digests, objects.fold(0, u64::wrapping_add))),
+            circumstances: hash((
+                records.fingerprint(),
+                has_to_wait,
+                digests,
+                objects.fold(0, u64::wrapping_add),
+            )),
         }
     }
 }

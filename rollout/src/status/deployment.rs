@@ -41,18 +41,27 @@ pub fn deployment_status(
     status.plan = template.approval.as_ref().and_then(|approval| approval.plan.clone());
     let Summary { reason, message, ready_reason, ready_message } = match &template.progress {
         Progress::Imminent | Progress::Planning => return None,
+        Progress::Held(AWAITING_APPROVAL, message) => {
+            // A plan that waits must not hide that the last rollout has failed, or has yet to end.
+            let last = active.last().map(|set| summarize(set)).filter(|last| last.reason != PROGRESSED);
+            status.cause = last.as_ref().map(|last| last.reason.into());
+            let message = last.map_or_else(|| message.clone(), |last| format!("{message} {}", last.message));
+            Summary {
+                reason: AWAITING_APPROVAL,
+                ready_reason: AWAITING_APPROVAL,
+                ready_message: message.clone(),
+                message,
+            }
+        }
         Progress::Held(reason, message) => Summary {
             reason,
             message: message.clone(),
-            ready_reason: if *reason == AWAITING_APPROVAL { reason } else { NOT_READY },
+            ready_reason: NOT_READY,
             ready_message: message.clone(),
         },
         Progress::Revision(set) => {
             status.failed_template = rolled_back_by(set);
-            let summary = match &status.failed_template {
-                Some(failed) => of_rollback(set, failed),
-                None => of_revision(set),
-            };
+            let summary = summarize(set);
             status.cause = cause(set, summary.reason);
             summary
         }
@@ -103,9 +112,9 @@ pub fn deployment_transition(
         );
     }
     if before.is_none_or(|before| before.reason != *reason) || has_new_revision {
-        let is_plain = [PROGRESSED, AWAITING_APPROVAL].contains(&&**reason);
+        let is_plain = reason == PROGRESSED || (reason == AWAITING_APPROVAL && status.cause.is_none());
         let message = if is_plain { message.clone() } else { outline(deployment.name(), status) };
-        return event(reason, !is_plain && reason != PROGRESSING, message);
+        return event(reason, ![PROGRESSED, PROGRESSING, AWAITING_APPROVAL].contains(&&**reason), message);
     }
     let drift =
         drift.filter(|now| now.is_true() && drift_before.is_none_or(|it| it.message != now.message))?;
@@ -142,6 +151,10 @@ pub fn failed_template(
 
 fn is_ready(set: &ClusterObjectSet) -> bool {
     ready(set).is_some_and(Condition::is_true)
+}
+
+fn summarize(set: &ClusterObjectSet) -> Summary {
+    rolled_back_by(set).map_or_else(|| of_revision(set), |failed| of_rollback(set, &failed))
 }
 
 fn of_revision(set: &ClusterObjectSet) -> Summary {

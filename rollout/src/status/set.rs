@@ -28,10 +28,13 @@ pub fn set_status(revision: &Revision, report: &Report, records: &Records, now: 
     status.completed_at = status.completed_at.or(is_ready.then(|| stored_time(now)));
     status.conditions =
         vec![conditions.make(Condition::READY, is_ready, report.reason().name(), &report.message())];
-    status.conditions.extend(records.reports_drift(set).then(|| drifted(report, &conditions)));
     status.total_objects = Some(set.spec.phases.iter().map(|phase| phase.objects.len() as i64).sum());
     status.present_objects = count(|phase| phase.present);
     status.synced_objects = count(|phase| phase.synced);
+    if records.reports_drift(set) {
+        let has_compared_all = records.pause().is_none() && status.synced_objects == status.total_objects;
+        status.conditions.push(drifted(report, has_compared_all, &conditions));
+    }
     status.healthy_objects = count(|phase| phase.healthy);
     let counts = status.object_counts.get_or_insert_default();
     counts.total = status.total_objects;

@@ -93,7 +93,12 @@ impl Difference {
 
 impl Apply {
     /// The drift that turning the object `before` into the one `after` undoes, in words that quote no value.
+    /// What makes the object ours is left out, since that is put back under either policy.
     pub fn drift(&self, before: &Value, after: &Value) -> Option<Box<str>> {
+        self.undone(before, after, false)
+    }
+
+    fn undone(&self, before: &Value, after: &Value, with_ownership: bool) -> Option<Box<str>> {
         let is_others = |(name, _): &Owner| !name.starts_with(keys::FIELD_MANAGER);
         let entries = items(&before["metadata"]["managedFields"]).iter();
         let owners = entries.filter_map(|entry| Some((entry["manager"].as_str()?, entry.get("fieldsV1")?)));
@@ -104,8 +109,7 @@ impl Apply {
             if let Some(Value::Object(spec)) = compared.get_mut("spec").filter(|_| self.id().is_job()) {
                 spec.remove(TTL);
             }
-            // What makes the object ours is put back under either policy.
-            if self.options.on_drift == Some(OnDrift::Repair) {
+            if with_ownership {
                 let (metadata, is_controller) = (&object["metadata"], |it: &&Value| it["controller"] == true);
                 let controller = items(&metadata["ownerReferences"]).iter().find(is_controller);
                 compared["metadata"]["ownerReferences"] = controller.map(|it| it["uid"].clone()).into();
@@ -123,7 +127,7 @@ impl Apply {
     pub fn repaired(&self, before: Option<&Value>, after: &[u8]) -> Option<Box<str>> {
         self.options.on_drift?;
         match before {
-            Some(before) => self.drift(before, &serde_json::from_slice(after).ok()?),
+            Some(before) => self.undone(before, &serde_json::from_slice(after).ok()?, true),
             None => Some(WAS_DELETED.into()),
         }
     }

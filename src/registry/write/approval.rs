@@ -36,7 +36,9 @@ fn protection(deployment: &Json) -> u8 {
 /// What about a write to a deployment takes the verb, as the start of a sentence.
 fn privilege(new: &Json, old: &Json, deletes: bool) -> Option<&'static str> {
     let sets = |key| annotation(new, key).is_some() && annotation(new, key) != annotation(old, key);
-    let is_new_owner = |owner: &Json| owners(old).iter().all(|known| known["uid"] != owner["uid"]);
+    let is_same =
+        |a: &Json, b: &Json| ["apiVersion", "kind", "name", "uid"].iter().all(|&key| a[key] == b[key]);
+    let is_new_owner = |owner: &Json| !owners(old).iter().any(|known| is_same(known, owner));
     Some(match () {
         () if sets(keys::APPROVED) => "Approving a plan",
         () if !is_gated(old) => return None,
@@ -63,6 +65,15 @@ fn only_pauses(new: &Json, old: &Json) -> bool {
     rest(new) == rest(old)
 }
 
+/// Whether a write to a set only follows up on a deletion, of the set or of one of its owners. That has had the verb.
+fn only_collects(new: &Json, old: &Json, deletes: bool, deployment: &Json) -> bool {
+    let is_leaving = |record: &Json| !record["metadata"]["deletionTimestamp"].is_null();
+    let is_its = |set: &Json| owners(set).iter().any(|owner| owner["uid"] == deployment["metadata"]["uid"]);
+    let is_of_an_earlier_one = !owners(old).is_empty() && !is_its(old);
+    is_housekeeping(new, old)
+        && (is_leaving(deployment) || is_leaving(old) || is_of_an_earlier_one || (!deletes && is_its(new)))
+}
+
 impl Writer<'_, '_> {
     /// Fails if turning the record `old` into `new` takes the verb `approve`, and the author lacks it.
     pub(super) async fn require_approver(
@@ -79,7 +90,7 @@ impl Writer<'_, '_> {
             }
             true => privilege(new, old, deletes),
             false if !deletes && only_pauses(new, old) => None,
-            false => self.privilege_for_set(new, old).await?,
+            false => self.privilege_for_set(reviews, new, old, deletes).await?,
         };
         let Some(privilege) = privilege else { return Ok(()) };
         let (group, name) = (self.subject.group, self.own_group());
@@ -97,18 +108,22 @@ impl Writer<'_, '_> {
         )))
     }
 
-    async fn privilege_for_set(&self, new: &Json, old: &Json) -> Result<Option<&'static str>, ApiError> {
+    async fn privilege_for_set(
+        &self,
+        reviews: &dyn AccessReview,
+        new: &Json,
+        old: &Json,
+        deletes: bool,
+    ) -> Result<Option<&'static str>, ApiError> {
         let store = &self.registry.store;
         let found =
             store.get_with(Detail::WithoutPhases, DEPLOYMENT, self.own_group(), Freshness::Latest).await;
         if let Err(Error::Damaged { .. }) = found {
             return Ok(Some("Its deployment is damaged and may need approval, so writing a revision"));
         }
-        let privilege = self.checked(found)?.filter(|deployment| {
-            // Whoever has deleted it had the verb, and the garbage collector does the rest.
-            let is_leaving = !deployment.json()["metadata"]["deletionTimestamp"].is_null();
-            is_gated(deployment.json()) && !(is_leaving && is_housekeeping(new, old))
-        });
-        Ok(privilege.map(|_| "The approval of its deployment is Manual, so writing a revision"))
+        let Some(deployment) = self.checked(found)?.filter(|it| is_gated(it.json())) else { return Ok(None) };
+        let is_collected =
+            only_collects(new, old, deletes, deployment.json()) && self.is_collector(reviews).await?;
+        Ok((!is_collected).then_some("The approval of its deployment is Manual, so writing a revision"))
     }
 }

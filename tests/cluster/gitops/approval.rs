@@ -151,7 +151,12 @@ async fn a_rollback_needs_no_approval_even_past_a_waiting_plan_but_a_retry_does(
     app.until_plan().await;
     app.open(&gate).await;
     app.until_reason(3, "AllObjectsReady", "").await;
-    app.until_progress("AwaitingApproval", "revision gated-back-4").await;
+    let waiting = app.until_progress("AwaitingApproval", "gated-back-3 has restored").await;
+    assert_eq!(waiting["status"]["cause"], "RolledBack");
+    let state =
+        r#"objectset_deployment_state{deployment="gated-back",state="RolledBack",cause="RolledBack"}"#;
+    eventually("the rollback to be in the metrics", async || app.cluster.metrics_of(0).await.contains(state))
+        .await;
 
     app.apply(&gated(&[&[&gate], &[&broken]])).await;
     app.until_progress("RolledBack", "").await;

@@ -84,6 +84,43 @@ async fn reported_drift_stays_through_a_restart_shows_as_a_diff_and_ends_with_an
 }
 
 #[tokio::test]
+async fn a_new_leader_neither_reverts_nor_forgets_reported_drift() {
+    let (app, _lease) = App::alone("undone").await;
+    let config = app.config("settings", "");
+    app.cod_apply("--drift=report", &[&app.workload("first"), &config]).ok().await;
+    app.cod_apply("", &[&app.workload("second"), &config]).ok().await;
+    app.until_teardowns_end().await;
+    // That brings the annotations of the first revision back too.
+    app.cluster.kubectl(&["rollout", "undo", "deployment/web", "-n", app.name]).ok().await;
+    app.until_condition(&app.itself(), "Drifted", "Drifted", "/image was changed").await;
+    app.cluster.replicas[0].process.kill();
+    app.edit("settings", "theirs").await;
+    app.cluster.restart_server(true).await;
+    app.until_condition(&app.itself(), "Drifted", "Drifted", "2 object(s)").await;
+    let workload = app.get(&app.workload("")).await;
+    assert_eq!(workload["spec"]["template"]["spec"]["containers"][0]["image"], "first");
+
+    app.cod_apply("", &[&config]).ok().await;
+    app.until_teardowns_end().await;
+    app.edit("settings", "theirs").await;
+    app.until_condition(&app.itself(), "Drifted", "Drifted", "1 object(s)").await;
+    app.cluster.restart_server(false).await;
+    app.cod("pause", "").ok().await;
+    app.cluster.restart_server(true).await;
+    let paused = app.until_condition(&app.itself(), "Ready", "RevisionReady", "paused").await;
+    assert_eq!(verdict(&paused, "Drifted"), "True Drifted");
+}
+
+#[tokio::test]
+async fn the_hooks_of_an_uninstall_are_no_repairs() {
+    let app = app("farewell").await;
+    let hook = with(app.job(), annotated("helm.sh/hook", "pre-install,pre-delete"));
+    app.cod_apply("", &[&app.config("settings", ""), &hook]).ok().await;
+    app.cod("delete", "").ok().await;
+    assert!(!app.cluster.replicas[0].process.log().contains("Repaired Job farewell/"));
+}
+
+#[tokio::test]
 async fn the_plan_of_a_paused_deployment_shows_the_edit_that_an_upgrade_would_revert() {
     let app = app("paused-edit").await;
     let edited = app.config("edited", "ours");

@@ -19,7 +19,7 @@ use crate::{
     failures::{overdue, unready},
     harness::{Command, Private, eventually, options, tools},
     rollout::app::{App, annotated, items, with},
-    upgrades::{failing, named},
+    upgrades::named,
 };
 
 const RULES: &str = include_str!("../../../deploy/monitoring/alerts.yaml");
@@ -118,7 +118,7 @@ async fn break_deployments(sound: &App, prometheus: &mut Prometheus) {
         app.apply(&with(app.deployment(&[&[object]]), json!({"spec": settings}))).await;
         app
     };
-    deploy("failed", json!({}), &failing(sound.job())).await;
+    deploy("failed", json!({}), &overdue(workload("failed"))).await;
     deploy("stuck", json!({}), &unready(workload("stuck"))).await;
     deploy("collides", json!({}), &sound.config("a", "")).await;
     let rollback = json!({"failurePolicy": "Rollback"});
@@ -132,7 +132,8 @@ async fn break_deployments(sound: &App, prometheus: &mut Prometheus) {
     let paused = deploy("paused", json!({}), &config("paused")).await;
     paused.patch(&paused.itself(), annotated(annotations::PAUSED, "true")).await;
     deploy("fought", json!({}), &config("fought")).await.until_ready().await;
-    for round in 0..6 {
+    // Prometheus sees an increase only from one scrape to another.
+    for round in 0..2 {
         sound.set_text(&config("fought"), "theirs").await;
         sound.until_text(&config("fought"), "ours").await;
         let is_scraped = async || {

@@ -114,7 +114,12 @@ async fn every_metric_in_the_docs_the_alerts_and_the_dashboard_exists() {
     let http = Http::new(&cluster.replicas[0].direct);
     eventually("all metrics", async || {
         let metrics = http.get("/metrics").proxied_for_admin().send().await.text();
-        documented.iter().find(|name| !metrics.contains(&format!("\n{name}"))).map_or(Ok(()), Err)
+        // A metric that no deployment calls for has a type and no series.
+        let exists = |name: &str| {
+            metrics.contains(&format!("\n{name}"))
+                || metrics.contains(&format!("# TYPE {} ", name.trim_end_matches("_total")))
+        };
+        documented.iter().find(|name| !exists(name)).map_or(Ok(()), Err)
     })
     .await;
 }

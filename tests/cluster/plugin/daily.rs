@@ -53,7 +53,7 @@ async fn manifests_prints_what_apply_takes_and_list_names_the_version() {
     assert_says(&app.cod("apply", "-f -").stdin(printed).ok().await, &["printed unchanged"]);
 
     let all = plugin(app.cluster, "list -o json").json().await;
-    let expected = json!({"name": "printed", "namespace": "printed", "revision": 2, "version": "2.0", "state": "Ready", "paused": false, "reason": null, "cause": null});
+    let expected = json!({"name": "printed", "namespace": "printed", "revision": 2, "version": "2.0", "state": "Ready", "paused": false, "drifted": false, "reason": null, "cause": null});
     assert!(items(&all).contains(&expected), "{all}");
     let status = plugin(
         app.cluster,

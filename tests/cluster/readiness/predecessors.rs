@@ -48,6 +48,29 @@ const ONE_FOR_A_HOST: &str =
     "params.metadata.name == object.metadata.name || params.spec.rules[0].host != object.spec.rules[0].host";
 
 #[tokio::test]
+async fn an_approved_revision_makes_room_although_a_later_plan_waits() {
+    let app = app("queued").await;
+    let (old, new, gate) =
+        (app.ingress("old", "a.example.com"), app.ingress("new", "a.example.com"), app.gate("gate"));
+    app.roll_out(&[&[&old]]).await;
+    let naming =
+        json!([{"expression": ONE_FOR_A_HOST, "messageExpression": "'taken by ' + params.metadata.name"}]);
+    app.police_ingresses(naming, &new).await;
+    let gated = |last: &[&Value]| {
+        let spec = json!({"approval": "Manual", "template": {"spec": {"replacePolicy": "Safe"}}});
+        with(app.deployment(&[&[&gate], last]), json!({"spec": spec}))
+    };
+    app.apply(&gated(&[&new])).await;
+    app.cod("approve", "--wait=false").ok().await;
+    app.until_revisions(&[1, 2]).await;
+    app.apply(&gated(&[&new, &app.config("later", "")])).await;
+    app.until_plan().await;
+    app.open(&gate).await;
+    app.until_reason(2, "AllObjectsReady", "").await;
+    assert_eq!([app.exists(&old).await, app.exists(&new).await], [false, true]);
+}
+
+#[tokio::test]
 async fn the_holder_of_a_host_goes_first_and_comes_back_in_a_rollback() {
     let app = app("renamed").await;
     let (old, new, other) = (

@@ -93,6 +93,38 @@ async fn without_the_verb_no_write_gets_past_the_gate() {
 }
 
 #[tokio::test]
+async fn only_the_garbage_collector_finishes_what_an_approver_has_begun() {
+    let team = Team::new("regated").await;
+    let config = |text| team.config("settings", text);
+    let gated = with(team.own(team.deployment(&[&[&config("2")]])), json!({"spec": {"approval": "Manual"}}));
+    team.cod_with("apply", "", &[&config("1")]).ok().await;
+    team.cod_with("apply", "--approval=manual", &[&config("2")]).ok().await;
+    let (admin, deployment, set) = (team.cluster.http(), path(&team.itself()), path(&team.revision(1)));
+
+    // An owner that is named wrongly is as good as gone.
+    let namespace = admin.get("/api/v1/namespaces/default").ok().await;
+    let owned = |name| {
+        let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": name, "uid": namespace["metadata"]["uid"]});
+        json!({"metadata": {"ownerReferences": [owner], "finalizers": ["example.com/hold"]}})
+    };
+    admin.merge_patch(&deployment, &owned("default")).ok().await;
+    assert_eq!(team.member.merge_patch(&deployment, &owned("gone")).send().await.code, 403);
+
+    admin.delete(&deployment).ok().await;
+    assert_eq!(team.member.delete(&set).send().await.code, 403);
+
+    // The set of an earlier deployment of that name is collected, although the new one has a gate.
+    let earlier = team.get(&team.revision(1)).await["metadata"]["ownerReferences"].take();
+    admin.merge_patch(&deployment, &json!({"metadata": {"finalizers": null}})).ok().await;
+    team.until_revisions(&[]).await;
+    team.apply(&gated).await;
+    let stray =
+        with(team.own(team.set(7, &[&[&config("1")]])), json!({"metadata": {"ownerReferences": earlier}}));
+    admin.post(&team.cluster.path("clusterobjectsets"), &stray).ok().await;
+    team.until_revisions(&[]).await;
+}
+
+#[tokio::test]
 async fn a_plan_is_made_as_the_account_and_not_before_that_has_its_rights() {
     let team = Team::new("underplanned").await;
     let foreign = build::config_map("kube-system", "extension-apiserver-authentication", "");

@@ -86,10 +86,10 @@ async fn drift_in_one_object_of_a_hundred_costs_requests_for_that_one_alone() {
 
     app.set_text(&configs[42], "drifted").await;
     app.until_text(&configs[42], "a").await;
-    assert_eq!(requests.count().await, 201.0);
+    assert_eq!(requests.count().await, 202.0, "a read tells what the repair undoes");
     app.delete(&configs[7]).await;
     app.until_text(&configs[7], "a").await;
-    assert_eq!(requests.count().await, 203.0, "a read tells a deletion from a lost label");
+    assert_eq!(requests.count().await, 204.0, "a read tells a deletion from a lost label");
     assert_eq!(app.get(&app.revision(1)).await, settled, "status is written only when it changes");
 }
 

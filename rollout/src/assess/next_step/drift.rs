@@ -2,18 +2,27 @@
 
 use crate::{
     assess::{Cause, Obstacle, Problem, Situation, Step, next_step::readiness},
-    desired::Manifest,
+    desired::{Manifest, is_active, is_torn_down},
     observed::{CachedObject, Live},
     state::Revision,
     write::WAS_DELETED,
 };
 
 /// Whether the step would undo what somebody has done to the `live` object. The write that ends a hand-over does not.
-pub fn is_repair(step: &Step, live: Option<&Live>, revision: &Revision) -> bool {
-    let is_of_another =
-        || live.and_then(|live| live.revision).is_some_and(|it| it != revision.set.spec.revision);
+pub fn is_repair(step: &Step, live: Option<&Live>, revision: &Revision, situation: &Situation) -> bool {
+    let Situation { records, revisions, .. } = situation;
+    // The number alone proves nothing: `kubectl rollout undo` brings an old one back.
+    let is_handed_over = |live: &Live| {
+        let other = live.revision.filter(|number| *number != revision.set.spec.revision);
+        other.is_some_and(|number| {
+            live.group.as_deref() != Some(&*records.group)
+                || revisions.get(&number).is_some_and(|other| !is_torn_down(&other.set))
+        })
+    };
     match step {
-        Step::Update(Cause::NewRevision) if is_of_another() => false,
+        // It runs the hooks of an uninstall.
+        _ if !is_active(&revision.set) || records.is_uninstalling(&revision.set) => false,
+        Step::Update(Cause::NewRevision) if live.is_some_and(is_handed_over) => false,
         _ => match step.cause() {
             Some(Cause::Drift | Cause::Restart) => true,
             Some(Cause::NewRevision) => revision.set.status.completed_at.is_some(),

@@ -36,7 +36,7 @@ pub fn dropped(revision: &Revision, situation: &Situation) -> Arc<[Manifest]> {
     let Situation { records, revisions, cache, template, .. } = situation;
     let is_in_charge = revision.set.status.completed_at.is_none()
         && records.successor(&revision.set).is_none()
-        && *template == TemplateState::HasRevision;
+        && matches!(template, TemplateState::HasRevision | TemplateState::Unapproved);
     let older = revisions
         .range(..revision.set.spec.revision)
         .filter(|(_, older)| is_in_charge && is_active(&older.set));

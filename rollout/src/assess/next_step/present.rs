@@ -50,7 +50,7 @@ fn step_in_turn(declared: Declared, revision: &Revision, situation: &Situation) 
     let cause = if cached.applied_by(revision.uid()).is_some() { Cause::Drift } else { Cause::NewRevision };
     let reports = |step: &Step| {
         situation.records.reports_drift(&revision.set)
-            && drift::is_repair(step, cached.live.as_ref(), revision)
+            && drift::is_repair(step, cached.live.as_ref(), revision, situation)
     };
     let reported = |repair: &Step| drift::step(repair, manifest, cached, revision, situation);
     let live = match &cached.live {
