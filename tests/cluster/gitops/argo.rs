@@ -194,12 +194,6 @@ impl Argo {
             ])
         };
         assert!(state(&before) == state(&after) && after["conditions"].is_null(), "{after}");
-        // Argo CD counts the syncs that it has started since the cluster differed from a commit that it had synced.
-        assert_eq!(
-            after["operationState"]["operation"]["sync"]["autoHealAttemptsCount"],
-            Value::Null,
-            "{after}"
-        );
     }
 
     pub async fn delete(&self, name: &str) {

@@ -180,13 +180,11 @@ async fn break_the_server(cluster: &Cluster, prometheus: &mut Prometheus) {
     prometheus.until_firing("StoreNotSealed", "").await;
     drop(rotation);
 
-    let etcdctl = async |args: &[&str]| {
-        Command::new(Program::Etcdctl.locate().unwrap(), args)
-            .env("ETCDCTL_ENDPOINTS", member.url())
-            .ok()
-            .await
+    let etcdctl = |args: &[&str]| {
+        Command::new(Program::Etcdctl.locate().unwrap(), args).env("ETCDCTL_ENDPOINTS", member.url())
     };
     etcdctl(&["put", "/objectset/olm.operatorframework.io/index/clusterobjectdeployments/paused", "rubbish"])
+        .ok()
         .await;
     prometheus.until_firing("RecordDamaged", "").await;
 
@@ -205,12 +203,20 @@ async fn break_the_server(cluster: &Cluster, prometheus: &mut Prometheus) {
     server.kill();
     prometheus.until_firing("ServerAbsent", "").await;
 
-    member.process.edit_args(|args| args.push("--quota-backend-bytes=20000".into()));
+    member.process.edit_args(|args| args.push("--quota-backend-bytes=2000000".into()));
     member.process.start().unwrap();
     server.edit_args(|args| args.push("--store-quota=0".into()));
     server.start().unwrap();
-    prometheus.until_firing("EtcdFillingUp", "").await;
     prometheus.until_firing("QuotaFillingUp", "").await;
+    let ballast = async {
+        for number in 0.. {
+            etcdctl(&["put", &format!("ballast/{number}"), &"x".repeat(50_000)]).run().await;
+        }
+    };
+    tokio::select! {
+        () = prometheus.until_firing("EtcdFillingUp", "") => {}
+        () = ballast => {}
+    }
     http.delete(KEYS).ok().await;
     prometheus.until_firing("StoreRefused", "").await;
 }
