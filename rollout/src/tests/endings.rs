@@ -230,7 +230,10 @@ impl History {
         // The garbage collector may take these with their owners, but only after the look inside.
         let is_in_use = |container: Name| {
             let mut inside = cluster.objects.iter().filter(|(each, _)| holds(container, **each));
-            inside.any(|(each, it)| is_a_dependencys(it) || (*each >= POD && !is_installed(it)))
+            let is_seized = |it: &Object| it.controller().is_some_and(|owner| owner.kind == "Rival");
+            inside.any(|(each, it)| {
+                is_a_dependencys(it) || is_seized(it) || (*each >= POD && !is_installed(it))
+            })
         };
         let is_doomed = |(name, it): &(&Name, &Object)| {
             let is_copy = COPIES.iter().any(|(copy, _)| copy == *name);
