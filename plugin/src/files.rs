@@ -13,7 +13,7 @@ use walkdir::WalkDir;
 use crate::{
     args::Source,
     bundle::{BundleFiles, File, Input},
-    folder::{ANNOTATIONS, DEPENDENCIES, MANIFESTS, PROPERTIES, TEMPLATED, is_manifest},
+    folder::{ANNOTATIONS, DEPENDENCIES, MANIFESTS, PROPERTIES, TEMPLATED, is_bundle_manifest, is_manifest},
     oci, output,
 };
 
@@ -64,7 +64,7 @@ async fn paths(paths: &[PathBuf], plain_http: bool) -> Result<Input> {
         } else if path.join(MANIFESTS).is_dir() && path.join(ANNOTATIONS).is_file() {
             bundles.push(bundle(path)?);
         } else if path.is_dir() {
-            input.files.extend(folder(path)?);
+            input.files.extend(folder(path, is_manifest)?);
         } else {
             input.files.push(file(path)?);
         }
@@ -80,21 +80,21 @@ fn bundle(path: &Path) -> Result<BundleFiles> {
         |name| Some(path.join(name)).filter(|path| path.exists()).map(|path| file(&path)).transpose();
     Ok(BundleFiles {
         folder: path.display().to_string(),
-        manifests: folder(&path.join(MANIFESTS))?,
+        manifests: folder(&path.join(MANIFESTS), is_bundle_manifest)?,
         annotations: file(&path.join(ANNOTATIONS))?,
         properties: optional(PROPERTIES)?,
         dependencies: optional(DEPENDENCIES)?,
     })
 }
 
-fn folder(path: &Path) -> Result<Vec<File>> {
+fn folder(path: &Path, counts: fn(&Path) -> bool) -> Result<Vec<File>> {
     if let Some((marker, advice)) = TEMPLATED.iter().find(|(marker, _)| path.join(marker).is_file()) {
         bail!("{} has a {marker}; {advice}", path.display());
     }
     let mut files = Vec::new();
     for entry in WalkDir::new(path).follow_links(true).sort_by_file_name() {
         let entry = entry.map_err(|error| anyhow::anyhow!("{error}"))?;
-        if entry.file_type().is_file() && is_manifest(entry.path()) {
+        if entry.file_type().is_file() && counts(entry.path()) {
             files.push(file(entry.path())?);
         }
     }

@@ -24,6 +24,11 @@ pub(super) fn is_manifest(path: &Path) -> bool {
     path.extension().is_some_and(|extension| ["yaml", "yml", "json"].iter().any(|known| extension == *known))
 }
 
+/// OLM reads every file of a bundle's manifests, whatever its name. What editors and file managers hide there is left out.
+pub(super) fn is_bundle_manifest(path: &Path) -> bool {
+    is_manifest(path) || path.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."))
+}
+
 /// Files by their paths, under the name that messages call the whole by.
 pub(crate) struct Folder {
     pub name: String,
@@ -44,7 +49,7 @@ impl Folder {
         let Some(annotations) = self.file(&root.join(ANNOTATIONS))? else { return Ok(None) };
         Ok(Some(BundleFiles {
             folder: self.name.clone(),
-            manifests: self.manifests_in(&root.join(MANIFESTS))?,
+            manifests: self.manifests_in(&root.join(MANIFESTS), is_bundle_manifest)?,
             annotations,
             properties: self.file(&root.join(PROPERTIES))?,
             dependencies: self.file(&root.join(DEPENDENCIES))?,
@@ -53,7 +58,7 @@ impl Folder {
 
     /// Every file of manifests.
     pub(super) fn manifests(&self) -> Result<Vec<File>> {
-        self.manifests_in(self.root())
+        self.manifests_in(self.root(), is_manifest)
     }
 
     /// The deepest folder that holds all the files.
@@ -64,14 +69,14 @@ impl Folder {
         shared.unwrap_or(Path::new(""))
     }
 
-    fn manifests_in(&self, folder: &Path) -> Result<Vec<File>> {
+    fn manifests_in(&self, folder: &Path, counts: fn(&Path) -> bool) -> Result<Vec<File>> {
         let is_marked = |(marker, _): &&(&str, &str)| self.entries.contains_key(&folder.join(marker));
         if let Some((marker, advice)) = TEMPLATED.iter().find(is_marked) {
             bail!("{} has a {marker}; pull it into a folder, and {advice}", self.name);
         }
         // A link may stand for a folder of manifests, which must not go missing unnoticed.
         let is_wanted = |(path, entry): &(&PathBuf, &Entry)| {
-            path.starts_with(folder) && (is_manifest(path) || matches!(entry, Entry::Special))
+            path.starts_with(folder) && (counts(path) || matches!(entry, Entry::Special))
         };
         let files = self.entries.iter().filter(is_wanted).map(|(path, entry)| self.open(path, entry));
         let files = files.collect::<Result<Vec<_>>>()?;

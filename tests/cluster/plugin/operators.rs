@@ -140,6 +140,19 @@ async fn a_given_namespace_must_exist_and_is_left_alone() {
 }
 
 #[tokio::test]
+async fn every_file_of_a_bundles_manifests_counts_unless_it_is_hidden() {
+    let operator = Operator::new("bare", json!({}));
+    operator.write("1.0.0", true);
+    let config = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "no-extension"}});
+    operator.dir.write("manifests/settings", config.to_string());
+    operator.dir.write("manifests/.DS_Store", "\0\0\0\x01Bud1");
+    let render = || offline(&["render", "bare", "-f", operator.dir.to_str().unwrap()]);
+    assert_says(&render().ok().await, &["name: no-extension"]);
+    operator.dir.write("manifests/README", "Read me.");
+    assert_says(&render().fails().await, &["manifests/README"]);
+}
+
+#[tokio::test]
 async fn of_two_bundles_that_want_one_namespace_the_second_is_blocked() {
     let cluster = shared().await;
     let [first, second] =

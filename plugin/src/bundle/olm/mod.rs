@@ -48,6 +48,7 @@ pub(super) fn render(
     let csv = Csv::take_from(&mut objects, warnings).with_context(|| files.folder.clone())?;
     let mut generate = || {
         check_renderable(&csv, &objects)?;
+        webhooks::check_rules(&csv, &settings.api_group)?;
         let (placement, managed) =
             namespace::place(&csv, &package, settings.namespace.as_deref(), earlier, warnings)?;
         let watched = watched_namespace(&csv, placement.name(), settings.watch_namespace.as_deref())?;

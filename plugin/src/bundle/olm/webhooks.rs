@@ -2,15 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use objectset_openapi::DEFAULT_GROUP;
 use serde_json::{Value, json};
 
 use super::{
     certificates,
-    csv::{Deployment, Webhook, WebhookType},
+    csv::{Csv, Deployment, Webhook, WebhookType},
     install::{Install, suffixed},
 };
-use crate::bundle::{CRD, Manifest, manifest::mapping_at};
+use crate::bundle::{
+    CRD, Manifest,
+    manifest::{items, mapping_at},
+};
 
 const SHARED_FIELDS: [&str; 7] = [
     "admissionReviewVersions",
@@ -25,6 +29,36 @@ const SHARED_FIELDS: [&str; 7] = [
 /// The name of the Service in front of a Deployment's webhooks.
 pub(super) fn service_name(deployment: &str) -> String {
     suffixed(&deployment.replace('.', "-"), "service")
+}
+
+/// Refuses, as OLM does, a webhook that could block its own removal once it is down. `api_group` is that of our kinds.
+pub(super) fn check_rules(csv: &Csv, api_group: &str) -> Result<()> {
+    let admits = |webhook: &&Webhook| webhook.r#type != WebhookType::Conversion;
+    for webhook in csv.spec.webhookdefinitions.iter().filter(admits) {
+        for rule in webhook.rest.get("rules").into_iter().flat_map(items) {
+            let [groups, resources] = ["apiGroups", "resources"]
+                .map(|field| Vec::from_iter(items(&rule[field]).iter().filter_map(Value::as_str)));
+            let is_configuration = |resource: &&str| {
+                let resource = resource.to_lowercase();
+                let kinds = ["*", "*/*", "mutatingwebhookconfiguration", "validatingwebhookconfiguration"];
+                groups.contains(&"admissionregistration.k8s.io")
+                    && kinds.contains(&resource.trim_end_matches('s'))
+            };
+            let group = groups.iter().find(|group| ["*", DEFAULT_GROUP, api_group].contains(group));
+            let forbidden = group.map(|group| format!("the API group {group}"));
+            let forbidden = forbidden.or(resources
+                .into_iter()
+                .find(is_configuration)
+                .map(|it| format!("the resource {it} of admission")));
+            if let Some(forbidden) = forbidden {
+                bail!(
+                    "the webhook {} matches {forbidden}, so it could block its own uninstall",
+                    webhook.generate_name
+                );
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Builds the webhook configurations, their Services and certificates, and points the `shipped` CRDs at their

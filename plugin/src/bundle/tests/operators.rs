@@ -159,6 +159,33 @@ fn owned_api_services_are_refused_by_name() {
 }
 
 #[test]
+fn a_webhook_that_could_block_its_own_uninstall_is_refused() {
+    let settings = Settings { api_group: "ours.example.com".into(), ..settings() };
+    let render_rule = |group: &str, resource: &str| {
+        let mut csv = csv(json!({}));
+        csv["spec"]["webhookdefinitions"][0]["rules"] =
+            json!([{"apiGroups": ["apps", group], "resources": [resource]}]);
+        try_render(&bundle(&csv), &settings, None).map(drop)
+    };
+    let admission = "admissionregistration.k8s.io";
+    for (group, resource) in [
+        ("*", "pods"),
+        ("olm.operatorframework.io", "clusterextensions"),
+        ("ours.example.com", "clusterobjectsets"),
+        (admission, "*"),
+        (admission, "*/*"),
+        (admission, "MutatingWebhookConfiguration"),
+        (admission, "validatingwebhookconfigurations"),
+    ] {
+        assert_says(&render_rule(group, resource).unwrap_err(), "the webhook v.example.com matches");
+    }
+    assert_eq!(
+        [render_rule("", "*"), render_rule(admission, "validatingadmissionpolicies")],
+        [Ok(()), Ok(())]
+    );
+}
+
+#[test]
 fn a_misshapen_bundle_is_rendered_or_refused_by_name() {
     for csv in misshapen(&csv(json!({SUGGESTED: "a"}))) {
         if let Err(error) = try_render(&bundle(&csv), &settings(), None) {
