@@ -7,7 +7,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use objectset_openapi::DEFAULT_GROUP;
 use objectset_storage::names;
 
-use crate::certificates;
+use crate::{certificates, client};
 
 /// The flags that lead to the cluster.
 #[derive(clap::Args)]
@@ -50,14 +50,14 @@ pub struct StoreArgs {
 
 impl ClusterArgs {
     pub async fn client(&self) -> Result<kube::Client> {
-        Ok(self.config().await?.try_into()?)
+        Ok(client::new(self.config().await?)?)
     }
 
     /// For callers that report what fails, and try again from a fresh look or not at all.
     pub async fn client_without_retries(&self) -> Result<kube::Client> {
         let mut config = self.config().await?;
         config.default_retry = false;
-        Ok(config.try_into()?)
+        Ok(client::new(config)?)
     }
 
     /// Like [`Self::client_without_retries`], but without any user or group that the kubeconfig impersonates.
@@ -66,7 +66,7 @@ impl ClusterArgs {
         config.default_retry = false;
         let user = &mut config.auth_info;
         (user.impersonate, user.impersonate_groups) = (None, None);
-        Ok(config.try_into()?)
+        Ok(client::new(config)?)
     }
 
     async fn config(&self) -> Result<kube::Config> {

@@ -4,6 +4,7 @@
 mod admission;
 pub mod backup;
 pub mod certificates;
+mod client;
 mod controller;
 pub mod etcd_member;
 mod flags;

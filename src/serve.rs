@@ -154,6 +154,7 @@ pub async fn run(args: Args) -> Result<()> {
         &mut metrics,
     );
     let admission = Admission::start(client.clone(), &args.disable_admission_plugins);
+    admission.report_to(&mut metrics);
     let registry = Registry::new(store.clone(), admission, &args.store.cluster.api_group)
         .requiring_service_account(args.require_service_account);
 

@@ -20,6 +20,12 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: This replica cannot use etcd, and answers every read and write with 503.
+  - alert: ObjectSetAdmissionUnread
+    expr: objectset_admission_ready == 0
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: This replica cannot read the cluster's webhooks or admission policies, and answers writes with 503. Its log says why.
   - alert: ObjectSetNoLeader
     expr: sum(objectset_controller_leader) == 0
     for: 5m

@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     path::{Path, PathBuf},
+    process::Command,
     sync::OnceLock,
 };
 
@@ -140,13 +141,13 @@ impl ControlPlane {
             "--allow-privileged=true",
             "--service-account-issuer=https://kubernetes.default.svc",
             "--requestheader-username-headers=X-Remote-User",
-            "--requestheader-uid-headers=X-Remote-Uid",
             "--requestheader-group-headers=X-Remote-Group",
             "--requestheader-extra-headers-prefix=X-Remote-Extra-",
             // Without it, open watches hold up a shutdown for a minute.
             "--shutdown-watch-termination-grace-period=1s",
         ];
         let mut flags = flags(&fixed, &files);
+        flags.extend(passes_uids()?.then(|| "--requestheader-uid-headers=X-Remote-Uid".into()));
         flags.extend([
             format!("--secure-port={}", self.port),
             format!("--etcd-servers={}", self.etcd.endpoints().join(",")),
@@ -166,6 +167,21 @@ impl ControlPlane {
             ["--secure-port=0", "--leader-elect=false", "--kube-api-qps=1000", "--kube-api-burst=2000"];
         Ok(flags(&fixed, &files))
     }
+}
+
+/// Whether kube-apiserver takes the flag for a header with the user's UID. Before 1.33 it lacks it, or needs a feature gate.
+fn passes_uids() -> Result<bool> {
+    static HELP: OnceLock<String> = OnceLock::new();
+    let help = match HELP.get() {
+        Some(help) => help,
+        None => {
+            let output = Command::new(Program::KubeApiserver.locate()?).arg("--help").output();
+            let output = output.context("cannot run kube-apiserver")?;
+            HELP.get_or_init(|| String::from_utf8_lossy(&output.stdout).into())
+        }
+    };
+    Ok(help.contains("--requestheader-uid-headers")
+        && !help.contains("RemoteRequestHeaderUID=true|false (ALPHA"))
 }
 
 /// Builds a command line: `fixed` as it is, then `--<flag>=<path>` for each of `files`.

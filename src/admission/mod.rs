@@ -23,7 +23,8 @@ use futures::future::join_all;
 use k8s_openapi::api::authentication::v1::UserInfo;
 use kube::{Api, Client, Resource};
 use objectset_openapi::v1::KindInfo;
-use objectset_storage::json::Json;
+use objectset_storage::{json::Json, new_metric};
+use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
@@ -119,6 +120,23 @@ impl Admission {
             bindings: configurations(enabled(Plugin::ValidatingAdmissionPolicy), Binding::new),
             client,
         }
+    }
+
+    /// Adds the metric that says whether the configurations are known, so that writes can pass.
+    pub fn report_to(&self, registry: &mut Registry) {
+        let gauge: Gauge = new_metric(
+            registry,
+            "admission_ready",
+            "1 once the cluster's admission configuration has been read",
+        );
+        let Self { mut mutating, mut validating, mut policies, mut bindings, .. } = self.clone();
+        tokio::spawn(async move {
+            mutating.wait_for(Option::is_some).await.ok();
+            validating.wait_for(Option::is_some).await.ok();
+            policies.wait_for(Option::is_some).await.ok();
+            bindings.wait_for(Option::is_some).await.ok();
+            gauge.set(1);
+        });
     }
 
     /// Calls the mutating webhooks in turn. Gives the object if one of them changed it.

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{harness::shared, spare::SpareReplica};
+use crate::{harness::shared, rollout::app::App, spare::SpareReplica};
 
 /// Binds a policy to deployments, and to ConfigMaps, on which kube-apiserver itself enforces it.
 pub(super) async fn enforce(cluster: &Cluster, test: &str, mut policy: Value, mut binding: Value) {
@@ -98,6 +98,28 @@ async fn a_denying_policy_blocks_a_create_unless_its_plugin_is_disabled() {
         if response.code == 201 { Ok(()) } else { Err(response.text()) }
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_package_can_bring_the_first_policy_of_a_cluster() {
+    let app = App::new("policy-packaged").await;
+    let typed = |kind, spec| {
+        let metadata = json!({"name": app.name});
+        json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": metadata, "spec": spec})
+    };
+    let constraints = json!({"resourceRules": rules(&["CREATE"], &["nothings"])});
+    let policy = typed(
+        "ValidatingAdmissionPolicy",
+        json!({"matchConstraints": constraints, "validations": [{"expression": "true"}]}),
+    );
+    let binding = typed(
+        "ValidatingAdmissionPolicyBinding",
+        json!({"policyName": app.name, "validationActions": ["Deny"]}),
+    );
+    app.roll_out(&[&[&policy, &binding]]).await;
+    // Only a watch of the kind notices that.
+    app.delete(&binding).await;
+    eventually("the repair", async || app.exists(&binding).await).await;
 }
 
 #[tokio::test]

@@ -219,4 +219,16 @@ async fn break_the_server(cluster: &Cluster, prometheus: &mut Prometheus) {
     }
     http.delete(KEYS).ok().await;
     prometheus.until_firing("StoreRefused", "").await;
+
+    let script = "kubectl create clusterrole blind --verb='*' --resource=configmaps,secrets,crds,apiservices
+                  kubectl create clusterrolebinding blind --clusterrole=blind --user=blind";
+    Command::shell(&cluster.kubeconfig, script).ok().await;
+    let blind = cluster.control_plane.write_kubeconfig("blind", None).unwrap();
+    server.kill();
+    server.edit_args(|args| {
+        args.retain(|arg| !arg.starts_with("--kubeconfig="));
+        args.push(format!("--kubeconfig={}", blind.display()));
+    });
+    server.start().unwrap();
+    prometheus.until_firing("AdmissionUnread", "").await;
 }
