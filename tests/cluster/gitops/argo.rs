@@ -182,18 +182,14 @@ impl Argo {
             .await
     }
 
-    /// Waits until an application is synced and has this health, and checks that a fresh comparison says the same.
+    /// Waits until an application is synced and has this health, and checks that a fresh comparison finds no difference.
     pub async fn settles(&self, name: &str, health: &str) {
         let before = self.until(name, "Synced", health).await["status"].take();
         let after = self.refresh(name).await["status"].take();
-        let state = |status: &Value| {
-            json!([
-                status["sync"]["status"],
-                status["health"]["status"],
-                status["operationState"]["startedAt"]
-            ])
-        };
+        let state = |status: &Value| json!([status["sync"]["status"], status["operationState"]["startedAt"]]);
         assert!(state(&before) == state(&after) && after["conditions"].is_null(), "{after}");
+        // A hand-over raises an unchanged Deployment's generation, so it is not ready until its controller has seen that.
+        self.until(name, "Synced", health).await;
     }
 
     pub async fn delete(&self, name: &str) {
