@@ -12,11 +12,13 @@ mod guard;
 mod mirror;
 mod outage;
 mod process;
+mod registration;
 mod registry;
 pub mod sealing;
 pub mod serve;
 mod server;
 mod shadowed;
+mod structured_merge;
 
 /// The version and the commit of this build, as `--version` prints them.
 pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (commit ", env!("OBJECTSET_COMMIT"), ")");

@@ -28,6 +28,7 @@ use crate::{
     guard::{Mark, Recovery, StoreGuard},
     outage::Outage,
     process::{LogFormat, Signals, listen, start_logging},
+    registration::Registration,
     registry::{Local, Registry},
     sealing::{Keeper, KeySecret},
     server::{Readiness, Server},
@@ -58,6 +59,10 @@ pub struct Args {
     /// The Service, in the server's own namespace, that a self-issued certificate is for.
     #[arg(long, default_value = "objectset-apiserver", value_parser = checked(names::dns_label))]
     service_name: String,
+    /// Create the APIService for that Service while no CRD serves the group. Its owner is this ClusterRoleBinding,
+    /// so deleting that deletes it.
+    #[arg(long, value_name = "NAME", value_parser = checked(names::path_segment))]
+    api_service_owner: Option<String>,
     /// Where a reference to a Secret looks when it names no namespace.
     #[arg(long, default_value = DEFAULT_SECRET_NAMESPACE, value_parser = checked(names::dns_label))]
     secret_namespace: String,
@@ -137,7 +142,11 @@ pub async fn run(args: Args) -> Result<()> {
     let mut metrics = prometheus_client::registry::Registry::with_prefix("objectset");
     let mut config = args.store.config(&client).await?;
     config.compaction_interval = Some(args.etcd_compaction_interval).filter(|interval| !interval.is_zero());
-    let guard = StoreGuard::new(client.clone(), &args.store.cluster.api_group, &mut metrics);
+    let readiness = Readiness::default();
+    let shadowed =
+        shadowed::check(client.clone(), &args.store.cluster.api_group, &mut metrics, readiness.clone());
+    let guard =
+        StoreGuard::new(client.clone(), &args.store.cluster.api_group, shadowed.clone(), &mut metrics);
     let bytes = |mib| (mib as usize) << 20;
     config.limits = Limits {
         quota: bytes(args.store_quota),
@@ -159,7 +168,7 @@ pub async fn run(args: Args) -> Result<()> {
         .requiring_service_account(args.require_service_account);
 
     let outage = Outage::start(client.clone(), &args.store.cluster.api_group, store.clone());
-    let (readiness, watchdog, limit) = (Readiness::default(), Watchdog::default(), args.stall_timeout);
+    let (watchdog, limit) = (Watchdog::default(), args.stall_timeout);
     let engine = watchdog.clone();
     readiness.add_liveness("feed", move || liveness::check(store.feed_silence(), limit));
     readiness.add_liveness("controllers", move || liveness::check(engine.silence(), limit));
@@ -185,7 +194,10 @@ pub async fn run(args: Args) -> Result<()> {
     let controlling = controllers.map(|config| tokio::spawn(controller::run(config, resigning.clone())));
 
     let closing = CancellationToken::new();
-    shadowed::check(client.clone(), &args.store.cluster.api_group, &mut metrics, readiness.clone());
+    if let Some(owner) = args.api_service_owner.clone() {
+        let (group, service) = (args.store.cluster.api_group.clone(), args.service_name.clone());
+        tokio::spawn(Registration { client: client.clone(), group, service, owner }.keep(shadowed));
+    }
     let server = Server::new(registry, client, readiness.clone(), outage, metrics, closing.clone());
     let mut signals = Signals::new()?;
     tracing::info!(%address, group = args.store.cluster.api_group, "serving");

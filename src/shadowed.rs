@@ -7,6 +7,7 @@ use kube::{Api, Client, ResourceExt, core::PartialObjectMeta};
 use objectset_openapi::VERSION;
 use objectset_storage::new_metric;
 use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
+use tokio::sync::watch;
 
 use crate::{
     mirror::{Mirror, mirror},
@@ -15,13 +16,17 @@ use crate::{
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
+/// The names of the CRDs that serve our group and version. `None` until they have been listed.
+pub(crate) type Shadowed = watch::Receiver<Option<Vec<String>>>;
+
 /// Starts to watch for CRDs that serve our group and version. Tells `readiness` of a failure from the start
 /// until no such CRD is left. One that appears later is only logged and counted: by then the cluster depends
 /// on our discovery.
-pub(crate) fn check(client: Client, group: &str, registry: &mut Registry, readiness: Readiness) {
+pub(crate) fn check(client: Client, group: &str, registry: &mut Registry, readiness: Readiness) -> Shadowed {
     let gauge: Gauge = new_metric(registry, "shadowed_crds", "CRDs that serve the API group and version");
     readiness.set("crds", Err("the cluster's CRDs have not been listed yet".into()));
     let (group, mut candidates) = (group.to_owned(), candidates(&client, group.to_owned()));
+    let (sender, receiver) = watch::channel(None);
     tokio::spawn(async move {
         let (api, mut starting) = (Api::all(client), true);
         while candidates.changed().await.is_ok() {
@@ -44,8 +49,10 @@ pub(crate) fn check(client: Client, group: &str, registry: &mut Registry, readin
                 starting = verdict.is_err();
                 readiness.set("crds", verdict);
             }
+            sender.send_replace(Some(shadowed));
         }
     });
+    receiver
 }
 
 /// Metadata is enough to pick them, since a CRD is named `<plural>.<group>`.
@@ -69,10 +76,11 @@ async fn serving_our_version(
     Ok(serving)
 }
 
-fn complaint(group: &str, crds: &[String]) -> String {
+/// Says which CRDs are in the way, and what to do.
+pub(crate) fn complaint(group: &str, crds: &[String]) -> String {
     format!(
-        "{group}/{VERSION} is also served by CRD {}, which the APIService would hide; \
-         either serve another group with --api-group, or move off the CRD and delete it",
+        "{group}/{VERSION} is also served by CRD {}, which the APIService would hide; beside OLM, apply \
+         install-beside-olm.yaml, which serves another group with --api-group, or move off the CRD and delete it",
         crds.join(", CRD ")
     )
 }

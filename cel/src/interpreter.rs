@@ -28,11 +28,14 @@ pub(super) struct Interpreter<'a> {
     locals: Vec<(&'a str, Value)>,
     pub budget: &'a mut Budget,
     patterns: Patterns,
+    /// The name that an `Object` literal must have here, within a field of another.
+    pub field_type: Option<String>,
 }
 
 impl<'a> Interpreter<'a> {
     pub fn run(expression: &'a IdedExpr, variables: &'a Variables, budget: &'a mut Budget) -> Outcome {
-        let mut interpreter = Self { variables, locals: Vec::new(), budget, patterns: Patterns::default() };
+        let mut interpreter =
+            Self { variables, locals: Vec::new(), budget, patterns: Patterns::default(), field_type: None };
         let value = interpreter.evaluate(expression)?;
         interpreter.budget.weigh(&value)?;
         Ok(value)
@@ -65,9 +68,8 @@ impl<'a> Interpreter<'a> {
             Expr::List(list) => self.list(list),
             Expr::Map(map) => self.map(map),
             Expr::Comprehension(each) => self.with([].into_iter(), |this| this.comprehension(each)),
-            Expr::Struct(_) | Expr::Unspecified => {
-                Err(CelError::evaluate("message literals are not supported"))
-            }
+            Expr::Struct(message) => self.message(message),
+            Expr::Unspecified => Err(CelError::evaluate("the expression is incomplete")),
         }
     }
 
@@ -173,7 +175,11 @@ impl<'a> Interpreter<'a> {
     }
 
     /// An element of a list or map literal, which is left out if it is an empty `?optional`.
-    fn element(&mut self, expression: &'a IdedExpr, optional: bool) -> Result<Option<Value>, CelError> {
+    pub(crate) fn element(
+        &mut self,
+        expression: &'a IdedExpr,
+        optional: bool,
+    ) -> Result<Option<Value>, CelError> {
         if optional { self.content(expression) } else { self.evaluate(expression).map(Some) }
     }
 

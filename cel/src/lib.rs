@@ -7,6 +7,7 @@ mod corrections;
 mod interpreter;
 mod library;
 mod macros;
+mod messages;
 mod parser;
 mod pattern;
 mod re2;

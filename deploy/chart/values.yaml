@@ -27,7 +27,7 @@ server:
 etcd:
   # 1 or 3. An upgrade may raise it, but not lower it.
   members: 3
-  image: registry.k8s.io/etcd:3.6.9-0
+  image: registry.k8s.io/etcd:3.6.14-0
   # More flags for etcd, such as --quota-backend-bytes=4294967296.
   extraArgs: []
   resources:

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use objectset_cel::{CelError, Computed, Program, Variables};
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 /// A CEL expression. It is compiled on first use: most of a cluster's are not about our kinds.
@@ -10,6 +11,12 @@ pub(super) struct Expression {
     /// The expression's text, without white space around it.
     pub source: Arc<str>,
     program: Arc<OnceLock<Result<Program, CelError>>>,
+}
+
+impl<'de> Deserialize<'de> for Expression {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer).map(|source| Self::new(&source))
+    }
 }
 
 impl Expression {

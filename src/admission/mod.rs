@@ -4,36 +4,37 @@
 mod authorizer;
 mod expression;
 mod matching;
+mod mutating_policy;
+mod mutation;
 mod parameters;
 mod policy;
 mod review;
 mod room;
 mod transport;
 mod trust;
+mod validating_policy;
 mod webhook;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt::Debug,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use k8s_openapi::api::authentication::v1::UserInfo;
-use kube::{Api, Client, Resource};
+use kube::{Api, Client, api::DynamicObject};
 use objectset_openapi::v1::KindInfo;
 use objectset_storage::{json::Json, new_metric};
 use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
-use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 use self::{
+    mutating_policy::Mutations,
     policy::{Binding, Policy},
     review::Review,
+    validating_policy::Validations,
     webhook::Webhook,
 };
-use crate::mirror::{Mirror, mirror};
+use crate::mirror::{Mirror, mirror, mirror_if_served};
+
+const REGISTRATION_GROUP: &str = "admissionregistration.k8s.io";
 
 /// How long a write waits for the first list of the configurations.
 const STARTUP_WAIT: Duration = Duration::from_secs(5);
@@ -43,6 +44,7 @@ const STARTUP_WAIT: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 #[value(rename_all = "verbatim")]
 pub enum Plugin {
+    MutatingAdmissionPolicy,
     MutatingAdmissionWebhook,
     ValidatingAdmissionPolicy,
     ValidatingAdmissionWebhook,
@@ -103,21 +105,29 @@ impl Denial {
 #[derive(Clone)]
 pub struct Admission {
     client: Client,
-    mutating: Mirror<Vec<Webhook>>,
-    validating: Mirror<Vec<Webhook>>,
-    policies: Mirror<Policy>,
-    bindings: Mirror<Binding>,
+    mutating_policies: Mirror<Policy<Mutations>>,
+    mutating_bindings: Mirror<Binding>,
+    mutating_webhooks: Mirror<Vec<Webhook>>,
+    validating_policies: Mirror<Policy<Validations>>,
+    validating_bindings: Mirror<Binding>,
+    validating_webhooks: Mirror<Vec<Webhook>>,
 }
 
 impl Admission {
     /// Starts to watch the configurations. Until they are known, writes wait briefly and then fail.
     pub fn start(client: Client, disabled: &[Plugin]) -> Self {
-        let enabled = |plugin| (!disabled.contains(&plugin)).then(|| client.clone());
+        let enabled = |plugin| (!disabled.contains(&plugin)).then_some(&client);
+        let (mutating, validating) =
+            (enabled(Plugin::MutatingAdmissionPolicy), enabled(Plugin::ValidatingAdmissionPolicy));
         Self {
-            mutating: configurations(enabled(Plugin::MutatingAdmissionWebhook), Webhook::mutating),
-            validating: configurations(enabled(Plugin::ValidatingAdmissionWebhook), Webhook::validating),
-            policies: configurations(enabled(Plugin::ValidatingAdmissionPolicy), Policy::new),
-            bindings: configurations(enabled(Plugin::ValidatingAdmissionPolicy), Binding::new),
+            mutating_policies: policies(mutating, "MutatingAdmissionPolicy", Policy::new),
+            mutating_bindings: policies(mutating, "MutatingAdmissionPolicyBinding", Binding::new),
+            mutating_webhooks: enabled(Plugin::MutatingAdmissionWebhook)
+                .map_or_else(none, |client| mirror(Api::all(client.clone()), Webhook::mutating)),
+            validating_policies: policies(validating, "ValidatingAdmissionPolicy", Policy::new),
+            validating_bindings: policies(validating, "ValidatingAdmissionPolicyBinding", Binding::new),
+            validating_webhooks: enabled(Plugin::ValidatingAdmissionWebhook)
+                .map_or_else(none, |client| mirror(Api::all(client.clone()), Webhook::validating)),
             client,
         }
     }
@@ -129,50 +139,16 @@ impl Admission {
             "admission_ready",
             "1 once the cluster's admission configuration has been read",
         );
-        let Self { mut mutating, mut validating, mut policies, mut bindings, .. } = self.clone();
+        let mut this = self.clone();
         tokio::spawn(async move {
-            mutating.wait_for(Option::is_some).await.ok();
-            validating.wait_for(Option::is_some).await.ok();
-            policies.wait_for(Option::is_some).await.ok();
-            bindings.wait_for(Option::is_some).await.ok();
+            this.mutating_policies.wait_for(Option::is_some).await.ok();
+            this.mutating_bindings.wait_for(Option::is_some).await.ok();
+            this.mutating_webhooks.wait_for(Option::is_some).await.ok();
+            this.validating_policies.wait_for(Option::is_some).await.ok();
+            this.validating_bindings.wait_for(Option::is_some).await.ok();
+            this.validating_webhooks.wait_for(Option::is_some).await.ok();
             gauge.set(1);
         });
-    }
-
-    /// Calls the mutating webhooks in turn. Gives the object if one of them changed it.
-    pub async fn mutate(
-        &self,
-        request: &Request<'_>,
-        object: Option<&Json>,
-        old: Option<&Json>,
-        warnings: &mut Vec<String>,
-    ) -> Result<Option<String>, Denial> {
-        if !may_call(&self.mutating, request) {
-            return Ok(None);
-        }
-        let ([object, old], _share) = room::encode([object, old]).await;
-        let configurations = known(&self.mutating).await?;
-        let webhooks: Vec<_> = configurations.values().flat_map(|webhooks| webhooks.iter()).collect();
-        let mut mutated: Option<String> = None;
-        // Webhooks that asked to be called again, and those of them that a later change concerns.
-        let (mut reinvocable, mut outdated) = (BTreeSet::new(), BTreeSet::new());
-        for reinvoking in [false, true] {
-            for (index, webhook) in webhooks.iter().enumerate() {
-                if (reinvoking && !outdated.contains(&index)) || !webhook.covers(request) {
-                    continue;
-                }
-                let review = Review::new(request, mutated.as_deref().or(object.as_deref()), old.as_deref());
-                let Some(response) = webhook.consult(&self.client, &review).await? else { continue };
-                if let Some(patched) = webhook.apply(&webhook.accept(response, warnings)?, &review)? {
-                    mutated = Some(patched);
-                    outdated.append(&mut reinvocable);
-                }
-                if webhook.reinvoke {
-                    reinvocable.insert(index);
-                }
-            }
-        }
-        Ok(mutated)
     }
 
     /// Evaluates the policies, and then calls the validating webhooks, all at once.
@@ -183,21 +159,23 @@ impl Admission {
         old: Option<&Json>,
         warnings: &mut Vec<String>,
     ) -> Result<(), Denial> {
-        if !may_call(&self.validating, request) && !any_or_unknown(&self.policies, |it| it.covers(request)) {
+        if !may_call(&self.validating_webhooks, request)
+            && !any_or_unknown(&self.validating_policies, |it| it.covers(request))
+        {
             return Ok(());
         }
         let ([object, old], _share) = room::encode([object, old]).await;
         let review = Review::new(request, object.as_deref(), old.as_deref());
-        let policies = known(&self.policies).await?;
+        let policies = known(&self.validating_policies).await?;
         let mut verdict = Ok(());
-        for binding in known(&self.bindings).await?.values() {
+        for binding in known(&self.validating_bindings).await?.values() {
             if let Some(policy) = policies.get(&binding.policy_name) {
                 verdict = verdict.and(policy.enforce(binding, &self.client, &review, warnings).await);
             }
         }
         verdict.clone()?;
 
-        let configurations = known(&self.validating).await?;
+        let configurations = known(&self.validating_webhooks).await?;
         let webhooks: Vec<_> = configurations.values().flat_map(|webhooks| webhooks.iter()).collect();
         let calls: Vec<_> = webhooks.iter().map(|webhook| webhook.consult(&self.client, &review)).collect();
         for (webhook, response) in webhooks.iter().zip(join_all(calls).await) {
@@ -210,16 +188,18 @@ impl Admission {
     }
 }
 
-/// Mirrors one kind of configuration. With no client the stage is off, and there never are any.
-fn configurations<K, T>(client: Option<Client>, prepare: fn(K) -> Option<T>) -> Mirror<T>
-where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
-    T: Send + Sync + 'static,
-{
-    match client {
-        Some(client) => mirror(Api::all(client), prepare),
-        None => watch::channel(Some(BTreeMap::new())).1,
-    }
+/// Mirrors a kind of policy or binding. With no client the stage is off.
+fn policies<T: Send + Sync + 'static>(
+    client: Option<&Client>,
+    kind: &'static str,
+    prepare: fn(DynamicObject) -> Option<T>,
+) -> Mirror<T> {
+    client.map_or_else(none, |client| mirror_if_served(client.clone(), REGISTRATION_GROUP, kind, prepare))
+}
+
+/// The configurations of a stage that is off.
+fn none<T>() -> Mirror<T> {
+    watch::channel(Some(BTreeMap::new())).1
 }
 
 /// Whether one of the webhooks may be about the request.

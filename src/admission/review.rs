@@ -1,6 +1,9 @@
 //! A write with its objects, in the forms that selectors, expressions and webhooks read.
 
-use std::{collections::BTreeMap, sync::OnceLock};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
 
 use kube::Client;
 use objectset_cel::Variables;
@@ -59,7 +62,7 @@ impl<'a> Review<'a> {
     async fn build_variables(&self) -> Result<(Variables, Share), String> {
         let texts = [self.object, self.old].map(|text| text.unwrap_or("null"));
         let bytes = texts.iter().map(|text| text.len()).sum();
-        let counts = blocking(bytes, || texts.map(room::count_values));
+        let counts = blocking(bytes, || texts.map(limits::count_values));
         if counts.iter().any(|&count| count > limits::VALUES) {
             return Err(format!("CEL cannot read an object of more than {} values", limits::VALUES));
         }
@@ -126,6 +129,46 @@ impl<'a> Review<'a> {
         let Request { kind, group, name, .. } = self.request;
         let message = format!("{}.{group} {name:?} is forbidden: {cause}", kind.plural);
         Denial { code: 403, reason: "Forbidden".into(), message }
+    }
+}
+
+/// A write whose object mutating admission may still change.
+#[derive(Clone)]
+pub(super) struct Draft<'a> {
+    request: &'a Request<'a>,
+    given: Option<&'a str>,
+    old: Option<&'a str>,
+    changed: Option<Arc<String>>,
+}
+
+impl<'a> Draft<'a> {
+    /// Takes the objects as [`Review::new`] does.
+    pub fn new(request: &'a Request<'a>, object: Option<&'a str>, old: Option<&'a str>) -> Self {
+        Self { request, given: object, old, changed: None }
+    }
+
+    /// The object as it is now.
+    pub fn object(&self) -> Option<&str> {
+        self.changed.as_deref().map(String::as_str).or(self.given)
+    }
+
+    /// The write as it is now. Drop it before the next, since its variables take room.
+    pub fn review(&self) -> Review<'_> {
+        Review::new(self.request, self.object(), self.old)
+    }
+
+    /// Returns whether `object` differs from the one that it replaces.
+    pub fn replace(&mut self, object: String) -> bool {
+        let differs = self.object() != Some(&object);
+        if differs {
+            self.changed = Some(object.into());
+        }
+        differs
+    }
+
+    /// The object, unless it has never been changed.
+    pub fn into_changed(self) -> Option<String> {
+        self.changed.map(Arc::unwrap_or_clone)
     }
 }
 

@@ -41,30 +41,11 @@ pub(super) async fn encode(objects: [Option<&Json>; 2]) -> ([Option<String>; 2],
     (blocking(bytes, || objects.map(|object| object.map(Json::to_string))), share)
 }
 
-/// Counts the values in valid JSON, without parsing it. An empty object or array counts twice.
-pub(super) fn count_values(json: &str) -> usize {
-    let (mut bytes, mut in_string, mut count) = (json.bytes(), false, 1);
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'"' => in_string = !in_string,
-            b'\\' => _ = bytes.next(),
-            b',' | b'[' | b'{' if !in_string => count += 1,
-            _ => {}
-        }
-    }
-    count
-}
-
 #[cfg(test)]
 mod tests {
     use futures::FutureExt;
 
     use super::*;
-
-    #[test]
-    fn punctuation_in_strings_is_no_value() {
-        assert_eq!(count_values(r#"{"a,":["\",[{\\",1],"b":null}"#), 5);
-    }
 
     #[test]
     fn large_amounts_take_turns_and_small_ones_pass() {

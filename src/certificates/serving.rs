@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use k8s_openapi::{
     ByteString, api::core::v1::Secret, kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
-use kube::{Api, Client, ResourceExt, api::Patch};
+use kube::{Api, Client, api::Patch};
 use objectset_openapi::VERSION;
 use rustls::sign::CertifiedKey;
 use serde_json::json;
@@ -21,12 +21,13 @@ use super::{
     Authority, Identity, Source, authority::Validity, certified_key, files::IdentityFiles,
     first_from_cluster, follow, secret,
 };
-use crate::mirror::{Mirror, mirror_one};
+use crate::{
+    mirror::{Mirror, mirror_one},
+    registration::leads_to,
+};
 
 const AUTHORITY_SECRET: &str = "objectset-apiserver-ca";
 const LONGEST_OVERLAP: Duration = Duration::from_secs(600);
-/// Marks an APIService that Kubernetes keeps for a CRD.
-const AUTOMANAGED: &str = "kube-aggregator.kubernetes.io/automanaged";
 
 /// Reads the serving certificate and its key from files, and again when they change.
 pub async fn serving_from_files(
@@ -62,7 +63,8 @@ pub async fn issue_for_serving(
             mirror_one(secrets.clone(), AUTHORITY_SECRET),
             mirror_one(api_services.clone(), &api_service),
         ],
-        host: format!("{service}.{}.svc", client.default_namespace()),
+        namespace: client.default_namespace().into(),
+        service: service.into(),
         lifetime,
         signed: None,
         deadlines: Vec::new(),
@@ -80,7 +82,8 @@ struct Issued {
     api_services: Api<APIService>,
     api_service: String,
     changes: [Mirror<()>; 2],
-    host: String,
+    namespace: String,
+    service: String,
     lifetime: Duration,
     /// The certificate in use, and who signed it.
     signed: Option<(Identity, Authority)>,
@@ -104,7 +107,7 @@ impl Source for Issued {
         self.deadlines = vec![switch, retire_others, authority.validity.renewal()];
 
         let mut bundle = String::new();
-        if let Some(registration) = registration.filter(|it| self.leads_here(it)) {
+        if let Some(registration) = registration.filter(|it| leads_to(it, &self.namespace, &self.service)) {
             bundle = self.publish(registration, &authority, self.checked < retire_others).await?;
         }
         let keep = |signer: &Authority| {
@@ -113,7 +116,8 @@ impl Source for Issued {
         if let Some((identity, _)) = self.signed.as_ref().filter(|(_, signer)| keep(signer)) {
             return Ok(identity.clone());
         }
-        let identity = authority.issue("objectset-apiserver", std::slice::from_ref(&self.host), None)?;
+        let host = format!("{}.{}.svc", self.service, self.namespace);
+        let identity = authority.issue("objectset-apiserver", &[host], None)?;
         Ok(self.signed.insert((identity, authority)).0.clone())
     }
 
@@ -128,14 +132,6 @@ impl Source for Issued {
 }
 
 impl Issued {
-    /// An APIService of somebody else's is left alone.
-    fn leads_here(&self, registration: &APIService) -> bool {
-        let service = registration.spec.as_ref().and_then(|spec| spec.service.as_ref());
-        let host =
-            service.and_then(|it| Some(format!("{}.{}.svc", it.name.as_ref()?, it.namespace.as_ref()?)));
-        host.as_ref() == Some(&self.host) && !registration.labels().contains_key(AUTOMANAGED)
-    }
-
     /// Makes kube-apiserver trust `authority`, and gives the whole bundle.
     async fn publish(
         &self,

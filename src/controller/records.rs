@@ -66,7 +66,7 @@ impl Records {
     async fn pass_on_changes(&self, changes: Vec<Change>, groups: &mut Groups) -> Result<bool, Error> {
         for Change { kind, revision, old, new, .. } in changes {
             // What is now whole may replace what could not be decoded.
-            if old.as_ref().is_some_and(|old| groups.is_damaged(group_of(old))) {
+            if old.as_ref().is_some_and(|old| groups.is_damaged(old.group())) {
                 return Ok(false);
             }
             let Some(head) = new else {
@@ -159,17 +159,13 @@ impl Record {
 
 fn lose(head: &Head, groups: &mut Groups) {
     match head.kind() == ClusterObjectSet::INFO {
-        true => groups.lose_set(group_of(head), head.name()),
+        true => groups.lose_set(head.group(), head.name()),
         false => groups.lose_deployment(head.name()),
     }
 }
 
 fn uid(object: &Json) -> &str {
     object["metadata"]["uid"].text()
-}
-
-fn group_of(head: &Head) -> &str {
-    head.summary()["spec"]["group"].as_str().unwrap_or(head.name())
 }
 
 fn damaged_record(kind: &KindInfo, name: &str, head: Option<&Json>) -> DamagedRecord {

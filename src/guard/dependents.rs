@@ -16,6 +16,7 @@ use objectset_openapi::{
     v1::{ClusterObjectSet, KINDS, Kind},
 };
 use objectset_rollout::{Resource, is_anchor};
+use objectset_storage::group_of;
 use serde_json::json;
 
 const CONCURRENT_LISTS: usize = 8;
@@ -77,7 +78,9 @@ impl Census {
         let owners = self.dependents.iter().flat_map(|dependent| &dependent.owners);
         let sets = owners.filter(|owner| owner.kind == ClusterObjectSet::INFO.kind);
         let newer = self.revisions.iter().filter(|(group, number)| Some(*number) > highest(group));
-        let named = sets.filter_map(|set| Some(set.name.rsplit_once('-')?.0));
+        let groups: HashSet<_> = self.revisions.iter().map(|(group, _)| &**group).collect();
+        let named = sets
+            .map(|set| if groups.contains(&*set.name) { &set.name } else { group_of(&set.kind, &set.name) });
         named.chain(newer.map(|(group, _)| &**group)).collect()
     }
 

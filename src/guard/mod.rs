@@ -27,7 +27,10 @@ use self::{
     record::{RECOVERING, Record},
 };
 pub use self::{mark::Mark, recover::Recovery};
-use crate::sealing::KeySecret;
+use crate::{
+    sealing::KeySecret,
+    shadowed::{Shadowed, complaint},
+};
 
 /// How long a refusal stands that took a list of every kind to reach.
 const CENSUS_INTERVAL: Duration = Duration::from_secs(30);
@@ -40,17 +43,18 @@ pub struct StoreGuard {
     group: String,
     record: Record,
     keys: KeySecret,
+    shadowed: Shadowed,
     last_census: Mutex<Option<(Instant, String)>>,
     refused: Gauge,
 }
 
 impl StoreGuard {
     /// Creates the guard for an API group, and registers its `store_refused` metric.
-    pub fn new(client: Client, group: &str, registry: &mut Registry) -> Self {
+    pub fn new(client: Client, group: &str, shadowed: Shadowed, registry: &mut Registry) -> Self {
         let refused = new_metric(registry, "store_refused", "1 while the store guard refuses etcd's content");
         let record = Record::new(client.clone(), group);
         let keys = KeySecret::new(client.clone(), group);
-        Self { client, group: group.into(), record, keys, last_census: Mutex::new(None), refused }
+        Self { client, group: group.into(), record, keys, shadowed, last_census: Mutex::new(None), refused }
     }
 
     /// The outer error means that no verdict could be reached.
@@ -97,6 +101,11 @@ impl StoreGuard {
 
     /// With no record to go by, an empty store is a new one. Any other must not be behind the cluster's objects.
     async fn judge_unrecorded(&self, etcd: &Inspector) -> Result<Option<String>> {
+        // The census would release what the CRDs' objects own, and the store would be bound to the wrong group.
+        let shadowed = self.shadowed.clone().wait_for(Option::is_some).await?.clone().unwrap_or_default();
+        if !shadowed.is_empty() {
+            return Ok(Some(complaint(&self.group, &shadowed)));
+        }
         let last = self.last_census.lock().clone();
         if let Some((_, refusal)) = last.filter(|(at, _)| at.elapsed() < CENSUS_INTERVAL) {
             return Ok(Some(refusal));

@@ -81,7 +81,7 @@ impl<'a> Repair<'a> {
             heads.iter().try_for_each(|head| head.require_intact()).map(|()| heads)
         };
         let sets = list(ClusterObjectSet::INFO).await?;
-        let highest = highest_revisions(sets.iter().map(|set| set.name()));
+        let highest = highest_revisions(sets.iter().map(|set| set.json()));
         let outdated = dangling.groups_ahead_of(|group| highest.get(group).copied());
         let is_held = |group: &str| is_held(group) || outdated.contains(group);
         let pause = |object: &mut Json| object.set(&["metadata", "annotations", keys::PAUSED], "true");
@@ -114,12 +114,12 @@ impl<'a> Repair<'a> {
     }
 }
 
-/// The highest number in each group, among the sets of these names.
-pub(super) fn highest_revisions<'a>(names: impl Iterator<Item = &'a str>) -> HashMap<&'a str, i64> {
+/// The highest revision in each group, among these sets.
+pub(super) fn highest_revisions(sets: impl Iterator<Item = Json>) -> HashMap<String, i64> {
     let mut highest = HashMap::new();
-    for (group, number) in names.filter_map(|name| name.rsplit_once('-')) {
-        let known = highest.entry(group).or_default();
-        *known = number.parse().unwrap_or(0).max(*known);
+    for set in sets {
+        let known = highest.entry(set["spec"]["group"].text().into()).or_default();
+        *known = set["spec"]["revision"].as_i64().unwrap_or(0).max(*known);
     }
     highest
 }

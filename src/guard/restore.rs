@@ -46,7 +46,7 @@ impl Recovery {
         census.retain_dangling(&saved);
         let sets =
             backup.records.iter().map(Write::object).filter(|record| !record["spec"]["group"].is_null());
-        let highest = highest_revisions(sets.map(|set| set["metadata"]["name"].text()));
+        let highest = highest_revisions(sets.cloned());
         let changed = &census.groups_ahead_of(|group| highest.get(group).copied()) | &uninstalled;
         let changed = Vec::from_iter(BTreeSet::from_iter(changed)).join(", ");
         let summary = format!("{} record(s) of {}", saved.len(), backup.header.time.escape_debug());

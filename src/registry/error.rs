@@ -137,7 +137,9 @@ impl From<JsonError> for ApiError {
             JsonError::TooLarge | JsonError::TooManyValues | JsonError::TooManyOperations => {
                 Self::too_large(error)
             }
-            JsonError::Operation { .. } => Self::new(StatusCode::UNPROCESSABLE_ENTITY, "Invalid", error),
+            JsonError::Operation { .. } | JsonError::TestFailed { .. } => {
+                Self::new(StatusCode::UNPROCESSABLE_ENTITY, "Invalid", error)
+            }
             JsonError::Text(_) | JsonError::NotCanonical => {
                 Self::bad_request(format_args!("cannot read the body: {error}"))
             }

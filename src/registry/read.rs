@@ -167,8 +167,12 @@ impl Registry {
             found => found,
         };
         if !viewer.sees_everything() {
-            let group =
-                self.store.group(group_of(kind.kind, name)).await.map_err(|error| subject.error(error))?;
+            let stored = found.iter().flatten().find_map(|object| object.json()["spec"]["group"].as_str());
+            let group = self
+                .store
+                .group(stored.unwrap_or(group_of(kind.kind, name)))
+                .await
+                .map_err(|error| subject.error(error))?;
             // Its group may have changed since it was read.
             let own = Vec::from_iter(found.iter().flatten().map(|object| account_of(kind, object.json())));
             if !viewer.sees(&group.accounts).await? || !viewer.sees(&own).await? {

@@ -14,15 +14,10 @@ use k8s_openapi::api::{
 use kube::{Api, Client, api::PostParams, runtime::watcher};
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
-use rustls::{
-    RootCertStore,
-    pki_types::{CertificateDer, UnixTime, pem::PemObject},
-    server::{WebPkiClientVerifier, danger::ClientCertVerifier},
-};
+use rustls::pki_types::CertificateDer;
 
-use super::review_cache::ReviewCache;
+use super::{client_certificate::Authorities, review_cache::ReviewCache};
 use crate::{
-    certificates::crypto_provider,
     mirror::{Mirror, mirror_selected},
     registry::ApiError,
 };
@@ -35,8 +30,8 @@ const RECHECK_INTERVAL: Duration = Duration::from_secs(30);
 
 /// What kube-apiserver publishes about whom to believe.
 struct Trust {
-    front_proxy_ca: Option<Arc<dyn ClientCertVerifier>>,
-    client_ca: Option<Arc<dyn ClientCertVerifier>>,
+    front_proxy_ca: Option<Authorities>,
+    client_ca: Option<Authorities>,
     /// Empty allows any.
     front_proxy_names: Vec<String>,
     user_headers: Vec<String>,
@@ -147,12 +142,7 @@ impl Trust {
             serde_json::from_str::<Option<_>>(json).ok().map(Option::unwrap_or_default)
         };
         let headers = |key| Some(list(key)?.iter().map(|name| name.to_ascii_lowercase()).collect());
-        let authority = |key: &str| {
-            let mut roots = RootCertStore::empty();
-            let certificates = CertificateDer::pem_slice_iter(data.get(key)?.as_bytes());
-            roots.add_parsable_certificates(certificates.flatten());
-            WebPkiClientVerifier::builder_with_provider(roots.into(), crypto_provider()).build().ok()
-        };
+        let authority = |key: &str| Authorities::parse(data.get(key)?);
         Some(Self {
             front_proxy_ca: authority("requestheader-client-ca-file"),
             client_ca: authority("client-ca-file"),
@@ -166,9 +156,8 @@ impl Trust {
 
     fn credentials(&self, chain: &[CertificateDer]) -> Option<Credentials> {
         let (leaf, intermediates) = chain.split_first()?;
-        let signed_by = |ca: &Option<Arc<dyn ClientCertVerifier>>| {
-            ca.as_ref().is_some_and(|ca| ca.verify_client_cert(leaf, intermediates, UnixTime::now()).is_ok())
-        };
+        let signed_by =
+            |ca: &Option<Authorities>| ca.as_ref().is_some_and(|ca| ca.vouch_for(leaf, intermediates));
         let (_, certificate) = x509_parser::parse_x509_certificate(leaf).ok()?;
         let subject = certificate.subject();
         let name = subject.iter_common_name().last().and_then(|name| name.as_str().ok()).unwrap_or_default();

@@ -3,6 +3,7 @@
 mod authentication;
 mod authorization;
 mod body;
+mod client_certificate;
 mod discovery;
 mod health;
 mod listener;

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use rustls::{
-    DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme,
+    CertificateError, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme,
     client::danger::HandshakeSignatureValid,
-    crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature},
-    pki_types::{CertificateDer, UnixTime},
+    crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key},
+    pki_types::{CertificateDer, SubjectPublicKeyInfoDer, UnixTime},
     server::{
         ClientHello, ResolvesServerCert,
         danger::{ClientCertVerified, ClientCertVerifier},
@@ -15,6 +15,7 @@ use rustls::{
 };
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
+use webpki::RawPublicKeyEntity;
 
 /// Builds a TLS acceptor that presents the latest `certificate`, and offers HTTP/2 and HTTP/1.1.
 pub(super) fn acceptor(certificate: watch::Receiver<Arc<CertifiedKey>>) -> TlsAcceptor {
@@ -68,7 +69,12 @@ impl ClientCertVerifier for ProofOfPossession {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signature, &self.0)
+        let key = public_key(certificate)?;
+        let key = RawPublicKeyEntity::try_from(&key).map_err(|_| CertificateError::BadEncoding)?;
+        let of_scheme = self.0.mapping.iter().filter(|(scheme, _)| *scheme == signature.scheme);
+        let mut algorithms = of_scheme.flat_map(|(_, algorithms)| *algorithms);
+        let is_valid = algorithms.any(|it| key.verify_signature(*it, message, signature.signature()).is_ok());
+        is_valid.then(HandshakeSignatureValid::assertion).ok_or(CertificateError::BadSignature.into())
     }
 
     fn verify_tls13_signature(
@@ -77,10 +83,17 @@ impl ClientCertVerifier for ProofOfPossession {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signature, &self.0)
+        verify_tls13_signature_with_raw_key(message, &public_key(certificate)?, signature, &self.0)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.0.supported_schemes()
     }
+}
+
+/// rustls would read the key itself, but not from a certificate of X.509 version 1.
+fn public_key<'a>(certificate: &'a CertificateDer) -> Result<SubjectPublicKeyInfoDer<'a>, Error> {
+    let parsed = x509_parser::parse_x509_certificate(certificate);
+    let (_, parsed) = parsed.map_err(|_| CertificateError::BadEncoding)?;
+    Ok(parsed.tbs_certificate.subject_pki.raw.into())
 }

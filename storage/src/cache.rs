@@ -10,9 +10,7 @@ use std::{
 use objectset_openapi::v1::KindInfo;
 use tokio::time::Instant;
 
-use crate::{
-    Accounts, Damage, Error, Head, Result, Sealing, Stamp, group::group_of, quota::Weights, record::ContentId,
-};
+use crate::{Accounts, Damage, Error, Head, Result, Sealing, Stamp, quota::Weights, record::ContentId};
 
 /// History beyond this size is dropped, once it is old enough for every live watcher to have read it.
 const HISTORY_BYTES: usize = 8 << 20;
@@ -187,10 +185,13 @@ impl Cache {
         let [before, after] = [&old, &new].map(|entry| entry.as_ref().map(Entry::head));
         before.into_iter().for_each(|head| self.weights.remove(head));
         after.into_iter().for_each(|head| self.weights.add(head));
-        let group = group_of(kind.kind, name);
+        let group = &after.or(before).map_or(name, |head| head.group()).to_owned();
         let earlier_accounts = self.accounts(group);
-        if before.map(|head| head.account()) != after.map(|head| head.account()) {
-            self.recount_accounts(group);
+        // The group of a damaged record is a guess.
+        if before.map(|head| (head.group(), head.account()))
+            != after.map(|head| (head.group(), head.account()))
+        {
+            before.into_iter().chain(after).for_each(|head| self.recount_accounts(head.group()));
         }
         match [old, new].map(|entry| entry.map(|entry| entry.intact()).transpose()) {
             // It has only been sealed anew.

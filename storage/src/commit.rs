@@ -53,7 +53,7 @@ async fn commit(shared: &Shared, write: &Write) -> Result<i64> {
         let key = keys.head(other.kind, other.name());
         commit.conditions.push(Compare::mod_revision(key, CompareOp::Equal, stored_at(shared, other)));
     }
-    if let Some((group, revision)) = &write.known_group {
+    for (group, revision) in &write.known_groups {
         commit.conditions.extend(group::has_gained_nothing(keys, group, *revision));
     }
     commit.touch_marker();

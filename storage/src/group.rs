@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use etcd_client::{Compare, CompareOp};
-use objectset_openapi::v1::{ClusterObjectDeployment, ClusterObjectSet, KINDS, Kind};
+use objectset_openapi::v1::{ClusterObjectDeployment, ClusterObjectSet, KINDS, Kind, split_set_name};
 
 use crate::{
     Accounts, Head, Result, Store,
@@ -22,21 +22,28 @@ pub struct GroupRecords {
     pub(crate) revision: i64,
 }
 
-/// The group that a record of either kind belongs to, by its name.
+/// The group that a record of either kind belongs to, as far as its name tells. A set that is named as its group
+/// may only look like a revision of another, so prefer [`Head::group`].
 pub fn group_of<'a>(kind: &str, name: &'a str) -> &'a str {
-    name.rsplit_once('-').filter(|_| kind == ClusterObjectSet::INFO.kind).map_or(name, |(group, _)| group)
+    if kind == ClusterObjectSet::INFO.kind {
+        split_set_name(name).map_or(name, |(group, _)| group)
+    } else {
+        name
+    }
 }
 
-/// The bounds of the names of a group's sets. Those of a group such as `<group>-1` lie between them too.
+/// The bounds of the names of a group's numbered sets. Those of a group such as `<group>-1` lie between them too.
 fn set_names(group: &str) -> [String; 2] {
     [format!("{group}-0"), format!("{group}-:")]
 }
 
 /// The conditions that hold if no record of the group was created after `revision`.
-pub(crate) fn has_gained_nothing(keys: &Keys, group: &str, revision: i64) -> [Compare; 2] {
+pub(crate) fn has_gained_nothing(keys: &Keys, group: &str, revision: i64) -> [Compare; 3] {
     let is_older = |key| Compare::create_revision(key, CompareOp::Less, revision + 1);
     let [first, end] = set_names(group).map(|name| keys.head(ClusterObjectSet::INFO, &name));
-    [is_older(keys.head(ClusterObjectDeployment::INFO, group)), is_older(first).with_range(end)]
+    let [deployment, set] =
+        [ClusterObjectDeployment::INFO, ClusterObjectSet::INFO].map(|it| keys.head(it, group));
+    [is_older(deployment), is_older(set), is_older(first).with_range(end)]
 }
 
 impl Cache {
@@ -44,13 +51,10 @@ impl Cache {
     pub fn group(&self, group: &str) -> Vec<Arc<Head>> {
         let [first, end] = set_names(group);
         let sets = self.after(ClusterObjectSet::INFO, &first).map(Entry::head);
-        let sets = sets.take_while(|set| set.name() < end.as_str()).filter(|set| set.group() == group);
-        self.get(ClusterObjectDeployment::INFO, group)
-            .map(Entry::head)
-            .into_iter()
-            .chain(sets)
-            .cloned()
-            .collect()
+        let sets = sets.take_while(|set| set.name() < end.as_str());
+        let namesakes = [ClusterObjectDeployment::INFO, ClusterObjectSet::INFO].map(|it| self.get(it, group));
+        let all = namesakes.into_iter().flatten().map(Entry::head).chain(sets);
+        all.filter(|record| record.group() == group).cloned().collect()
     }
 }
 

@@ -7,7 +7,6 @@ use objectset_openapi::v1::KindInfo;
 
 use crate::{
     Account, Error, Object, Result, account_of,
-    group::group_of,
     json::Json,
     object::with_revision,
     record::{self, ContentId, Extent},
@@ -125,7 +124,7 @@ impl Head {
 
     /// The group that the object belongs to.
     pub fn group(&self) -> &str {
-        group_of(self.kind.kind, self.name())
+        self.summary["spec"]["group"].as_str().unwrap_or(self.name())
     }
 
     /// Whether one of its `ownerReferences` has this UID.

@@ -27,7 +27,8 @@ impl Submission {
             return Err(wrong_type(&Path::top("body"), "object", json));
         }
         let mut normalizer = Normalizer::new(kind);
-        let json = normalizer.value(json, kind.schema, stored, &Path::Root, 0)?;
+        let mut json = normalizer.value(json, kind.schema, stored, &Path::Root, 0)?;
+        (rules::of(kind).fill_in)(&mut json, stored);
         Ok((Self { kind, json }, normalizer.unknown))
     }
 

@@ -35,7 +35,7 @@ pub struct Write {
     /// Another object that must still be at this version.
     pub(crate) provided: Option<Arc<Object>>,
     /// A group, and the revision since which it must have gained no record.
-    pub(crate) known_group: Option<(String, i64)>,
+    pub(crate) known_groups: Vec<(String, i64)>,
     effect: Effect,
     warnings: Vec<String>,
 }
@@ -199,7 +199,15 @@ impl Write {
     }
 
     fn new(kind: &'static KindInfo, old: Option<&Arc<Object>>, new: Json, effect: Effect) -> Self {
-        Self { kind, old: old.cloned(), new, provided: None, known_group: None, effect, warnings: Vec::new() }
+        Self {
+            kind,
+            old: old.cloned(),
+            new,
+            provided: None,
+            known_groups: Vec::new(),
+            effect,
+            warnings: Vec::new(),
+        }
     }
 
     /// Names `user` as the author if this creates a record or changes a template, and as the approver if it approves a plan.
@@ -228,8 +236,9 @@ impl Write {
     }
 
     /// Makes the commit fail as [`Error::Overtaken`] if the group has gained a record since these were read.
-    pub fn provided_no_more_than(self, records: &GroupRecords) -> Self {
-        Self { known_group: Some((records.group.clone(), records.revision)), ..self }
+    pub fn provided_no_more_than(mut self, records: &GroupRecords) -> Self {
+        self.known_groups.push((records.group.clone(), records.revision));
+        self
     }
 
     /// Makes the commit fail as [`Error::Overtaken`] if `other` has changed. It replaces an earlier `other`.

@@ -38,6 +38,7 @@ spec:
         - --bind-address=0.0.0.0
         # The control plane of a private GKE cluster reaches only ports 443 and 10250 of a pod.
         - --secure-port=10250
+        - --api-service-owner=objectset-apiserver
         - --shutdown-delay-duration=5s
         - --logging-format=json
         {{- if not .Values.requireServiceAccount }}

@@ -13,18 +13,16 @@ spec:
   - name: https
     port: 443
     targetPort: https
+{{- if .Capabilities.APIVersions.Has (printf "%s/v1/ClusterExtension" .Values.apiGroup) }}
+{{- fail (printf "OLM serves %s here. Install with --set apiGroup=objectset.operatorframework.io" .Values.apiGroup) }}
+{{- end }}
+{{- /* The server creates its APIService. One that Helm has made stays in the release, or an upgrade would delete it. */}}
+{{- $found := lookup "apiregistration.k8s.io/v1" "APIService" "" (printf "v1.%s" .Values.apiGroup) }}
+{{- if eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $found) .Release.Name }}
 ---
-# The server fills in caBundle, and keeps it current.
 apiVersion: apiregistration.k8s.io/v1
 kind: APIService
 metadata:
   name: v1.{{ .Values.apiGroup }}
-spec:
-  group: {{ .Values.apiGroup }}
-  version: v1
-  groupPriorityMinimum: 1000
-  versionPriority: 100
-  service:
-    name: objectset-apiserver
-    namespace: {{ $namespace }}
-    port: 443
+spec: {{ omit $found.spec "caBundle" | toJson }}
+{{- end }}

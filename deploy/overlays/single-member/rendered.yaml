@@ -195,6 +195,7 @@ spec:
         - --bind-address=0.0.0.0
         # The control plane of a private GKE cluster reaches only ports 443 and 10250 of a pod.
         - --secure-port=10250
+        - --api-service-owner=objectset-apiserver
         - --shutdown-delay-duration=5s
         - --logging-format=json
         # What `backup`, `restore` and `recover` need as well is in the environment, where `kubectl exec` finds it.
@@ -274,7 +275,7 @@ spec:
         - {name: supervisor, mountPath: /opt/supervisor}
       containers:
       - name: etcd
-        image: "registry.k8s.io/etcd:3.6.9-0"
+        image: "registry.k8s.io/etcd:3.6.14-0"
         # The supervisor gets a member that has no data into the cluster, and then runs etcd.
         command: [/opt/supervisor/objectset-apiserver, etcd-member]
         args:
@@ -345,19 +346,3 @@ spec:
       resources:
         requests:
           storage: 8Gi
----
-# Source: objectset-apiserver/templates/service.yaml
-# The server fills in caBundle, and keeps it current.
-apiVersion: apiregistration.k8s.io/v1
-kind: APIService
-metadata:
-  name: v1.olm.operatorframework.io
-spec:
-  group: olm.operatorframework.io
-  version: v1
-  groupPriorityMinimum: 1000
-  versionPriority: 100
-  service:
-    name: objectset-apiserver
-    namespace: "objectset-system"
-    port: 443

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::CollisionProtection;
+use super::{Assertion, CollisionProtection};
 use crate::{RawJson, meta::EmbeddedResource};
 
 /// One object, given either inline or by reference.
@@ -17,6 +17,8 @@ pub struct PhaseObject {
     pub object: Option<RawJson>,
     /// The key of a Secret in `ref` or `secretRef`.
     pub reference: Option<SecretReference>,
+    /// What must hold for this object, besides the probes that select it.
+    pub progression_probes: Vec<Assertion>,
     /// Whether it is written with `type`, and so with `inlineManifest` or `secretRef`. Equality ignores this.
     pub has_type: bool,
 }
@@ -38,9 +40,9 @@ impl PhaseObject {
 
 impl PartialEq for PhaseObject {
     fn eq(&self, other: &Self) -> bool {
-        let Self { collision_protection, object, reference, has_type: _ } = self;
-        (collision_protection, object, reference)
-            == (&other.collision_protection, &other.object, &other.reference)
+        let Self { collision_protection, object, reference, progression_probes, has_type: _ } = self;
+        (collision_protection, object, reference, progression_probes)
+            == (&other.collision_protection, &other.object, &other.reference, &other.progression_probes)
     }
 }
 
@@ -68,6 +70,10 @@ struct Entry {
     /// The same as ref, for the type SecretReference.
     #[serde(skip_serializing_if = "Option::is_none")]
     secret_ref: Option<SecretReference>,
+    /// Checks that this object must pass before the next phase starts, besides the revision's probes that select it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(min = 1, max = 20))]
+    progression_probes: Vec<Assertion>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -84,14 +90,17 @@ impl From<Entry> for PhaseObject {
             collision_protection: entry.collision_protection,
             object: entry.object.or(entry.inline_manifest),
             reference: entry.reference.or(entry.secret_ref),
+            progression_probes: entry.progression_probes,
             has_type: entry.type_.is_some(),
         }
     }
 }
 
 impl From<PhaseObject> for Entry {
-    fn from(PhaseObject { collision_protection, object, reference, has_type }: PhaseObject) -> Self {
-        let entry = Self { collision_protection, ..Self::default() };
+    fn from(
+        PhaseObject { collision_protection, object, reference, progression_probes, has_type }: PhaseObject,
+    ) -> Self {
+        let entry = Self { collision_protection, progression_probes, ..Self::default() };
         if !has_type {
             return Self { object, reference, ..entry };
         }

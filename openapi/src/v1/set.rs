@@ -17,8 +17,14 @@ pub const GROUP_PATTERN: &str = "^[a-z]([a-z0-9-]*[a-z0-9])?$";
 /// Leaves room for `-<revision>` in a 63-character name.
 pub const GROUP_MAX_LENGTH: usize = 52;
 
+/// The group and the revision in a name of the form `<group>-<revision>`.
+pub fn split_set_name(name: &str) -> Option<(&str, i64)> {
+    let (group, revision) = name.rsplit_once('-')?;
+    Some((group, revision.parse().ok()?))
+}
+
 /// One immutable revision of a bundle of Kubernetes objects, applied phase by phase. Its name is its
-/// group, a dash and its revision.
+/// group, a dash and its revision, or else just its group.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -46,8 +52,8 @@ pub struct ClusterObjectSet {
 #[non_exhaustive]
 pub struct SetSpec {
     /// Revisions with the same group are siblings: a newer one takes objects over from an older one.
-    /// Immutable.
-    #[schemars(length(max = GROUP_MAX_LENGTH), pattern(GROUP_PATTERN))]
+    /// Defaults to the label olm.operatorframework.io/owner-name, or else to the name, less a dash and the revision at its end. Immutable.
+    #[schemars(with = "Option<String>", length(max = GROUP_MAX_LENGTH), pattern(GROUP_PATTERN))]
     pub group: String,
     /// The revision's place among its siblings. Higher is newer. Immutable.
     #[schemars(range(min = 1, max = limits::REVISION))]

@@ -26,6 +26,9 @@ pub enum YamlError {
     /// Its JSON would take more than this many bytes, or its aliases stand for too many values.
     #[error("the YAML expands to more than {0} bytes, or its aliases to more than {values} values", values = limits::VALUES)]
     TooLarge(usize),
+    /// It has more than [`limits::INPUT_VALUES`].
+    #[error("the YAML has more than {} values", limits::INPUT_VALUES)]
+    TooManyValues,
     /// It is nested past [`limits::DEPTH`].
     #[error("nesting is deeper than {} levels", limits::DEPTH)]
     TooDeep,

@@ -140,6 +140,9 @@ impl<'a> Reader<'a> {
     fn node(&mut self, event: Event<'a>, depth: usize) -> Result<usize, YamlError> {
         let (start, anchor, values_before) = (self.json.len(), event.anchor_id(), self.values);
         self.values += usize::from(!matches!(event, Event::Alias(_)));
+        if self.values > limits::INPUT_VALUES {
+            return Err(YamlError::TooManyValues);
+        }
         let height = match event {
             Event::Scalar(text, style, _, tag) => self.scalar(&text, style, tag.as_deref()).map(|()| 0)?,
             Event::SequenceStart(..) | Event::MappingStart(..) if depth >= limits::DEPTH => {

@@ -2,7 +2,7 @@
 
 use objectset_openapi::{
     progress,
-    v1::{ClusterObjectDeployment, ClusterObjectSet, Condition},
+    v1::{ClusterObjectDeployment, ClusterObjectSet, Condition, split_set_name},
 };
 
 use crate::desired::{Records, is_active, meta::is_deleting};
@@ -38,11 +38,13 @@ impl DamagedRecord {
 
     /// A damaged set. `head` is the record without its phases, if that much can be read.
     pub fn set(name: &str, head: Option<&ClusterObjectSet>) -> Self {
-        let (group, number) = name.rsplit_once('-').unwrap_or((name, ""));
+        let (group, number) = head
+            .map(|head| (&*head.spec.group, head.spec.revision))
+            .or(split_set_name(name))
+            .unwrap_or((name, i64::MAX));
         let evidence =
             if head.is_some_and(|head| !is_active(head)) { Evidence::Known } else { Evidence::Nothing };
-        let revision = Some(number.parse().unwrap_or(i64::MAX));
-        Self { name: name.into(), revision, group: group.into(), evidence }
+        Self { name: name.into(), revision: Some(number), group: group.into(), evidence }
     }
 
     /// Says that the record's last intact version is among the ordinary ones.

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     base::{Identity, ObjectId, ObjectType},
-    desired::{Keep, Manifest, limit_values, manifest::check_address, unzip},
+    desired::{Keep, Manifest, manifest::check_address, unzip},
 };
 
 /// A longer note is gzipped, and written in base64.
@@ -102,7 +102,7 @@ pub fn decode(annotation: &str, pinned: &[ObservedPhase]) -> Option<Vec<Entry>> 
             String::from_utf8(unzip(&BASE64.decode(annotation).ok()?, limits::PACKED_BYTES).ok()?).ok()?
         }
     };
-    limit_values("the inventory", &json, limits::VALUES).ok()?;
+    limits::check_values("the inventory", &json, limits::VALUES).ok()?;
     let note: Note = serde_json::from_str(&json).ok()?;
     let count: usize = note.objects.iter().map(|run| run.names.len()).sum();
     let sound = |run: &Run| {

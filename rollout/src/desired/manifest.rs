@@ -16,7 +16,7 @@ use serde_json::{Value, value::RawValue};
 
 use crate::{
     base::{Container, Identity, ObjectId, ObjectType, items},
-    desired::{Hook, Keep, Occasion, Text, Values, limit_values},
+    desired::{Hook, Keep, Occasion, Text, Values},
 };
 
 /// The members of a JSON object, unparsed.
@@ -70,9 +70,8 @@ impl Manifest {
     /// Checks a manifest, and reads what decisions need of it. The error quotes nothing
     /// from the manifest, which may be a Secret.
     pub fn parse(json: RawJson) -> Result<Self, String> {
-        limit_values("the manifest", json.as_str(), limits::VALUES)?;
+        limits::check_manifest(json.as_str())?;
         let top: Members = json.decode().map_err(|_| "the manifest is not a JSON object")?;
-        limit_values("metadata", top.get("metadata").map_or("", |raw| raw.get()), limits::METADATA_VALUES)?;
         let metadata: Members = member(&top, "", "metadata")?;
         let type_ =
             ObjectType::new(&member::<String>(&top, "", "apiVersion")?, &member::<String>(&top, "", "kind")?);

@@ -1,4 +1,4 @@
-//! The bytes of a manifest in a Secret, and the limits that every manifest must keep.
+//! The bytes of a manifest in a Secret.
 
 use std::io::Read;
 
@@ -27,31 +27,6 @@ pub fn parse(plain: &[u8]) -> Result<RawJson, String> {
         return Err(format!("it is over {} MiB unzipped", limits::PACKED_BYTES >> 20));
     }
     let text = str::from_utf8(plain).map_err(|_| "it is not UTF-8")?;
-    limit_values("it", text, limits::VALUES)?;
+    limits::check_values("it", text, limits::VALUES)?;
     RawJson::parse(text.trim_start_matches('\u{feff}')).map_err(|error| format!("it is not JSON: {error}"))
-}
-
-/// Refuses JSON with more than `limit` values, without building them: each would cost far more than its text.
-pub fn limit_values(what: &str, json: &str, limit: usize) -> Result<(), String> {
-    if json.len() <= 2 * limit {
-        return Ok(());
-    }
-    let (mut values, mut quoted, mut escaped) = (0, false, false);
-    for byte in json.bytes() {
-        values += usize::from(!quoted && matches!(byte, b',' | b'[' | b'{'));
-        quoted ^= byte == b'"' && !escaped;
-        escaped = byte == b'\\' && !escaped;
-    }
-    if values > limit { Err(format!("{what} has more than {limit} values")) } else { Ok(()) }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_what_stands_outside_of_strings_counts() {
-        assert_eq!(limit_values("it", r#"["a,\",[{,", "\\", 3]"#, 3), Ok(()));
-        assert_eq!(limit_values("it", r#"["\\", 2, 3, 4]"#, 3), Err("it has more than 3 values".into()));
-    }
 }

@@ -8,7 +8,7 @@ use std::{
 use k8s_openapi::{Resource as _, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use objectset_openapi::{
     keys,
-    v1::{ClusterObjectDeployment, ClusterObjectSet, Condition, DriftPolicy, LifecycleState},
+    v1::{ClusterObjectDeployment, ClusterObjectSet, Condition, DriftPolicy, LifecycleState, split_set_name},
 };
 
 use crate::{
@@ -100,7 +100,8 @@ impl Records {
 
     /// Whether the owner would be a member if it existed.
     pub fn would_include(&self, owner: &OwnerReference) -> bool {
-        let named_so = owner.name.rsplit_once('-').is_some_and(|(group, _)| group == &*self.group);
+        let named_so = owner.name == *self.group
+            || split_set_name(&owner.name).is_some_and(|(group, _)| group == &*self.group);
         named_so && owner.kind == ClusterObjectSet::KIND && owner.api_version == *self.api_version
     }
 

@@ -2,7 +2,7 @@
 
 use std::{
     cell::LazyCell,
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     hash::{DefaultHasher, Hash, Hasher},
     sync::{
         Arc, LazyLock, OnceLock,
@@ -18,7 +18,7 @@ use objectset_openapi::{
 use serde_json::{Value, json};
 
 use crate::{
-    base::{Identity, bounded},
+    base::{Identity, ObjectId, bounded},
     desired::{Members, default_probes},
     observed::Observation,
 };
@@ -52,6 +52,9 @@ impl Effort {
     }
 }
 
+/// By object, the `progressionProbes` of its entry.
+pub type EntryProbes = BTreeMap<ObjectId, Vec<Assertion>>;
+
 /// A revision's probes, and what has been learnt of their cost.
 #[derive(Debug)]
 pub struct Probes {
@@ -60,6 +63,8 @@ pub struct Probes {
     probes: Vec<Probe>,
     /// Whether each is one of the [`default_probes`].
     are_default: Vec<bool>,
+    /// The assertions that stand in the entry of an object.
+    pub of_entries: EntryProbes,
     rules: HashMap<String, Rule>,
     /// The least [`Effort`] that has not yet proved too small.
     effort: AtomicU8,
@@ -96,38 +101,52 @@ impl ProbeJob {
 }
 
 impl Probes {
-    pub fn new(probes: &[Probe]) -> Self {
+    pub fn new(probes: &[Probe], of_entries: EntryProbes) -> Self {
         let mut hasher = DefaultHasher::new();
         RawJson::encode(&probes).ok().hash(&mut hasher);
-        let rules = probes.iter().flat_map(|probe| &probe.assertions).filter_map(|each| each.cel.as_ref());
+        of_entries
+            .iter()
+            .for_each(|(id, assertions)| (id, RawJson::encode(assertions).ok()).hash(&mut hasher));
+        let assertions =
+            probes.iter().flat_map(|probe| &probe.assertions).chain(of_entries.values().flatten());
+        let rules = assertions.filter_map(|each| each.cel.as_ref());
         let rules = rules.map(|cel| (cel.rule.clone(), Rule::default())).collect();
         let are_default = probes.iter().map(|probe| DEFAULTS.contains(probe)).collect();
-        Self { key: hasher.finish(), probes: probes.into(), are_default, rules, effort: AtomicU8::default() }
+        Self {
+            key: hasher.finish(),
+            probes: probes.into(),
+            are_default,
+            of_entries,
+            rules,
+            effort: AtomicU8::default(),
+        }
     }
 
     /// Whether any probe selects the object, as far as that shows without its labels.
     pub fn may_select(&self, id: &Identity) -> bool {
-        self.probes.iter().any(|probe| may_select(probe, id))
+        self.of_entries.contains_key(id) || self.probes.iter().any(|probe| may_select(probe, id))
     }
 
     /// Whether a probe of the user's own selects the object, and so takes the place of its health check.
     pub fn replace_health_check(&self, observation: &Observation) -> bool {
-        let object = LazyCell::new(|| parse_for(&[], observation).unwrap_or_default());
+        let object = LazyCell::new(|| parse_for(&[], &[], observation).unwrap_or_default());
         let mut own = self.probes.iter().zip(&self.are_default).filter(|(_, is_default)| !**is_default);
-        own.any(|(probe, _)| {
-            selects(probe, &observation.live.id, |key| object["metadata"]["labels"][key].as_str())
-        })
+        self.of_entries.contains_key(&observation.live.id)
+            || own.any(|(probe, _)| {
+                selects(probe, &observation.live.id, |key| object["metadata"]["labels"][key].as_str())
+            })
     }
 
     /// A message for each assertion that fails, or `None` if that takes more than `effort`.
     pub fn judge(&self, observation: &Observation, effort: Effort) -> Option<Vec<String>> {
         let id = &observation.live.id;
-        let Ok(object) = parse_for(&self.probes, observation) else {
+        let of_entry = self.of_entries.get(id).map_or(&[][..], Vec::as_slice);
+        let Ok(object) = parse_for(&self.probes, of_entry, observation) else {
             return Some(vec!["the object is nested too deeply to be probed".into()]);
         };
         let label = |key: &str| object["metadata"]["labels"][key].as_str();
         let selected = self.probes.iter().filter(|probe| selects(probe, id, label));
-        let assertions: Vec<_> = selected.flat_map(|probe| &probe.assertions).collect();
+        let assertions: Vec<_> = selected.flat_map(|probe| &probe.assertions).chain(of_entry).collect();
         if let (false, Err(lag)) = (assertions.is_empty(), is_current(&object, &object["status"], "status")) {
             return Some(vec![lag]);
         }
@@ -207,11 +226,15 @@ fn selects<'a>(probe: &Probe, id: &Identity, label: impl Fn(&str) -> Option<&'a 
 }
 
 /// Parses only the parts that the probes read, since a definition's `spec` can be a megabyte.
-fn parse_for(probes: &[Probe], observation: &Observation) -> serde_json::Result<Value> {
+fn parse_for(
+    probes: &[Probe],
+    of_entry: &[Assertion],
+    observation: &Observation,
+) -> serde_json::Result<Value> {
     let relevant = probes.iter().filter(|probe| may_select(probe, &observation.live.id));
     let reads = |root: &str| {
         let under = |path: &str| path.split('.').next() == Some(root);
-        let mut assertions = relevant.clone().flat_map(|probe| &probe.assertions);
+        let mut assertions = relevant.clone().flat_map(|probe| &probe.assertions).chain(of_entry);
         assertions.any(|Assertion { cel, field_value, fields_equal, .. }| {
             cel.is_some()
                 || field_value.as_ref().is_some_and(|each| under(&each.field_path))
@@ -304,9 +327,10 @@ mod tests {
     use crate::base::ObjectType;
 
     fn probes(selector: Value, assertion: Value) -> Probes {
-        Probes::new(&[
-            serde_json::from_value(json!({"selector": selector, "assertions": [assertion]})).unwrap()
-        ])
+        Probes::new(
+            &[serde_json::from_value(json!({"selector": selector, "assertions": [assertion]})).unwrap()],
+            EntryProbes::new(),
+        )
     }
 
     fn observed(kind: &str, object: &Value) -> Observation {

@@ -20,7 +20,7 @@ use crate::{
         is_active, is_dormant, is_orphaning, is_torn_down,
         meta::{self, has_finalizer, is_deleting},
     },
-    observed::{Cache, Health, Live, OwnedVolumes, ProbeVerdict, Probes, Sources},
+    observed::{Cache, EntryProbes, Health, Live, OwnedVolumes, ProbeVerdict, Probes, Sources},
     rights::Review,
     state::{Inspections, RequestLog, TeardownMemory, VolumeSearch},
     write::ClaimChange,
@@ -29,7 +29,7 @@ use crate::{
 /// Bytes of a set's annotations that its inventory leaves to the kinds and the completed Jobs.
 const SPARE_ANNOTATION_BYTES: usize = 16 << 10;
 
-static NO_PROBES: LazyLock<Arc<Probes>> = LazyLock::new(|| Probes::new(&[]).into());
+static NO_PROBES: LazyLock<Arc<Probes>> = LazyLock::new(|| Probes::new(&[], EntryProbes::new()).into());
 
 /// A set, and what the controller has learnt about it.
 pub struct Revision {
@@ -76,7 +76,7 @@ impl Revision {
         let (account, subject) = (Account::of_set(&set), Arc::new(meta::as_subject(&set, api_version)));
         let mut revision = Self {
             content: Content::default(),
-            probes: Arc::new(Probes::new(&set.spec.progression_probes)),
+            probes: Arc::new(Probes::new(&set.spec.progression_probes, EntryProbes::new())),
             requests: RequestLog::default(),
             anchoring: RequestLog::default(),
             volumes: VolumeSearch::default(),
@@ -108,7 +108,7 @@ impl Revision {
         if is_dormant(&set) {
             self.probes = NO_PROBES.clone();
         } else if is_dormant(&self.set) || set.spec.progression_probes != self.set.spec.progression_probes {
-            self.probes = Arc::new(Probes::new(&set.spec.progression_probes));
+            self.probes = Arc::new(Probes::new(&set.spec.progression_probes, self.probes.of_entries.clone()));
         }
         if (is_active(&self.set) && !is_active(&set)) || (is_dormant(&set) && !is_dormant(&self.set)) {
             self.requests.forget_failures();
@@ -153,6 +153,16 @@ impl Revision {
             [keys::INVENTORY, keys::INHERITED_HOOKS].map(|key| keys::annotation(&set.metadata, key));
         let stored = Stored { pinned, inventory, inherited_hooks };
         self.content.resolve(set.phases(), &stored, sources);
+        let entries = set.phases().iter().flat_map(|phase| &phase.objects);
+        let probed = entries
+            .zip(self.content.phases.iter().flatten())
+            .filter(|(it, _)| !it.progression_probes.is_empty());
+        let of_entries = probed
+            .filter_map(|(entry, slot)| Some((slot.as_ref()?.id.clone(), entry.progression_probes.clone())));
+        let of_entries = EntryProbes::from_iter(of_entries);
+        if of_entries != self.probes.of_entries {
+            self.probes = Arc::new(Probes::new(&set.spec.progression_probes, of_entries));
+        }
         if self.inventory_note.is_none() && !pinned.is_empty() && !self.content.referenced.is_empty() {
             self.inventory_note = Some(inventory::encode(&self.content.referenced, pinned));
         }

@@ -2,7 +2,7 @@
 
 use objectset_storage::{field::quote, json::Json};
 
-use super::set::FieldSet;
+use crate::structured_merge::FieldSet;
 
 /// Managers that only update are merged, oldest first, to stay within this many.
 const MAX_UPDATERS: usize = 10;

@@ -1,19 +1,16 @@
 //! Field management: who set which field, and server-side apply. It knows kinds only by their schema.
 
 mod managers;
-mod set;
 mod steering;
-mod walk;
 
 use http::StatusCode;
 use jiff::Timestamp;
 use managers::{Manager, Managers};
 use objectset_openapi::{keys::LAST_APPLIED, limits, v1::KindInfo};
 use objectset_storage::{Part, format_time, json::Json};
-use set::FieldSet;
-use walk::{Comparison, compare, fields_of, merge, remove, with_parents};
 
 use super::ApiError;
+use crate::structured_merge::{Comparison, FieldSet, compare, fields_of, merge, remove, with_parents};
 
 /// The manager of `kubectl apply --server-side`, which inherits from client-side apply.
 const KUBECTL: &str = "kubectl";

@@ -33,7 +33,7 @@ impl Writer<'_, '_> {
         }
     }
 
-    /// Runs the mutating webhooks, and normalizes the object again if they changed it.
+    /// Runs the mutating policies and webhooks, and normalizes the object again if they changed it.
     pub(super) async fn mutate(
         &mut self,
         operation: Operation,
@@ -47,7 +47,7 @@ impl Writer<'_, '_> {
             .map_err(Into::into)
             .and_then(|json| Submission::new(self.subject.kind, &json, submission.json()));
         let (mutated, _) = normal.map_err(|error| {
-            ApiError::internal(format_args!("a mutating webhook broke the object: {error}"))
+            ApiError::internal(format_args!("a mutating policy or webhook broke the object: {error}"))
         })?;
         self.check_type(mutated.json())?;
         // The key that is read and written was chosen by this name.

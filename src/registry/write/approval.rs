@@ -93,7 +93,7 @@ impl Writer<'_, '_> {
             false => self.privilege_for_set(reviews, new, old, deletes).await?,
         };
         let Some(privilege) = privilege else { return Ok(()) };
-        let (group, name) = (self.subject.group, self.own_group());
+        let (group, name) = (self.subject.group, self.group_of(new));
         let approve = attributes("approve", group, DEPLOYMENT.plural);
         let approve =
             ResourceAttributes { name: Some(name.into()), version: Some(VERSION.into()), ..approve };
@@ -117,7 +117,7 @@ impl Writer<'_, '_> {
     ) -> Result<Option<&'static str>, ApiError> {
         let store = &self.registry.store;
         let found =
-            store.get_with(Detail::WithoutPhases, DEPLOYMENT, self.own_group(), Freshness::Latest).await;
+            store.get_with(Detail::WithoutPhases, DEPLOYMENT, self.group_of(new), Freshness::Latest).await;
         if let Err(Error::Damaged { .. }) = found {
             return Ok(Some("Its deployment is damaged and may need approval, so writing a revision"));
         }

@@ -7,6 +7,7 @@ mod delete;
 mod keep;
 mod owners;
 mod patch;
+mod revision;
 mod rights;
 
 use std::{sync::Arc, time::Duration};
@@ -182,7 +183,10 @@ impl Writer<'_, '_> {
         let mut confirmed = false;
         while Instant::now() < deadline {
             self.request.warnings.truncate(earlier_warnings);
-            let plan = self.authorized_plan(&intent, current.as_ref()).await;
+            let plan = match self.authorized_plan(&intent, current.as_ref()).await {
+                Ok(creation) if current.is_none() => self.require_free_revision(creation).await,
+                plan => plan,
+            };
             let plan = plan.and_then(|write| self.within_quota(write));
             let commits =
                 !self.request.dry_run && plan.as_ref().is_ok_and(|write| write.effect() != Effect::Nothing);

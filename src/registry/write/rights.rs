@@ -60,16 +60,24 @@ impl<'a> Writer<'a, '_> {
     ) -> Result<Write, ApiError> {
         let Some(reviews) = self.reviews() else { return self.plan(intent, current).await };
         let (kind, stored) = (self.subject.kind, current.map_or(&Json::Null, |object| object.json()));
-        let records = self.checked(self.registry.store.group(self.own_group()).await)?;
+        let group = self.group_of(stored).to_owned();
+        let records = self.checked(self.registry.store.group(&group).await)?;
         // The group may have changed since the record was read.
         let accounts = records.accounts.iter().cloned().chain(current.map(|_| account_of(kind, stored)));
-        let to_group = self.require_accounts(reviews, self.own_group(), &Vec::from_iter(accounts)).await;
+        let to_group = self.require_accounts(reviews, &group, &Vec::from_iter(accounts)).await;
         if let Err(refusal) = &to_group
             && !self.is_collector(reviews).await?
         {
             return Err(refusal.clone());
         }
-        let write = self.plan(intent, current).await?;
+        let mut write = self.plan(intent, current).await?;
+        // The name of a new set may have pointed to another group than its own.
+        if self.group_of(write.object()) != group {
+            let own = self.group_of(write.object());
+            let records = self.checked(self.registry.store.group(own).await)?;
+            self.require_accounts(reviews, own, &records.accounts).await?;
+            write = write.provided_no_more_than(&records);
+        }
         let checks = async {
             to_group?;
             self.require_account(reviews, &account_of(kind, write.object()), "it").await?;
@@ -92,16 +100,17 @@ impl<'a> Writer<'a, '_> {
     /// Fails unless the author may delete the record, which is `stored`.
     pub(super) async fn authorize_deletion(&self, stored: &Json) -> Result<(), ApiError> {
         let Some(reviews) = self.reviews() else { return Ok(()) };
-        let records = self.checked(self.registry.store.group(self.own_group()).await)?;
-        match self.require_accounts(reviews, self.own_group(), &records.accounts).await {
+        let records = self.checked(self.registry.store.group(self.group_of(stored)).await)?;
+        match self.require_accounts(reviews, self.group_of(stored), &records.accounts).await {
             Err(_) if self.is_collector(reviews).await? => {}
             outcome => outcome?,
         }
         self.require_approver(reviews, stored, stored, true).await
     }
 
-    pub(super) fn own_group(&self) -> &str {
-        group_of(self.subject.kind.kind, self.subject.name)
+    /// The group of this version of the record. If that is `Null`, the one that the name points to.
+    pub(super) fn group_of<'r>(&'r self, record: &'r Json) -> &'r str {
+        record["spec"]["group"].as_str().unwrap_or(group_of(self.subject.kind.kind, self.subject.name))
     }
 
     /// Whether the author may change everything in the cluster, as the garbage collector does. Its name
@@ -120,10 +129,9 @@ impl<'a> Writer<'a, '_> {
         let uids: HashSet<_> = added.iter().map(|owner| owner["uid"].text()).collect();
         let by_uid = self.checked(self.registry.store.with_uids(|uid| uids.contains(uid)).await)?;
         let by_name = added.iter().map(|owner| (owner["kind"].text(), owner["name"].text()));
-        let named = by_name
-            .filter(|(kind, _)| KINDS.iter().any(|each| each.kind == *kind))
-            .chain(by_uid.iter().map(|record| (record.kind().kind, record.name())));
-        Ok(named.map(|(kind, name)| group_of(kind, name).into()).collect())
+        let named = by_name.filter(|(kind, _)| KINDS.iter().any(|each| each.kind == *kind));
+        let named = named.flat_map(|(kind, name)| [group_of(kind, name), name]);
+        Ok(named.chain(by_uid.iter().map(|record| record.group())).map(String::from).collect())
     }
 
     async fn require_accounts(

@@ -61,6 +61,14 @@ pub enum JsonError {
         /// What went wrong, for people.
         problem: String,
     },
+    /// A `test` of a JSON patch found another value.
+    #[error("operation {index} of the JSON patch: the test of {path} failed")]
+    TestFailed {
+        /// The operation's position in the patch, from 0.
+        index: usize,
+        /// The path that was tested, in quotes.
+        path: String,
+    },
     /// Text that was trusted to be canonical JSON is not.
     #[error("not canonical JSON")]
     NotCanonical,

@@ -37,6 +37,7 @@ pub struct JsonPatch {
 enum Failure {
     Limit(JsonError),
     Problem(String),
+    Test(String),
 }
 
 impl From<JsonError> for Failure {
@@ -75,6 +76,7 @@ impl JsonPatch {
             patcher.apply(operation).map_err(|failure| match failure {
                 Failure::Limit(error) => error,
                 Failure::Problem(problem) => JsonError::Operation { index, problem },
+                Failure::Test(path) => JsonError::TestFailed { index, path },
             })?;
         }
         Ok(patcher.document)
@@ -124,7 +126,7 @@ impl Patcher {
         if found.to_vec() == expected.to_vec() {
             return Ok(());
         }
-        Err(Failure::Problem(format!("the test of {} failed", quoted(path))))
+        Err(Failure::Test(quoted(path)))
     }
 
     fn find(&mut self, path: &[String]) -> Result<&mut Json, Failure> {

@@ -1,8 +1,9 @@
 //! The rules of phases and probes, which a set and a deployment's template share.
 
-use std::collections::{HashMap, hash_map::Entry};
+use std::collections::{HashMap, HashSet, hash_map::Entry};
 
 use objectset_cel::{CelError, Program};
+use objectset_openapi::limits;
 
 use super::{Findings, metadata, metadata_schema};
 use crate::{
@@ -16,6 +17,7 @@ use crate::{
 pub(super) fn check(new: &Json, old: &Json, path: &Path, findings: &mut Findings) {
     if new["phases"] != old["phases"] {
         check_phases(&new["phases"], &path.field("phases"), findings);
+        check_entry_probes(&new["phases"], &path.field("phases"), &mut findings.errors);
     }
     if new["progressionProbes"] != old["progressionProbes"] {
         let path = path.field("progressionProbes");
@@ -84,6 +86,12 @@ fn check_manifest(manifest: &Json, path: &Path, findings: &mut Findings) -> Opti
         return None;
     }
     let errors = &mut findings.errors;
+    if manifest.size() > limits::METADATA_VALUES
+        && let Err(why) = limits::check_manifest(&manifest.to_string())
+    {
+        errors.add(path, Fault::TooLong, why);
+        return None;
+    }
     // A submission has been read this far before, so these cannot fail.
     let [api_version, kind, metadata] =
         ["apiVersion", "kind", "metadata"].map(|field| manifest.peek(field).unwrap_or_default());
@@ -119,23 +127,49 @@ fn check_probe(probe: &Json, path: &Path, errors: &mut Errors) {
     check_label_selector(&selector["label"], &selector_path.field("label"), errors);
     let assertions_path = path.field("assertions");
     for (index, assertion) in probe["assertions"].items().iter().enumerate() {
-        const VARIANTS: &[(&str, &str)] = &[
-            ("ConditionEqual", "conditionEqual"),
-            ("FieldsEqual", "fieldsEqual"),
-            ("FieldValue", "fieldValue"),
-            ("CEL", "cel"),
-        ];
-        let path = assertions_path.index(index);
-        check_union(assertion, VARIANTS, &path, errors);
-        // A rule over the schema's limit has been reported, and is not worth a parse.
-        if let Some(rule) =
-            assertion["cel"]["rule"].as_str().filter(|rule| (1..=1024).contains(&rule.chars().count()))
-            && Program::remembered(rule).is_none()
-            && let Err(CelError::Compile(problem)) = blocking(usize::MAX, || Program::compile(rule))
-        {
-            let why = format_args!("does not compile: {problem}");
-            errors.invalid(&path.field("cel").field("rule"), &rule.into(), why);
+        check_assertion(assertion, true, &assertions_path.index(index), errors);
+    }
+}
+
+fn check_entry_probes(phases: &Json, path: &Path, errors: &mut Errors) {
+    let entries = phases.items().iter().flat_map(|phase| phase["objects"].items());
+    let assertions = entries.flat_map(|entry| entry["progressionProbes"].items());
+    let mut rules: HashSet<_> = assertions.filter_map(|each| each["cel"]["rule"].as_str()).collect();
+    if rules.len() > limits::ENTRY_RULES {
+        let why = format_args!("the entries may have {} different CEL rules in all", limits::ENTRY_RULES);
+        return errors.add(path, Fault::Invalid, why);
+    }
+    for (index, phase) in phases.items().iter().enumerate() {
+        let path = path.index(index);
+        let path = path.field("objects");
+        for (index, entry) in phase["objects"].items().iter().enumerate() {
+            let path = path.index(index);
+            let path = path.field("progressionProbes");
+            for (index, assertion) in entry["progressionProbes"].items().iter().enumerate() {
+                let is_new = rules.remove(assertion["cel"]["rule"].text());
+                check_assertion(assertion, is_new, &path.index(index), errors);
+            }
         }
+    }
+}
+
+fn check_assertion(assertion: &Json, compiles_rule: bool, path: &Path, errors: &mut Errors) {
+    const VARIANTS: &[(&str, &str)] = &[
+        ("ConditionEqual", "conditionEqual"),
+        ("FieldsEqual", "fieldsEqual"),
+        ("FieldValue", "fieldValue"),
+        ("CEL", "cel"),
+    ];
+    check_union(assertion, VARIANTS, path, errors);
+    // A rule over the schema's limit has been reported, and is not worth a parse.
+    if let Some(rule) =
+        assertion["cel"]["rule"].as_str().filter(|rule| (1..=1024).contains(&rule.chars().count()))
+        && compiles_rule
+        && Program::remembered(rule).is_none()
+        && let Err(CelError::Compile(problem)) = blocking(usize::MAX, || Program::compile(rule))
+    {
+        let why = format_args!("does not compile: {problem}");
+        errors.invalid(&path.field("cel").field("rule"), &rule.into(), why);
     }
 }
 

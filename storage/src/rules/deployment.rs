@@ -10,6 +10,7 @@ pub(super) static RULES: Rules = Rules {
     kind: ClusterObjectDeployment::INFO,
     phases: &["spec", "template", "spec", "phases"],
     blank_spec: |_| json!(DeploymentSpec::default()),
+    fill_in: |_, _| {},
     check,
 };
 

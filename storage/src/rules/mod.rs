@@ -24,6 +24,8 @@ pub(crate) struct Rules {
     pub phases: &'static [&'static str],
     /// The least `spec` that clients can decode, for an object of which only the name is known.
     pub blank_spec: fn(name: &str) -> serde_json::Value,
+    /// Fills in the defaults that depend on other fields, or on the stored object.
+    pub fill_in: fn(new: &mut Json, stored: &Json),
     /// Checks an object against the stored one, which is `Null` on creation.
     check: fn(new: &Json, old: &Json, &mut Findings),
 }
@@ -59,11 +61,16 @@ pub(crate) fn check(kind: &'static KindInfo, new: &Json, old: &Json) -> Result<V
     if findings.errors.0.is_empty() { Ok(findings.warnings) } else { Err(Error::Invalid(findings.errors.0)) }
 }
 
-/// Checks an object from a backup as a new one. An annotation may have a value that an earlier release took.
+/// Checks an object from a backup as a new one. An earlier release may have taken an annotation with an unknown
+/// value, or a manifest with too many values.
 pub(crate) fn check_restored(kind: &'static KindInfo, new: &Json) -> Result<()> {
     let Err(Error::Invalid(mut errors)) = check(kind, new, &Json::Null) else { return Ok(()) };
     let is_setting =
         |error: &FieldError| error.fault == Fault::NotSupported && error.field.ends_with("annotations");
-    errors.retain(|error| !is_setting(error));
+    let is_manifest = |error: &FieldError| {
+        error.fault == Fault::TooLong
+            && ["].object", "].inlineManifest"].iter().any(|it| error.field.ends_with(it))
+    };
+    errors.retain(|error| !is_setting(error) && !is_manifest(error));
     if errors.is_empty() { Ok(()) } else { Err(Error::Invalid(errors)) }
 }

@@ -1,5 +1,6 @@
 //! Webhooks and policies. Each configuration selects only objects with its own test's label.
 
+mod mutating;
 mod parity;
 mod policies;
 pub mod server;

@@ -31,7 +31,7 @@ error authorizer.path('').check('get').allowed()
 ";
 
 /// The answers to a dry run of `object`: the reference's, and ours.
-async fn answers(cluster: &Cluster, object: &Value) -> [Response; 2] {
+pub(super) async fn answers(cluster: &Cluster, object: &Value) -> [Response; 2] {
     let create = async |group: &str| {
         let mut object = object.clone();
         object["apiVersion"] = format!("{group}/v1").into();

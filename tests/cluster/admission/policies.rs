@@ -1,7 +1,11 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{harness::shared, rollout::app::App, spare::SpareReplica};
+use crate::{
+    harness::shared,
+    rollout::app::{App, with},
+    spare::SpareReplica,
+};
 
 /// Binds a policy to deployments, and to ConfigMaps, on which kube-apiserver itself enforces it.
 pub(super) async fn enforce(cluster: &Cluster, test: &str, mut policy: Value, mut binding: Value) {
@@ -157,8 +161,8 @@ async fn an_object_with_too_many_values_for_cel_follows_the_failure_policy() {
     enforce(cluster, test, json!({"validations": [{"expression": "false"}]}), denying()).await;
     dry_run_until(cluster, &subject(test), |response| response.code == 422).await;
     let mut dense = subject(test);
-    dense["spec"]["template"]["spec"]["phases"][0]["objects"][0]["object"]["numbers"] =
-        vec![0; 500_000].into();
+    let half = |name| with(build::config_map("default", name, ""), json!({"numbers": vec![0; 250_000]}));
+    dense["spec"]["template"]["spec"]["phases"][0] = build::phase("only", [half("a"), half("b")]);
     let response = dry_run_until(cluster, &dense, |_| true).await;
-    assert_refused(&response, 422, "more than 500000 values");
+    assert_refused(&response, 422, "CEL cannot read an object of more than 500000 values");
 }

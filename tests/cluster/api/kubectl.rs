@@ -35,7 +35,7 @@ async fn the_kinds_are_discovered_and_explained() {
         ]
     );
     for output in ["plaintext", "plaintext-openapiv2"] {
-        let explained = cluster.kubectl(&["explain", "cos.spec.phases", "-o", output]).ok().await;
+        let explained = cluster.kubectl(&["explain", "cos.spec.phases", "--output", output]).ok().await;
         assert!(explained.contains("-required-") && !explained.contains("<no description>"), "{explained}");
     }
 }

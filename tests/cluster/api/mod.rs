@@ -2,6 +2,7 @@
 
 mod access;
 mod bad_input;
+pub mod certificates;
 mod clients;
 mod discovery;
 mod kubectl;

@@ -1,9 +1,12 @@
 //! From nothing, or from the last release, to a running workload.
 
+use objectset_openapi::DEFAULT_GROUP;
+use objectset_sandbox::Program;
+
 use super::*;
 use crate::{
     harness::{project_path, released_program},
-    operations::keys::KEYS,
+    operations::{crds::crd, keys::KEYS},
 };
 
 #[tokio::test]
@@ -146,4 +149,37 @@ async fn with_one_member_it_comes_up_cleanly_and_can_grow_to_three() {
     node.install().await;
     node.assert_members(3).await;
     assert_eq!(node.web_identities().await, before);
+}
+
+#[tokio::test]
+#[ignore = "slow tier, in containers"]
+async fn beside_olm_the_default_install_harms_nothing_and_names_the_file_to_use() {
+    let node = Node::get().await;
+    node.clear().await;
+    let extensions = crd(DEFAULT_GROUP, "clusterextensions", "ClusterExtension", "v1").to_string();
+    node.kubectl("apply -f -").stdin(extensions.clone()).ok().await;
+    let is_served = async || node.kubectl("get clusterextensions").run().await.code == Some(0);
+    eventually("OLM's API", is_served).await;
+    let chart = project_path("deploy/chart");
+    let refusal = node.command(Program::Helm, &format!("install objectset {chart}")).fails().await;
+    assert_says(&refusal, &["--set apiGroup="]);
+
+    let (default, beside) = (node.release("install.yaml"), node.release("install-beside-olm.yaml"));
+    node.kubectl(&format!("apply -f {default}")).ok().await;
+    node.system("rollout status statefulset/objectset-etcd").await;
+    assert_says(&node.system("logs deploy/objectset-apiserver").await, &["install-beside-olm.yaml"]);
+    assert!(is_served().await);
+    node.kubectl("create namespace passing").ok().await;
+    node.kubectl("delete namespace passing").ok().await;
+
+    node.kubectl(&format!("apply -f {beside}")).ok().await;
+    node.until_settled().await;
+    node.roll_out_web("one").await;
+    assert!(is_served().await);
+    for what in ["cod --all", "namespace objectset-data", &format!("-f {beside}")] {
+        node.kubectl(&format!("delete {what}")).ok().await;
+    }
+    node.kubectl("delete -f -").stdin(extensions).ok().await;
+    let registered = async || node.kubectl("get apiservices -o name").ok().await;
+    eventually("no APIService to be left", async || !registered().await.contains("operatorframework")).await;
 }

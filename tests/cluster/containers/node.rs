@@ -49,7 +49,7 @@ impl Node {
         self.script(&[&["image", name, &etcd, &etcdctl], guests].concat()).await;
     }
 
-    fn command(&self, program: Program, line: &str) -> Command {
+    pub fn command(&self, program: Program, line: &str) -> Command {
         let path = format!("{}:{}", self.dir.display(), env::var("PATH").unwrap());
         let command = Command::new(program.locate().unwrap(), &Vec::from_iter(line.split_whitespace()));
         command.kubeconfig(&self.dir.join("admin.conf")).env("PATH", path)

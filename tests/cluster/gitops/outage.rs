@@ -29,7 +29,7 @@ async fn without_our_etcd_a_new_garbage_collector_starts_at_once_and_namespaces_
     app.delete(&owner).await;
     app.until_gone(&dependent).await;
     // This is what it logs if it has waited for a kind in vain.
-    let log = manager.log().split_off(earlier);
+    let log = manager.log().split_off(earlier).to_lowercase();
     assert!(log.contains("all resource monitors have synced") && !log.contains("timed out waiting"), "{log}");
     app.apply(&build::namespace("blackout-passing")).await;
     lease.kubectl(&["delete", "namespace", "blackout-passing"]).ok().await;

@@ -3,7 +3,8 @@ use serde_json::{Value, json};
 
 use super::{installation::Installation, *};
 use crate::{
-    harness::{REFERENCE_GROUP, eventually, shared},
+    docs::blocks,
+    harness::{Command, eventually, project_path, shared},
     spare::SpareReplica,
 };
 
@@ -32,7 +33,10 @@ async fn a_crd_in_our_group_and_version_holds_back_readiness_only_at_the_start()
     let named = format!("CRD widgets.{group}");
     eventually("the log to name the CRD", async || replica.process.log().contains(&named)).await;
     let log = replica.process.log();
-    assert!(log.contains("--api-group") && log.contains("delete it") && !log.contains("gadgets"), "{log}");
+    assert!(
+        log.contains("install-beside-olm.yaml") && log.contains("delete it") && !log.contains("gadgets"),
+        "{log}"
+    );
     eventually("/readyz to say why", async || {
         let response = replica.request("GET", "/readyz").try_send().await;
         response.is_ok_and(|response| response.code >= 500 && response.text().contains(&named))
@@ -49,58 +53,73 @@ async fn a_crd_in_our_group_and_version_holds_back_readiness_only_at_the_start()
     assert_eq!(replica.request("GET", "/readyz").send().await.code, 200);
 }
 
-/// Follows docs/install.md: first beside the CRDs, and then in their place.
+/// The shell blocks of the guide.
+fn moving_steps() -> Vec<String> {
+    let page = std::fs::read_to_string(project_path("docs/moving.md")).unwrap();
+    blocks(&page, "sh").into_iter().map(String::from).collect()
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn the_server_runs_beside_the_crds_and_takes_over_from_them_with_the_same_objects() {
+async fn moving_from_the_crds_works_as_it_is_written_and_makes_no_object_anew() {
     let cluster = Cluster::bare().await;
-    let crds = include_str!("../../reference-crds.yaml").replace(REFERENCE_GROUP, DEFAULT_GROUP);
-    let crds = cluster.dir.write("crds.yaml", crds);
-    cluster.kubectl(&["apply", "--server-side", "-f", &crds]).ok().await;
-    for plural in ["clusterobjectsets", "clusterobjectdeployments"] {
+    for kind in ["ClusterObjectSet", "ClusterObjectDeployment"] {
+        let plural = kind.to_lowercase() + "s";
+        let mut definition = crd(DEFAULT_GROUP, &plural, kind, "v1");
+        definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["x-kubernetes-preserve-unknown-fields"] =
+            true.into();
+        cluster.apply(&definition).await;
         cluster.wait_until_established(&format!("{plural}.{DEFAULT_GROUP}")).await;
     }
     cluster.control_plane.start_controllers().await.unwrap();
     install_through_the_crds(&cluster).await;
     let before = installed(&cluster).await;
+    let run = async |script: &str| {
+        let script = format!("set -e; cd \"$FOLDER\"\n{script}");
+        Command::shell(&cluster.kubeconfig, &script).env("FOLDER", &*cluster.dir).ok().await
+    };
+    let is_adopted = async |group: &str| {
+        for (object, set) in [("direct", "direct-7"), ("by-hand", "by-hand"), ("deployed", "deployed-1")] {
+            let path = format!("/apis/{group}/v1/clusterobjectsets/{set}");
+            let set =
+                cluster.wait_for(&path, "completion", |set| set["status"]["completedAt"].is_string()).await;
+            let object = cluster.get(&format!("{CONFIG_MAPS}/{object}-a")).await.unwrap();
+            assert_eq!(object["metadata"]["ownerReferences"][0]["uid"], set["metadata"]["uid"]);
+        }
+        let path = format!("/apis/{group}/v1/clusterobjectsets/direct-6");
+        cluster
+            .wait_for(&path, "its teardown", |set| set["status"]["conditions"][0]["reason"] == "Archived")
+            .await;
+        assert_eq!(installed(&cluster).await, before);
+    };
+    let [install, save, rehearse, release, create, swap, create_again] = &moving_steps()[..] else {
+        panic!("the guide has other steps");
+    };
 
+    // The installations here stand in for the steps that apply and delete a release's files.
+    assert!(install.starts_with("kubectl apply -f install-beside-olm.yaml"));
     let other = "objectset.operatorframework.io";
     let beside = Installation::start(&cluster, "deploy/overlays/beside-olm", other, &[]).await;
-    let path = format!("/apis/{other}/v1/clusterobjectsets");
-    cluster.wait_for(&path, "an empty list", |list| list["items"] == json!([])).await;
+    cluster.wait_for(&format!("/apis/{other}/v1/clusterobjectsets"), "the store", |_| true).await;
+    for step in [save, rehearse] {
+        run(step).await;
+    }
     assert!(cluster.get(&cluster.path("clusterobjectsets/direct-7")).await.is_some());
-    cluster.http().delete(&beside.api_service).ok().await;
-    cluster.kubectl(&["delete", "-n", "objectset-system", "service", "objectset-apiserver"]).ok().await;
-    drop(beside);
+    for step in [release, create] {
+        run(step).await;
+    }
+    is_adopted(other).await;
 
-    let kubectl = async |line: &str| cluster.kubectl(&line.split(' ').collect::<Vec<_>>()).ok().await;
-    let saved = kubectl("get clusterobjectdeployments,clusterobjectsets -o json").await;
-    let sets = kubectl("get clusterobjectsets -o name").await.trim().replace('\n', " ");
-    kubectl(&format!(r#"patch --type=merge -p {{"metadata":{{"finalizers":null}}}} {sets}"#)).await;
-    kubectl("delete clusterobjectdeployments --all --cascade=orphan").await;
-    kubectl("delete clusterobjectsets --all --cascade=orphan").await;
-    cluster.kubectl(&["delete", "-f", &crds]).ok().await;
-    cluster.wait_until_gone(&format!("/apis/apiregistration.k8s.io/v1/apiservices/v1.{DEFAULT_GROUP}")).await;
+    let (leave, _) = swap.split_once("kubectl apply -f install.yaml").unwrap();
+    let overlay = project_path("deploy/overlays/beside-olm");
+    run(&leave.replace("-f install-beside-olm.yaml", &format!("-k {overlay}"))).await;
+    drop(beside);
     let _installation = Installation::start(&cluster, "deploy", DEFAULT_GROUP, &[]).await;
     await_store(&cluster).await;
-
-    let saved: Value = serde_json::from_str(&saved).unwrap();
-    for mut object in saved["items"].as_array().unwrap().clone() {
-        if object["metadata"]["ownerReferences"].is_null() {
-            object["metadata"] = json!({"name": object["metadata"]["name"]});
-            let plural = object["kind"].as_str().unwrap().to_lowercase() + "s";
-            cluster.http().post(&cluster.path(&plural), &object).ok().await;
-        }
-    }
-    for (name, set) in [("direct", "direct-7"), ("deployed", "deployed-1")] {
-        let path = cluster.path(&format!("clusterobjectsets/{set}"));
-        let set = cluster.wait_for(&path, "completion", |set| set["status"]["completedAt"].is_string()).await;
-        let object = cluster.get(&format!("{CONFIG_MAPS}/{name}-a")).await.unwrap();
-        assert_eq!(object["metadata"]["ownerReferences"][0]["uid"], set["metadata"]["uid"]);
-    }
-    assert_eq!(installed(&cluster).await, before);
+    run(create_again).await;
+    is_adopted(DEFAULT_GROUP).await;
 }
 
-/// What a controller of the CRDs leaves behind: a directly managed set, and a deployment with its revision.
+/// What OLM leaves behind: an extension's sets, one that a user wrote, and a deployment with its revision.
 async fn install_through_the_crds(cluster: &Cluster) {
     let http = cluster.http();
     let controlled_by = |owner: &Value| {
@@ -109,14 +128,33 @@ async fn install_through_the_crds(cluster: &Cluster) {
     };
     let deployment = application("deployed", &["a"], "kept");
     let deployment = http.post(&cluster.path("clusterobjectdeployments"), &deployment).ok().await;
-    for (group, owners) in [("direct", Value::Null), ("deployed", controlled_by(&deployment))] {
-        let mut object = build::config_map("default", &format!("{group}-a"), "kept");
-        let mut set = build::set(group, 7, [build::phase("a", [object.clone()])]);
-        set["metadata"]["finalizers"] = json!([keys::TEARDOWN]);
-        set["metadata"]["ownerReferences"] = owners;
+    let extension = http.post("/api/v1/namespaces", &build::namespace("extension")).ok().await;
+    for (name, revision, group, owners) in [
+        ("direct-6", 6, "direct", controlled_by(&extension)),
+        ("direct-7", 7, "direct", controlled_by(&extension)),
+        ("by-hand", 1, "", Value::Null),
+        ("deployed-7", 7, "deployed", controlled_by(&deployment)),
+    ] {
+        let stem = if group.is_empty() { name } else { group };
+        let mut object = build::config_map("default", &format!("{stem}-a"), "kept");
+        let mut set = build::set(stem, revision, [build::phase("a", [object.clone()])]);
+        set["spec"].as_object_mut().unwrap().remove("group");
+        set["status"] = json!({"conditions": [{"type": "Succeeded", "status": "True"}]});
+        set["metadata"] = json!({"name": name, "finalizers": [keys::TEARDOWN], "ownerReferences": owners});
+        if !group.is_empty() {
+            set["metadata"]["labels"] = json!({keys::OWNER_NAME: group});
+        }
+        if group == "deployed" {
+            set["metadata"]["labels"][keys::TEMPLATE_HASH] = "0".into();
+        }
+        if revision == 6 {
+            set["spec"]["lifecycleState"] = "Archived".into();
+        }
         let set = http.post(&cluster.path("clusterobjectsets"), &set).ok().await;
         object["metadata"]["labels"] = json!({keys::OWNER_NAME: group});
         object["metadata"]["ownerReferences"] = controlled_by(&set);
-        http.post(CONFIG_MAPS, &object).ok().await;
+        if revision != 6 {
+            http.post(CONFIG_MAPS, &object).ok().await;
+        }
     }
 }

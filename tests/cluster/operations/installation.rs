@@ -76,6 +76,9 @@ impl<'a> Installation<'a> {
             let replica = this.start_replica(index, server.template.spec.as_ref().unwrap(), flags).await;
             this.replicas.push(replica);
         }
+        cluster.wait_for(&this.api_service, "the registration", |_| true).await;
+        let port = json!({"spec": {"service": {"port": this.service.port}}});
+        cluster.http().merge_patch(&this.api_service, &port).ok().await;
         this.start_etcd(&etcd.template.spec.unwrap()).await;
         for replica in &this.replicas {
             this.await_readiness(replica).await;
@@ -89,9 +92,6 @@ impl<'a> Installation<'a> {
         http.delete(&format!("{services}/{SERVER}")).ok().await;
         let spec = json!({"type": "ExternalName", "externalName": "localhost"});
         http.post(&services, &json!({"metadata": {"name": SERVER}, "spec": spec})).ok().await;
-        http.merge_patch(&self.api_service, &json!({"spec": {"service": {"port": self.service.port}}}))
-            .ok()
-            .await;
     }
 
     async fn start_replica(&self, index: i32, pod: &PodSpec, flags: &[&str]) -> Pod {

@@ -5,7 +5,7 @@ pub mod backups;
 pub mod balancer;
 mod certificates;
 mod chart;
-mod crds;
+pub mod crds;
 mod deploy;
 mod etcd_faults;
 mod installation;

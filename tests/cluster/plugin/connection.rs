@@ -71,16 +71,9 @@ async fn a_socks_proxy_is_used_from_the_kubeconfig_or_the_environment() {
 #[tokio::test]
 async fn a_client_certificate_of_version_one_works() {
     let cluster = shared().await;
-    let (file, authority) =
-        (cluster.dir.join("old").display().to_string(), cluster.admin().ca.with_extension(""));
-    // OpenSSL 3.2 has made version 3 the default, and added the flag.
-    let script = format!(
-        "openssl req -new -newkey rsa:2048 -nodes -subj /O=system:masters/CN=old -keyout {file}.key -out {file}.csr && \
-         sign='openssl req -in {file}.csr -CA {0}.crt -CAkey {0}.key -config /dev/null -out {file}.crt' && \
-         {{ $sign -x509v1 || $sign; }} && openssl x509 -in {file}.crt -noout -text",
-        authority.display()
-    );
-    assert_says(&Command::new("sh", &["-c", &script]).ok().await, &["Version: 1 "]);
+    let authority = &cluster.control_plane.ca.files;
+    crate::api::certificates::issue(authority, &cluster.dir.join("old"), "/O=system:masters/CN=old", None)
+        .await;
     let with_key = |key: &str| {
         kubeconfig(cluster, |_, user| *user = json!({"client-certificate": "old.crt", "client-key": key}))
     };

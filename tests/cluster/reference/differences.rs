@@ -45,6 +45,13 @@ async fn immutability_is_exact() {
 }
 
 #[tokio::test]
+async fn a_set_needs_no_group() {
+    let mut pair = Pair::new().await;
+    pair.differ((201, 422), "", Ask::post(SETS, edited(set("unstored"), "spec/group", Value::Null))).await;
+    pair.finish();
+}
+
+#[tokio::test]
 async fn limits_are_larger() {
     let mut pair = Pair::new().await;
     let post = |phases: Vec<Value>| Ask::post(SETS, build::set("unstored", 1, phases));

@@ -162,8 +162,12 @@ impl Writer {
             _ => {
                 let start = if !status && self.rng.random_bool(0.6) { whole } else { bare };
                 let force = format!("force={}", self.rng.random_bool(0.4));
-                Ask::new("PATCH", target, "application/apply-patch+yaml", self.fill(start, status))
-                    .with(&force)
+                let mut applied = self.fill(start, status);
+                // Only the reference requires the group.
+                if !status && applied["spec"].is_object() {
+                    applied = edited(applied, "spec/group", self.base["spec"]["group"].clone());
+                }
+                Ask::new("PATCH", target, "application/apply-patch+yaml", applied).with(&force)
             }
         };
         let ask = ask.with(&format!("fieldManager={manager}"));

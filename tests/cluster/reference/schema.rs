@@ -1,4 +1,4 @@
-//! The schema that we publish is the reference's, field by field, apart from the larger limits.
+//! The schema that we publish is the reference's, field by field, apart from the larger limits and an optional group.
 
 use serde_json::{Value, json};
 
@@ -59,6 +59,8 @@ async fn the_published_schema_agrees_with_the_reference() {
             let pointer: String = path.split('/').map(step).chain(["/maxItems".into()]).collect();
             *expected.pointer_mut(&pointer).unwrap() = json!(limit);
         }
+        let required = expected["properties"]["spec"]["required"].as_array_mut().unwrap();
+        required.retain(|field| field != "\"group\"");
         let mut schemas = document["components"]["schemas"].as_object().unwrap().values();
         let published = schemas.find(|schema| schema["x-kubernetes-group-version-kind"][0]["kind"] == kind);
         assert_eq!(departure(kind, &parts(published.unwrap()), &expected), None);

@@ -28,7 +28,8 @@ fn probes() -> Value {
 fn with_everything(mut spec: Value) -> Value {
     let reference =
         json!({"ref": {"name": "a", "namespace": "b", "key": "c"}, "collisionProtection": "None"});
-    let objects = [build::with_type(reference.clone()), reference];
+    let probed = edited(reference.clone(), "progressionProbes", json!([probes()[0]["assertions"][3]]));
+    let objects = [build::with_type(reference), probed];
     spec["phases"] = json!([{"name": "only", "collisionProtection": "None", "objects": objects}]);
     spec["progressDeadlineMinutes"] = 1.into();
     spec["replacePolicy"] = "Safe".into();
@@ -103,6 +104,8 @@ async fn compare_bounds(pair: &mut Pair, object: &Value, part: &str, ask: impl F
     let mut tries = Vec::new();
     let schema = reference_schema(object["kind"].as_str().unwrap());
     probe_bounds(part, &object[part], &schema["properties"][part], &mut tries);
+    // A missing group has a default here.
+    tries.retain(|(path, value)| path != "spec/group" || !value.is_null());
     let mut refused = 0;
     for (path, value) in &tries {
         let before = pair.departures.len();

@@ -9,6 +9,7 @@ mod ownership;
 mod phases;
 pub mod references;
 mod scale;
+mod standalone;
 mod status;
 mod stored;
 mod teardown;

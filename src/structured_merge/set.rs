@@ -7,7 +7,7 @@ use objectset_storage::json::{Budget, Json};
 /// A set of an object's fields, kept as a tree of steps. A step is `f:name` for a member of an object,
 /// `k:{"key":…}` for an item of a keyed list, or `v:…` for an item of a set.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct FieldSet {
+pub(crate) struct FieldSet {
     /// Whether the field that this node stands for is itself in the set.
     pub member: bool,
     /// Never holds an empty set.

@@ -2,12 +2,15 @@
 //!
 //! An atomic list or map is one field. Manifests lie in an atomic list, so no walk here enters one.
 
+mod set;
+
 use std::collections::{HashMap, HashSet, VecDeque};
 
+use anyhow::ensure;
 use objectset_openapi::schema::{Merge, Schema, Type};
 use objectset_storage::json::{Json, Key};
 
-use super::set::FieldSet;
+pub(crate) use self::set::FieldSet;
 
 /// A member of an object or an item of a list.
 struct Child<'a> {
@@ -60,7 +63,7 @@ fn assemble(parts: Vec<(&str, Json)>, schema: &Schema) -> Json {
 }
 
 /// The fields that an applied configuration claims.
-pub(super) fn fields_of(value: &Json, schema: &Schema) -> FieldSet {
+pub(crate) fn fields_of(value: &Json, schema: &Schema) -> FieldSet {
     let mut fields = FieldSet::leaf(!is_granular(schema));
     for child in children(Some(value), schema) {
         let mut below = fields_of(child.value, child.schema);
@@ -71,7 +74,7 @@ pub(super) fn fields_of(value: &Json, schema: &Schema) -> FieldSet {
 }
 
 /// Adds each declared field that has something of the set below it.
-pub(super) fn with_parents(mut fields: FieldSet, schema: &Schema) -> FieldSet {
+pub(crate) fn with_parents(mut fields: FieldSet, schema: &Schema) -> FieldSet {
     for (step, child) in fields.children_mut() {
         let key = step.strip_prefix("f:");
         let Some(child_schema) = key.map_or(schema.items.as_deref(), |key| schema.member(key)) else {
@@ -85,14 +88,14 @@ pub(super) fn with_parents(mut fields: FieldSet, schema: &Schema) -> FieldSet {
 
 /// The fields in which two versions of a value differ.
 #[derive(Default)]
-pub(super) struct Comparison {
+pub(crate) struct Comparison {
     /// Added or modified.
     pub written: FieldSet,
     pub removed: FieldSet,
 }
 
 /// Finds the fields that `new` adds, modifies or removes against `old`. `None` is an absent value.
-pub(super) fn compare(old: Option<&Json>, new: Option<&Json>, schema: &Schema) -> Comparison {
+pub(crate) fn compare(old: Option<&Json>, new: Option<&Json>, schema: &Schema) -> Comparison {
     if old == new {
         return Comparison::default();
     }
@@ -119,7 +122,7 @@ pub(super) fn compare(old: Option<&Json>, new: Option<&Json>, schema: &Schema) -
 
 /// Lays `applied` over `live`. Items of a list keep the applied order, and the items that only `live`
 /// has stay as near to their neighbours as that allows.
-pub(super) fn merge(live: Option<&Json>, applied: &Json, schema: &Schema) -> Json {
+pub(crate) fn merge(live: Option<&Json>, applied: &Json, schema: &Schema) -> Json {
     let (ours, theirs) = (children(live, schema), children(Some(applied), schema));
     let applied_steps: HashSet<_> = theirs.iter().map(|child| &*child.step).collect();
     // A wrong type or a repeated key passes through, for validation to report.
@@ -148,8 +151,20 @@ pub(super) fn merge(live: Option<&Json>, applied: &Json, schema: &Schema) -> Jso
     assemble(merged, schema)
 }
 
+/// Fails unless `value` can be merged without replacing a list or a map as a whole. `path` leads to it.
+pub(crate) fn check_granular(value: &Json, schema: &Schema, path: &str) -> anyhow::Result<()> {
+    let (found, expected) = (value.type_name(), schema.type_.name());
+    ensure!(value.is_null() || found == expected, "{path}: expected {expected}, got {found}");
+    let is_container = matches!(found, "object" | "array");
+    ensure!(!is_container || is_granular(schema), "may not mutate atomic arrays, maps or structs: {path}");
+    children(Some(value), schema).iter().enumerate().try_for_each(|(index, child)| {
+        let step = child.step.strip_prefix("f:").map_or(format!("[{index}]"), |name| format!(".{name}"));
+        check_granular(child.value, child.schema, &format!("{path}{step}"))
+    })
+}
+
 /// Returns `value` without `fields`. A container that loses all its parts becomes `Null`.
-pub(super) fn remove(value: &Json, fields: &FieldSet, schema: &Schema) -> Json {
+pub(crate) fn remove(value: &Json, fields: &FieldSet, schema: &Schema) -> Json {
     let children = children(Some(value), schema);
     if !fields.has_children() || children.is_empty() {
         return value.clone();
