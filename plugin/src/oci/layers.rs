@@ -8,13 +8,13 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use flate2::read::MultiGzDecoder;
-use oci_client::{annotations::ORG_OPENCONTAINERS_IMAGE_TITLE, manifest::OciDescriptor};
 use tar::{Archive, EntryType};
 
+use super::manifest::Descriptor;
 use crate::folder::{Entry, Folder};
 
 /// The most that the layers of one image may hold together, once they are unpacked.
-const UNPACKED_BYTES: u64 = 256 << 20;
+const UNPACKED_BYTES: u64 = 128 << 20;
 const ENTRIES: usize = 20_000;
 const PATH_BYTES: usize = 4_096;
 /// An entry with this before its name removes the file of that name from the layers below.
@@ -32,8 +32,8 @@ pub(super) struct Layers {
 
 impl Layers {
     /// Puts a layer on top: an archive, or one file as `oras push` sends it.
-    pub(super) fn add(&mut self, layer: &OciDescriptor, bytes: &[u8]) -> Result<()> {
-        let title = layer.annotations.as_ref().and_then(|all| all.get(ORG_OPENCONTAINERS_IMAGE_TITLE));
+    pub(super) fn add(&mut self, layer: &Descriptor, bytes: &[u8]) -> Result<()> {
+        let title = layer.title();
         // `oras push` calls any file a tar archive, so there the name decides.
         let is_named =
             |endings: &[&str]| title.is_some_and(|title| endings.iter().any(|end| title.ends_with(end)));

@@ -59,7 +59,7 @@ impl Registry {
     }
 
     /// Pushes an image of one layer, made by `tar ARGS`, and returns its digest.
-    async fn push(&self, dir: &Scratch, image: &str, args: &str) -> String {
+    pub async fn push(&self, dir: &Scratch, image: &str, args: &str) -> String {
         let script =
             format!("tar -cf layer {args}; crane append -f layer -t $IMAGE >&2; crane digest $IMAGE");
         self.run(dir, image, &script).await
@@ -167,7 +167,7 @@ async fn bad_images_are_refused_by_name() {
             bytes[at] ^= 1
         }
         fs::write(stored, bytes).unwrap();
-        refuses(&pinned, &[&format!("Invalid digest. Expected {damaged}")]).await;
+        refuses(&pinned, &[&format!("and not {damaged}")]).await;
     }
 
     let secure = offline(&["render", "pulled", "-f", &format!("oci://{}", registry.name("bad:path"))]);

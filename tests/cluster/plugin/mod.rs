@@ -4,6 +4,7 @@ mod connection;
 mod daily;
 pub mod images;
 mod input;
+mod logins;
 mod operators;
 mod packages;
 mod rollouts;
