@@ -15,7 +15,7 @@ use serde_json::json;
 
 use crate::{
     args::{Given, Source, Target, TemplateOptions},
-    bundle::{self, Certificates, IgnoreRule, Manifest, Pack, Placement, Selector},
+    bundle::{self, Certificates, DeploymentConfig, IgnoreRule, Manifest, Pack, Placement, Selector},
 };
 
 /// A rollback needs a deadline, since most objects never say that they have failed.
@@ -40,6 +40,7 @@ pub(super) struct Choices {
     pub secret_namespace: Option<String>,
     pub watch_namespace: Option<String>,
     pub certificates: Option<Certificates>,
+    pub deployment_config: Option<DeploymentConfig>,
 }
 
 /// The annotation `flags`.
@@ -61,6 +62,8 @@ struct Note {
     watch_namespace: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     certificates: Option<Certificates>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deployment_config: Option<DeploymentConfig>,
 }
 
 /// A setting that a command changes, in the shape of `plan -o json`.
@@ -109,8 +112,16 @@ impl Choices {
     }
 
     fn from_note(note: &str) -> Result<Self> {
-        let Note { replace, ignore, no_wait_for, pack, secret_namespace, watch_namespace, certificates } =
-            serde_json::from_str(note)?;
+        let Note {
+            replace,
+            ignore,
+            no_wait_for,
+            pack,
+            secret_namespace,
+            watch_namespace,
+            certificates,
+            deployment_config,
+        } = serde_json::from_str(note)?;
         let rules = ignore.iter().map(|rule| rule.parse::<IgnoreRule>().map_err(anyhow::Error::msg));
         let ignore = rules.collect::<Result<_>>()?;
         let selectors = no_wait_for.iter().map(|text| text.parse::<Selector>().map_err(anyhow::Error::msg));
@@ -125,6 +136,7 @@ impl Choices {
             secret_namespace,
             watch_namespace,
             certificates,
+            deployment_config,
             ..Self::default()
         })
     }
@@ -155,6 +167,7 @@ impl Choices {
             secret_namespace: self.secret_namespace.clone(),
             watch_namespace: self.watch_namespace.clone(),
             certificates: self.certificates.filter(|provider| *provider != Certificates::default()),
+            deployment_config: self.deployment_config.clone(),
         };
         json!(note).to_string()
     }
@@ -187,6 +200,7 @@ impl Choices {
         Self {
             watch_namespace: chosen(&source.watch_namespace, kept.watch_namespace),
             certificates: chosen(&source.certificates, kept.certificates),
+            deployment_config: chosen(&source.deployment_config, kept.deployment_config),
             ..kept
         }
     }
@@ -210,7 +224,7 @@ impl Choices {
         changed.map(|((flag, from), (_, to))| ChangedSetting { flag, from, to }).collect()
     }
 
-    fn in_words(&self) -> [(&'static str, String); 16] {
+    fn in_words(&self) -> [(&'static str, String); 17] {
         let word = |value: serde_json::Value| value.as_str().map(str::to_lowercase);
         let list = |mut items: Vec<String>| {
             items.sort();
@@ -233,6 +247,7 @@ impl Choices {
             ("secret-namespace", Some(self.packs_into().into())),
             ("watch-namespace", self.watch_namespace.clone()),
             ("certificates", word(json!(self.certificates.unwrap_or_default()))),
+            ("deployment-config", self.deployment_config.as_ref().map(ToString::to_string)),
         ];
         settings.map(|(flag, value)| (flag, value.unwrap_or_else(|| "none".into())))
     }

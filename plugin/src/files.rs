@@ -12,12 +12,10 @@ use walkdir::WalkDir;
 
 use crate::{
     args::Source,
-    bundle::{BundleFiles, File, Input},
+    bundle::{BundleFiles, File, INPUT_BYTES, Input, check_input_size},
     folder::{ANNOTATIONS, DEPENDENCIES, MANIFESTS, PROPERTIES, TEMPLATED, is_bundle_manifest, is_manifest},
     oci, output,
 };
-
-const FILE_BYTES: u64 = 256 << 20;
 
 /// Reads the source's manifests.
 pub(super) async fn read(source: &Source) -> Result<Input> {
@@ -28,6 +26,11 @@ pub(super) async fn read(source: &Source) -> Result<Input> {
     // The output of a failed `helm template` must not read as a wish to remove its objects.
     for File { name, bytes } in &input.files {
         ensure!(!bytes.trim_ascii().is_empty(), "{name} is empty; if that is no accident, leave it out");
+    }
+    // OLM takes such a bundle, and whoever installs an image cannot mend it.
+    let of_bundle = input.bundle.iter().flat_map(|bundle| &bundle.manifests);
+    for File { name, .. } in of_bundle.filter(|file| file.bytes.trim_ascii().is_empty()) {
+        output::warn(&format!("{name} is empty"));
     }
     Ok(input)
 }
@@ -68,9 +71,10 @@ async fn paths(paths: &[PathBuf], plain_http: bool) -> Result<Input> {
         } else {
             input.files.push(file(path)?);
         }
-    }
-    if let Some(second) = bundles.get(1) {
-        bail!("{}: a deployment holds one OLM bundle at most", second.folder);
+        if let Some(second) = bundles.get(1) {
+            bail!("{}: a deployment holds one OLM bundle at most", second.folder);
+        }
+        check_input_size(input.files.iter().map(|file| file.bytes.len()).sum(), &path.to_string_lossy())?;
     }
     Ok(Input { bundle: bundles.pop(), ..input })
 }
@@ -91,11 +95,14 @@ fn folder(path: &Path, counts: fn(&Path) -> bool) -> Result<Vec<File>> {
     if let Some((marker, advice)) = TEMPLATED.iter().find(|(marker, _)| path.join(marker).is_file()) {
         bail!("{} has a {marker}; {advice}", path.display());
     }
-    let mut files = Vec::new();
+    let (mut files, mut bytes) = (Vec::new(), 0);
     for entry in WalkDir::new(path).follow_links(true).sort_by_file_name() {
         let entry = entry.map_err(|error| anyhow::anyhow!("{error}"))?;
         if entry.file_type().is_file() && counts(entry.path()) {
-            files.push(file(entry.path())?);
+            let file = file(entry.path())?;
+            bytes += file.bytes.len();
+            check_input_size(bytes, &file.name)?;
+            files.push(file);
         }
     }
     // A wrong path must not read as a wish to remove objects.
@@ -113,8 +120,8 @@ pub(super) fn file(path: &Path) -> Result<File> {
 
 fn load(name: String, source: io::Result<impl Read>) -> Result<File> {
     let mut bytes = Vec::new();
-    let read = source.and_then(|source| source.take(FILE_BYTES + 1).read_to_end(&mut bytes));
+    let read = source.and_then(|source| source.take(INPUT_BYTES as u64 + 1).read_to_end(&mut bytes));
     let size = read.with_context(|| format!("cannot read {name}"))?;
-    ensure!(size as u64 <= FILE_BYTES, "{name} is larger than {} MiB", FILE_BYTES >> 20);
+    ensure!(size <= INPUT_BYTES, "{name} is larger than {} MiB", INPUT_BYTES >> 20);
     Ok(File { name, bytes })
 }

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 
-use crate::bundle::{BundleFiles, File};
+use crate::bundle::{BundleFiles, File, check_input_size};
 
 // The parts of an OLM bundle.
 pub(super) const MANIFESTS: &str = "manifests";
@@ -78,7 +78,10 @@ impl Folder {
         let is_wanted = |(path, entry): &(&PathBuf, &Entry)| {
             path.starts_with(folder) && (counts(path) || matches!(entry, Entry::Special))
         };
-        let files = self.entries.iter().filter(is_wanted).map(|(path, entry)| self.open(path, entry));
+        let wanted = self.entries.iter().filter(is_wanted);
+        let size = |(_, entry): (_, &Entry)| if let Entry::File(bytes) = entry { bytes.len() } else { 0 };
+        check_input_size(wanted.clone().map(size).sum(), &self.name)?;
+        let files = wanted.map(|(path, entry)| self.open(path, entry));
         let files = files.collect::<Result<Vec<_>>>()?;
         ensure!(!files.is_empty(), "{} holds no .yaml, .yml or .json files", self.name_of(folder));
         Ok(files)

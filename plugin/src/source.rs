@@ -209,6 +209,7 @@ pub(super) fn settings(
         default_namespace: connection::default_namespace(target),
         watch_namespace: choices.watch_namespace.clone(),
         certificates: choices.certificates.unwrap_or_default(),
+        deployment_config: choices.deployment_config.clone(),
         pack: choices.pack.unwrap_or_default(),
         secret_namespace: choices.packs_into().into(),
         service_account: choices.service_account.clone(),

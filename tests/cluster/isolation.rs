@@ -8,6 +8,7 @@ use crate::{
     deletion::shared,
     harness::{Cluster, Command, Http, Private, Scratch, build, eventually, options, peak_memory, tools},
     operations::balancer::Balancer,
+    plugin::assert_says,
     rollout::{
         app::{App, condition, items, with, with_template},
         references::{reference, zipped},
@@ -45,6 +46,29 @@ fn alias_bomb(value: &str) -> String {
 
 fn many_anchors() -> String {
     (0..2_000_000).map(|number| format!("- &a{number} 0\n")).collect()
+}
+
+/// A manifest with this many small maps, which take far more memory than text.
+fn dense(name: usize, maps: usize) -> String {
+    let maps = vec![r#"{"a":0}"#; maps].join(",");
+    format!(
+        r#"{{"apiVersion":"v1","kind":"ConfigMap","metadata":{{"name":"a{name}","namespace":"a"}},"x":[{maps}]}}"#
+    )
+}
+
+#[tokio::test]
+async fn a_manifest_with_too_many_values_is_refused_at_the_write() {
+    let app = App::new("dense").await;
+    let many = json!({"metadata": {"finalizers": vec!["a"; 50_001]}});
+    for (manifest, cause) in [
+        (dense(0, 250_001), "the manifest has more than 500000 values"),
+        (with(app.config("a", ""), many).to_string(), "metadata has more than 50000 values"),
+    ] {
+        let body = build::set(app.name, 1, [json!({"name": "a", "objects": [{"object": "?"}]})]).to_string();
+        let request = app.http.request("POST", &app.cluster.path("clusterobjectsets"));
+        let refusal = request.body("application/json", body.replace("\"?\"", &manifest)).send().await;
+        assert_says(&refusal.text(), &["spec.phases[0].objects[0].object", cause]);
+    }
 }
 
 #[tokio::test]
@@ -97,6 +121,10 @@ async fn the_plugin_refuses_each_bomb_in_little_memory() {
         (many_anchors(), "50000 anchors"),
         (alias_bomb("0"), "aliases"),
         (alias_bomb(&"x".repeat(999)), "bytes"),
+        (dense(0, 3_000_000), "more than 1000000 values"),
+        (format!("# As YAML.\n{}", dense(0, 3_000_000)), "more than 1000000 values"),
+        ((0..3).map(|name| dense(name, 200_000)).collect(), "more than 1000000 values"),
+        (dense(0, 300_000), "more than 500000 values"),
     ] {
         let file = dir.write("bomb.yaml", text);
         let error =

@@ -18,12 +18,12 @@ use objectset_openapi::v1::{
 pub(super) use target::Target;
 pub(super) use values::Given;
 use values::{
-    approval, change_cause, collision_protection, deadline_minutes, deployment_name, drift_policy, duration,
-    failure_policy, health_checks, history_limit, kind_name, namespace_name, or_empty, ready_seconds,
-    release_name, replace_policy, service_account, word_or_empty,
+    approval, change_cause, collision_protection, deadline_minutes, deployment_config, deployment_name,
+    drift_policy, duration, failure_policy, health_checks, history_limit, kind_name, namespace_name,
+    or_empty, ready_seconds, release_name, replace_policy, service_account, word_or_empty,
 };
 
-use crate::bundle::{Certificates, IgnoreRule, KindName, Pack, Selector};
+use crate::bundle::{Certificates, DeploymentConfig, IgnoreRule, KindName, Pack, Selector};
 
 /// Roll out manifests, a Helm chart or an OLM bundle as a ClusterObjectDeployment
 #[derive(Parser)]
@@ -259,6 +259,9 @@ pub(super) struct Source {
     /// Where a bundle's webhooks get their certificates [default: cert-manager]
     #[arg(long, value_name = "PROVIDER", value_parser = word_or_empty::<Certificates>(), help_heading = SETTINGS)]
     pub certificates: Option<Given<Certificates>>,
+    /// A file with OLM's deploymentConfig for a bundle's operator: env, resources, tolerations and so on
+    #[arg(long, value_name = "FILE", value_parser = or_empty(deployment_config), help_heading = SETTINGS)]
+    pub deployment_config: Option<Given<DeploymentConfig>>,
     #[command(flatten)]
     pub chart: ChartOptions,
 }

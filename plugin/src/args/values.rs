@@ -1,6 +1,6 @@
 //! Reads the values of arguments.
 
-use std::time::Duration;
+use std::{fs, io::Read, time::Duration};
 
 use clap::{
     ValueEnum,
@@ -15,7 +15,10 @@ use objectset_openapi::{
     },
 };
 
-use crate::bundle::{KindName, is_dns_label};
+use crate::{
+    bundle::{DeploymentConfig, File, KindName, is_dns_label},
+    output,
+};
 
 /// What a flag says of a setting that is remembered: a value or, if it is empty, that the setting is cleared.
 #[derive(Clone)]
@@ -34,6 +37,15 @@ pub(super) fn word_or_empty<T: ValueEnum + Send + Sync + 'static>() -> impl Type
     let words = T::value_variants().iter().filter_map(T::to_possible_value);
     PossibleValuesParser::new(words.chain([PossibleValue::new("").hide(true)]))
         .map(|word| Given(T::from_str(&word, false).ok()))
+}
+
+pub(super) fn deployment_config(path: &str) -> Result<DeploymentConfig, String> {
+    let (mut bytes, mut warnings, limit) = (Vec::new(), Vec::new(), DeploymentConfig::BYTES as u64 + 1);
+    let read = fs::File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes));
+    read.map_err(|error| error.to_string())?;
+    let config = DeploymentConfig::read(&File { name: path.into(), bytes }, &mut warnings);
+    warnings.iter().for_each(|warning| output::warn(warning));
+    config.map_err(|error| output::printable(&format!("{error:#}")))
 }
 
 pub(super) fn history_limit(text: &str) -> Result<i32, &'static str> {

@@ -13,8 +13,8 @@ use objectset_openapi::{
 use objectset_rollout::{ObjectId, default_probes};
 
 use super::{
-    CRD, ChartSource, IgnoreRule, Input, KindName, Manifest, Placement, Scope, Scopes, Selector, Settings,
-    crd, hooks, input, kinds, olm, pack, phases,
+    Allowance, CRD, ChartSource, IgnoreRule, Input, KindName, Manifest, Placement, Scope, Scopes, Selector,
+    Settings, crd, hooks, input, kinds, olm, pack, phases,
 };
 
 /// The objects of the input. Some may still lack a namespace.
@@ -65,8 +65,13 @@ impl Content {
             placement: None,
             warnings: Vec::new(),
         };
+        let allowance = &mut Allowance::new(settings.pack);
+        ensure!(
+            settings.deployment_config.is_none() || input.bundle.is_some(),
+            "--deployment-config is for an OLM bundle, and the input has none; --deployment-config= clears it"
+        );
         if let Some(files) = &input.bundle {
-            let operator = olm::render(files, settings, earlier, &mut content.warnings)?;
+            let operator = olm::render(files, settings, earlier, allowance, &mut content.warnings)?;
             content.objects = operator.objects;
             content.annotations = operator.annotations;
             content.namespace = operator.placement.name().into();
@@ -75,8 +80,8 @@ impl Content {
         if !input.images.is_empty() {
             content.annotations.insert(keys::BUNDLE_REFERENCE.into(), input.images.join(","));
         }
-        content.objects.extend(input::manifests(&input.files, &mut content.warnings)?);
-        content.add_definitions(input::manifests(&input.definitions, &mut Vec::new())?);
+        content.objects.extend(input::manifests(&input.files, allowance, &mut content.warnings)?);
+        content.add_definitions(input::manifests(&input.definitions, allowance, &mut Vec::new())?);
         ensure!(!content.objects.is_empty(), "the input holds no objects");
         settings.scopes.iter().try_for_each(|(kind, scope)| content.give_scope(kind, *scope))?;
         let cause = settings.cause.clone().filter(|cause| !cause.is_empty());

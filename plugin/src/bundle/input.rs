@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::{ChartSource, File, Manifest, crd, hooks};
+use super::{Allowance, ChartSource, File, Manifest, crd, file::decode, hooks};
 
 /// What Helm prints ahead of each manifest, before the path of its template.
 pub(super) const HELM_SOURCE: &str = "# Source: ";
@@ -39,10 +39,23 @@ pub(crate) struct BundleFiles {
 
 /// Parses files into the objects to install.
 /// Lists are opened, old CRDs converted, and Helm's hooks marked or left out.
-pub(crate) fn manifests(files: &[File], warnings: &mut Vec<String>) -> Result<Vec<Manifest>> {
-    let mut objects = Vec::new();
+pub(crate) fn manifests(
+    files: &[File],
+    allowance: &mut Allowance,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Manifest>> {
+    let mut texts = Vec::new();
     for file in files {
-        let (first, documents) = (objects.len(), file.documents(warnings)?);
+        let documents = file.raw_documents(allowance, warnings)?;
+        for (origin, json) in &documents {
+            allowance.take_manifests(json.as_str()).with_context(|| origin.clone())?;
+        }
+        texts.push((file, documents));
+    }
+    let mut objects = Vec::new();
+    for (file, documents) in texts {
+        let (first, documents) =
+            (objects.len(), documents.into_iter().map(decode).collect::<Result<Vec<_>>>()?);
         for (origin, value) in documents.into_iter().filter(|(_, value)| !is_pull_report(value)) {
             flatten(value, origin, &mut objects)?;
         }

@@ -1,5 +1,6 @@
 //! Turns manifests, a rendered chart or an OLM bundle into a ClusterObjectDeployment and its Secrets. Nothing here does I/O.
 
+mod allowance;
 mod assignments;
 mod chart;
 mod content;
@@ -21,6 +22,7 @@ mod settings;
 mod tests;
 mod values;
 
+pub(crate) use allowance::{Allowance, INPUT_BYTES, check_input_size};
 pub(crate) use assignments::Syntax;
 pub(crate) use chart::{ChartSource, StoredValues};
 pub(crate) use content::{Content, Rendered, deployment};
@@ -31,7 +33,7 @@ pub(crate) use ignore::IgnoreRule;
 pub(crate) use input::{BundleFiles, Input, manifests};
 pub(crate) use kinds::{CRD, KindName, SECRET, Scope, Scopes};
 pub(crate) use manifest::{Manifest, is_dns_label};
-pub(crate) use olm::{Placement, bound_role, watched_by};
+pub(crate) use olm::{DeploymentConfig, Placement, bound_role, watched_by};
 pub(crate) use pack::{entries, unpack};
 pub(crate) use selector::Selector;
 pub(crate) use settings::{Certificates, Pack, Settings};

@@ -8,7 +8,7 @@ use objectset_openapi::v1::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{IgnoreRule, KindName, Scope, Selector};
+use super::{DeploymentConfig, IgnoreRule, KindName, Scope, Selector};
 
 /// What the user chose, beside the files.
 #[derive(Clone, Debug)]
@@ -21,6 +21,7 @@ pub(crate) struct Settings {
     pub default_namespace: String,
     pub watch_namespace: Option<String>,
     pub certificates: Certificates,
+    pub deployment_config: Option<DeploymentConfig>,
     pub pack: Pack,
     pub secret_namespace: String,
     pub collision_protection: CollisionProtection,

@@ -23,6 +23,7 @@ fn settings() -> Settings {
         default_namespace: "default".into(),
         watch_namespace: None,
         certificates: Certificates::CertManager,
+        deployment_config: None,
         pack: Pack::Secrets,
         service_account: None,
         secret_namespace: keys::DEFAULT_SECRET_NAMESPACE.into(),

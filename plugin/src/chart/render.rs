@@ -100,7 +100,10 @@ impl Renderer {
         if let Some(Ok(enabled)) = &self.definitions {
             files.clone_from(enabled);
         }
-        discovery::defined_by(&bundle::manifests(&files, &mut Vec::new()).unwrap_or_default())
+        discovery::defined_by(
+            &bundle::manifests(&files, &mut bundle::Allowance::new(bundle::Pack::All), &mut Vec::new())
+                .unwrap_or_default(),
+        )
     }
 
     /// Only Helm knows which subcharts the values enable.

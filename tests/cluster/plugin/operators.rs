@@ -178,3 +178,29 @@ async fn a_version_that_goes_down_earns_a_warning() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_deployment_config_lasts_through_upgrades_until_it_is_cleared() {
+    let (cluster, operator, dir) = (shared().await, Operator::new("tuned", json!({})), Scratch::default());
+    let pod = async || {
+        let deployment =
+            cluster.get("/apis/apps/v1/namespaces/tuned-system/deployments/tuned").await.unwrap();
+        deployment["spec"]["template"]["spec"].clone()
+    };
+    let config =
+        dir.write("config.yaml", "env: [{name: LEVEL, value: debug}]\nnodeSelector: {pool: infra}\n");
+    operator.apply(cluster, "1.0.0", true, &["--deployment-config", &config]).ok().await;
+    operator.apply(cluster, "2.0.0", true, &[]).ok().await;
+    let tuned = pod().await;
+    assert_eq!(
+        [&tuned["containers"][0]["env"][0]["value"], &tuned["nodeSelector"]["pool"]],
+        ["debug", "infra"]
+    );
+
+    let cleared = operator.apply(cluster, "2.0.0", true, &["--deployment-config="]).run().await;
+    assert_says(
+        &(cleared.stdout + &cleared.stderr),
+        &["--deployment-config changes from env,nodeSelector", "revision 3"],
+    );
+    assert!(pod().await["nodeSelector"].is_null());
+}

@@ -53,7 +53,7 @@ impl Csv {
 }
 
 /// To OLM, as to any Go program, a null is a missing field.
-fn drop_nulls(value: &mut Value) {
+pub(super) fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null());

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::csv::Csv;
+use super::{config::DeploymentConfig, csv::Csv};
 use crate::bundle::Certificates;
 
 /// One operator, and where it goes.
@@ -12,6 +12,7 @@ pub(super) struct Install<'a> {
     /// `None` for all namespaces.
     pub watched: Option<&'a str>,
     pub certificates: Certificates,
+    pub config: Option<&'a DeploymentConfig>,
 }
 
 impl Install<'_> {

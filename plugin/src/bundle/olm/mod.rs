@@ -1,6 +1,7 @@
 //! Renders an OLM registry+v1 bundle into plain objects, as OLM v1 does.
 
 mod certificates;
+mod config;
 mod csv;
 mod install;
 mod namespace;
@@ -11,6 +12,7 @@ mod webhooks;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
+pub(crate) use config::DeploymentConfig;
 use csv::{Csv, InstallMode};
 use install::Install;
 pub(crate) use namespace::Placement;
@@ -19,7 +21,7 @@ pub(crate) use rbac::bound_role;
 use serde_json::{Value, json};
 
 use super::{
-    BundleFiles, CRD, File, Manifest, Scope, Scopes, Settings, crd, input,
+    Allowance, BundleFiles, CRD, File, Manifest, Scope, Scopes, Settings, crd, input,
     manifest::{items, mapping_at},
 };
 
@@ -41,10 +43,11 @@ pub(super) fn render(
     files: &BundleFiles,
     settings: &Settings,
     earlier: Option<&Placement>,
+    allowance: &mut Allowance,
     warnings: &mut Vec<String>,
 ) -> Result<Operator> {
     let package = package_name(&files.annotations, warnings)?;
-    let mut objects = input::manifests(&files.manifests, warnings)?;
+    let mut objects = input::manifests(&files.manifests, allowance, warnings)?;
     let csv = Csv::take_from(&mut objects, warnings).with_context(|| files.folder.clone())?;
     let mut generate = || {
         check_renderable(&csv, &objects)?;
@@ -52,8 +55,13 @@ pub(super) fn render(
         let (placement, managed) =
             namespace::place(&csv, &package, settings.namespace.as_deref(), earlier, warnings)?;
         let watched = watched_namespace(&csv, placement.name(), settings.watch_namespace.as_deref())?;
-        let install =
-            Install { csv: &csv, namespace: placement.name(), watched, certificates: settings.certificates };
+        let install = Install {
+            csv: &csv,
+            namespace: placement.name(),
+            watched,
+            certificates: settings.certificates,
+            config: settings.deployment_config.as_ref(),
+        };
         install.add_objects(&mut objects)?;
         objects.extend(managed);
         anyhow::Ok(placement)
@@ -184,6 +192,7 @@ impl Install<'_> {
         if self.csv.webhooks_of(&described.name).next().is_some() {
             certificates::mount(self, &mut deployment, &webhooks::service_name(&described.name))?;
         }
+        self.config.iter().try_for_each(|config| config.apply(&mut deployment))?;
         Ok(deployment)
     }
 }

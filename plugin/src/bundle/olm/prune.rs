@@ -7,8 +7,8 @@ use k8s_openapi::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-/// A value as its type holds it. `None` if it does not fit, which the server will then say.
-type Typed = fn(&Value) -> Option<Value>;
+/// A value as its type holds it.
+pub(super) type Typed = fn(&Value) -> serde_json::Result<Value>;
 
 /// The lists of the spec whose items have a part that goes into an object as it is.
 const PARTS: [(&str, &str, Typed); 5] = [
@@ -19,8 +19,8 @@ const PARTS: [(&str, &str, Typed); 5] = [
     ("/spec/webhookdefinitions", "objectSelector", typed::<LabelSelector>),
 ];
 
-fn typed<T: Serialize + DeserializeOwned>(value: &Value) -> Option<Value> {
-    T::deserialize(value).ok().map(|typed| json!(typed))
+pub(super) fn typed<T: Serialize + DeserializeOwned>(value: &Value) -> serde_json::Result<Value> {
+    T::deserialize(value).map(|typed| json!(typed))
 }
 
 /// Removes the unknown fields, and returns their paths.
@@ -31,13 +31,15 @@ pub(super) fn unknown_fields(csv: &mut Value) -> Vec<String> {
         for (position, item) in items.enumerate() {
             let Some(part) = item.get_mut(key) else { continue };
             let path = format!("{}[{position}].{key}", list[1..].replace('/', "."));
+            // If it does not fit its type, the server will say so.
             typed(part).into_iter().for_each(|known| retain(part, &known, &path, &mut dropped));
         }
     }
     dropped
 }
 
-fn retain(value: &mut Value, known: &Value, path: &str, dropped: &mut Vec<String>) {
+/// Removes from `value`, which is at `path`, the fields that `known` lacks.
+pub(super) fn retain(value: &mut Value, known: &Value, path: &str, dropped: &mut Vec<String>) {
     match value {
         Value::Object(members) => members.retain(|key, member| {
             let path = format!("{path}.{key}");

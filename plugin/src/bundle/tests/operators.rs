@@ -207,3 +207,71 @@ fn fields_that_olm_would_drop_are_dropped_with_a_warning() {
     assert_says(&warnings, "spec.template.spec.containers[0].serviceAccountName, as OLM does");
     assert_says(&warnings, "permissions[0].rules[0].verb, as OLM does");
 }
+
+fn config(text: &str) -> Result<DeploymentConfig, String> {
+    DeploymentConfig::read(&file("config.yaml", text), &mut Vec::new()).map_err(|error| format!("{error:#}"))
+}
+
+#[test]
+fn a_deployment_config_merges_each_field_as_olm_does() {
+    let near = json!({"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "zone"}]});
+    let mut csv = csv(json!({"kept": "theirs"}));
+    csv["spec"]["webhookdefinitions"] = json!([]);
+    csv["spec"]["install"]["spec"]["deployments"][0]["spec"]["template"]["spec"] = json!({
+        "containers": [
+            {"name": "a", "env": [{"name": "A", "value": "1"}, {"name": "B"}], "resources": {"limits": {"cpu": "1"}}},
+            {"name": "b", "volumeMounts": [{"name": "v", "mountPath": "/old"}]},
+        ],
+        "volumes": [{"name": "v", "emptyDir": {}}],
+        "tolerations": [{"key": "a"}],
+        "nodeSelector": {"old": "x"},
+        "affinity": {"podAffinity": near, "podAntiAffinity": near},
+    });
+    let template = |text| {
+        let settings = Settings { deployment_config: Some(config(text).unwrap()), ..settings() };
+        find(&try_render(&bundle(&csv), &settings, None).unwrap().0, "Deployment")["spec"]["template"].clone()
+    };
+    let tuned = template(
+        "deploymentConfig:
+           env: [{name: A, value: '2'}]
+           envFrom: [{secretRef: {name: s}}, {secretRef: {name: s}}]
+           resources: {requests: {cpu: 0.5}}
+           volumes: [{name: v, secret: {secretName: s}}]
+           volumeMounts: [{name: v, mountPath: /new}]
+           tolerations: [{key: a}, {key: b}]
+           nodeSelector: {new: x}
+           affinity: {podAffinity: {}}
+           annotations: {kept: ours, added: ours}",
+    );
+    let container = |name, env: Value| {
+        json!({
+            "name": name, "env": env, "envFrom": [{"secretRef": {"name": "s"}}], "resources": {"requests": {"cpu": "0.5"}},
+            "volumeMounts": [{"name": "v", "mountPath": "/new"}],
+        })
+    };
+    let changed = json!({"name": "A", "value": "2"});
+    let expected = json!({
+        "containers": [container("a", json!([changed, {"name": "B"}])), container("b", json!([changed]))],
+        "volumes": [{"name": "v", "secret": {"secretName": "s"}}],
+        "tolerations": [{"key": "a"}, {"key": "b"}],
+        "nodeSelector": {"new": "x"},
+        "affinity": {"podAntiAffinity": near},
+    });
+    assert_eq!(tuned["spec"], expected);
+    assert_eq!(["kept", "added"].map(|key| &tuned["metadata"]["annotations"][key]), ["theirs", "ours"]);
+    assert!(template("affinity: {}")["spec"]["affinity"].is_null());
+}
+
+#[test]
+fn a_mistake_in_a_deployment_config_is_named() {
+    for (text, expected) in [
+        ("", "config.yaml must hold one document"),
+        ("[]", "config.yaml: it is not a mapping"),
+        ("selector: {}", "unknown field \"selector\""),
+        ("env: [{name: A, valeu: b}]", "unknown field env[0].valeu"),
+        ("env: [{name: A, value: 1}]", "env: invalid type: integer"),
+        ("env: [{value: b}]", "env[0] has no name"),
+    ] {
+        assert_says(&config(text).unwrap_err(), expected);
+    }
+}
