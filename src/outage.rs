@@ -75,6 +75,8 @@ impl Herald {
     async fn run(self) {
         let selection = watcher::Config::default().fields(&format!("metadata.name={}", self.api_service()));
         let notes = mirror_selected(Api::all(self.client.clone()), selection, |service: APIService| {
+            // One with no Service is Kubernetes' own, for CRDs of our group.
+            service.spec.as_ref()?.service.as_ref()?;
             Some(service.annotations().get(NOTE).is_some_and(|note| note.starts_with(UNAVAILABLE)))
         });
         let mut announce_at = Instant::now() + PATIENCE;

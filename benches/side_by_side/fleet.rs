@@ -84,18 +84,15 @@ pub async fn requests(cluster: &Cluster) -> f64 {
     metric(&metrics, "apiserver_flowcontrol_dispatched_requests_total", "")
 }
 
-/// Its writes to ConfigMaps and Events, dry runs included.
-pub async fn writes(cluster: &Cluster) -> f64 {
-    let has = |line: &str, label: &str, values: &[&str]| {
-        values.iter().any(|it| line.contains(&format!("{label}=\"{it}\"")))
+/// Its writes to the resources that count, dry runs included.
+pub async fn writes(cluster: &Cluster, counts: impl Fn(&str) -> bool) -> f64 {
+    let label = |line: &'_ str, name: &str| {
+        let value = line.split_once(&format!("{name}=\"")).and_then(|(_, rest)| rest.split('"').next());
+        value.unwrap_or_default().to_owned()
     };
-    let is_write = |line: &str| {
-        has(line, ",resource", &["configmaps", "events"]) && !has(line, "verb", &["GET", "LIST", "WATCH"])
+    let is_write = |line: &&str| {
+        counts(&label(line, ",resource")) && !["GET", "LIST", "WATCH"].contains(&&*label(line, "verb"))
     };
     let metrics = cluster.http().get("/metrics").send().await.text();
-    metrics
-        .lines()
-        .filter(|line| is_write(line))
-        .map(|line| metric(line, "apiserver_request_total", ""))
-        .sum()
+    metrics.lines().filter(is_write).map(|line| metric(line, "apiserver_request_total", "")).sum()
 }

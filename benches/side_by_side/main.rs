@@ -12,6 +12,7 @@ mod chart;
 mod fairness;
 mod fleet;
 mod growth;
+mod hanging;
 mod helm;
 mod inputs;
 mod isolation;
@@ -49,6 +50,9 @@ async fn main() {
     }
     if wanted("isolation") {
         isolation::run().await;
+    }
+    if wanted("hanging") {
+        hanging::run().await;
     }
     if wanted("growth") {
         growth::run().await;

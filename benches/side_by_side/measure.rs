@@ -16,15 +16,19 @@ pub const CLIENTS: usize = 16;
 /// What has been compared so far, for the chart.
 pub static RATIOS: Mutex<Vec<(String, f64)>> = Mutex::new(Vec::new());
 
-/// Durations in milliseconds.
+/// Measurements, which are shown as durations in milliseconds.
 #[derive(Default)]
 pub struct Samples(Vec<f64>);
 
 impl Samples {
+    pub fn add(&mut self, sample: f64) {
+        self.0.push(sample);
+    }
+
     pub async fn time<T>(&mut self, work: impl Future<Output = T>) -> T {
         let started = Instant::now();
         let outcome = work.await;
-        self.0.push(started.elapsed().as_secs_f64() * 1e3);
+        self.add(started.elapsed().as_secs_f64() * 1e3);
         outcome
     }
 

@@ -43,22 +43,29 @@ async fn config_maps(cluster: &Cluster) {
     compare("Beside kubectl: 1,000 ConfigMaps", &samples);
 }
 
-/// From sending a foreign edit until a watch shows it undone. Each sample is another object.
+/// Each sample is another object.
 async fn drift(cluster: &Cluster) -> Samples {
-    let (http, collection) = (cluster.http(), "/api/v1/namespaces/ours0/configmaps");
-    let version = http.get(&format!("{collection}?limit=1")).ok().await["metadata"]["resourceVersion"].take();
-    let path = format!("{collection}?watch=true&resourceVersion={}", version.as_str().unwrap());
-    let mut watch: Lines = http.get(&path).lines().await;
     let mut samples = Samples::default();
     for index in 0..100 {
-        let edit = http.merge_patch(&format!("{collection}/c{index}"), &json!({"data": {"text": "drifted"}}));
-        let repair = async {
-            send(edit).await;
-            while watch.next_json().await.unwrap()["object"]["data"]["text"] != "text" {}
-        };
-        samples.time(repair).await;
+        repair(cluster, "ours0", &format!("c{index}"), &mut samples).await;
     }
     samples
+}
+
+/// Takes the time from sending a foreign edit of a ConfigMap until a watch shows it undone.
+pub async fn repair(cluster: &Cluster, namespace: &str, name: &str, samples: &mut Samples) {
+    let (http, collection) = (cluster.http(), format!("/api/v1/namespaces/{namespace}/configmaps"));
+    let mut watch: Lines = http
+        .get(&format!("{collection}?watch=true&resourceVersion=0&fieldSelector=metadata.name={name}"))
+        .lines()
+        .await;
+    watch.next_line().await;
+    let edit = http.merge_patch(&format!("{collection}/{name}"), &json!({"data": {"text": "drifted"}}));
+    let repair = async {
+        send(edit).await;
+        while watch.next_json().await.unwrap()["object"]["data"]["text"] != "text" {}
+    };
+    samples.time(repair).await;
 }
 
 /// Reports at once on the two objects whose operator would, so that no rollout sits out the wait for a first report.

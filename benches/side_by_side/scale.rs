@@ -112,8 +112,11 @@ fn peak_mib(process: &Process) -> f64 {
 async fn restart(cluster: &Cluster, title: &str, sets: usize) {
     let process = &cluster.replicas[0].process;
     until_quiet(cluster.processes()).await;
-    let (writes, resident, mut took) =
-        (fleet::writes(cluster).await, resident_mib(process), Samples::default());
+    let (writes, resident, mut took) = (
+        fleet::writes(cluster, |it| matches!(it, "configmaps" | "events")).await,
+        resident_mib(process),
+        Samples::default(),
+    );
     process.kill();
     process.start().unwrap();
     let settle = async {
@@ -121,7 +124,10 @@ async fn restart(cluster: &Cluster, title: &str, sets: usize) {
         until_quiet([process].into_iter()).await;
     };
     took.time(settle).await;
-    let (cpu, writes) = (cpu_seconds(process), fleet::writes(cluster).await - writes);
+    let (cpu, writes) = (
+        cpu_seconds(process),
+        fleet::writes(cluster, |it| matches!(it, "configmaps" | "events")).await - writes,
+    );
     println!(
         "| {title} | {cpu:.2} s | {} | {writes} | {resident:.0} | {:.0} |",
         duration(took.median()),

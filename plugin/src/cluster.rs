@@ -284,7 +284,14 @@ impl Cluster {
 
     /// One revision of a group, if it exists.
     pub(super) async fn find_revision(&self, name: &str, number: i64) -> Result<Option<ClusterObjectSet>> {
-        self.get(&self.collection::<ClusterObjectSet>(), &format!("{name}-{number}")).await
+        for set_name in [&format!("{name}-{number}"), name] {
+            let found: Option<ClusterObjectSet> =
+                self.get(&self.collection::<ClusterObjectSet>(), set_name).await?;
+            if found.as_ref().is_some_and(|set| set.spec.group == name && set.spec.revision == number) {
+                return Ok(found);
+            }
+        }
+        Ok(None)
     }
 
     /// One revision of a group, which must exist.

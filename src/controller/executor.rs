@@ -1,7 +1,6 @@
 //! Carries out actions, behind the checks that keep a deposed or lagging leader harmless.
 
 use std::{
-    pin::pin,
     sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
@@ -10,7 +9,6 @@ use objectset_cluster::{Cluster, transient};
 use objectset_openapi::v1::{ClusterObjectDeployment, ClusterObjectSet, Phase};
 use objectset_rollout::{
     Account, Action, Disposal, Failure, Origin, Outcome, Precondition, RecordAction, RecordWrite, bounded,
-    limits::SLOW_REQUEST,
 };
 use tokio::{
     sync::{OnceCell, mpsc, oneshot},
@@ -20,7 +18,7 @@ use tokio::{
 use super::{
     Config,
     events::Events,
-    lanes::Lanes,
+    lanes::{Lanes, Ticket},
     leader::{Tenure, Term},
     planning::Planner,
     probing::Prober,
@@ -139,16 +137,12 @@ impl Executor {
 
     async fn send_in_turn(&self, action: &mut Action, batch: &Batch) -> Outcome {
         let is_bulk = batch.is_bulk && matches!(action, Action::Object(_));
-        let _room = self.lanes.reserve(&batch.precondition.group, action.manifest_size()).await;
-        let permit = self.lanes.enter(&batch.precondition.group, is_bulk).await;
-        // Boxed, so that an action that waits for its turn stays small.
-        let mut work = pin!(within_time(Box::pin(self.check_and_send(action, batch, is_bulk))));
-        let early = timeout(SLOW_REQUEST, &mut work).await;
-        drop(permit);
-        match early {
-            Ok(outcome) => outcome,
-            Err(_) => work.await,
-        }
+        let (verb, bytes) = (action.verb(), action.manifest_size());
+        let ticket = Ticket { group: &batch.precondition.group, verb, bytes, is_bulk };
+        let sent =
+            self.lanes.send(ticket, |has_queued| within_time(self.check_and_send(action, batch, has_queued)));
+        sent.await
+            .ok_or_else(|| Failure::Transient("the request hung, and has made room for others".into()))?
     }
 
     async fn check_and_send(&self, action: &mut Action, batch: &Batch, has_queued: bool) -> Outcome {
@@ -231,7 +225,14 @@ impl Executor {
             RecordWrite::CreateSet(set, origin) => {
                 let mut set = (**set).clone();
                 set.spec.phases = self.phases_of(origin).await?.ok_or(Failure::Conflict)?;
-                return Ok(store.create(&set).await.map(drop)?);
+                let created = store.create(&set).await;
+                if created.is_err()
+                    && let Some(other) = store.get_cached::<ClusterObjectSet>(name).await?
+                    && other.spec.group != set.spec.group
+                {
+                    return Err(Failure::Rejected("a set of another group has that name".into()));
+                }
+                return Ok(created.map(drop)?);
             }
             RecordWrite::DeleteSet(set) => return Ok(store.delete(&**set).await?),
             RecordWrite::PatchSet(patch) => {

@@ -1,85 +1,171 @@
 //! Has requests wait for a place within the [limits](objectset_rollout::limits) on what is in flight.
+//!
+//! A *flow* is the requests of one group that have one verb. Flows take turns. One whose requests hang, as behind a
+//! dead webhook, moves to a lane in which it holds up only its like.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-};
+use std::{collections::HashMap, sync::Arc};
 
 use objectset_rollout::{
     GroupName,
     limits::{
-        BULK_REQUESTS, BYTES, BYTES_OF_GROUP, LARGE_BYTES, LONGEST_COURTESY, QUEUE, QUIET, REQUESTS,
-        REQUESTS_OF_GROUP,
+        BULK_REQUESTS, BYTES, BYTES_OF_FLOW, LARGE_BYTES, LONGEST_COURTESY, OVERDUE_BYTES, QUEUE, QUIET,
+        REQUESTS, REQUESTS_OF_FLOW, SLOW_FLOW_MEMORY, SLOW_REQUEST, SLOW_REQUESTS,
     },
 };
 use parking_lot::Mutex;
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit},
-    time::{Instant, sleep_until},
+    sync::{Mutex as Turnstile, Semaphore, SemaphorePermit, watch},
+    time::{Instant, sleep_until, timeout},
 };
 
-/// The places for requests: many for ordinary groups, and few for those that are rolling out thousands of objects.
-pub struct Lanes {
-    ordinary: Semaphore,
-    /// Has one further holder for each request that waits for an ordinary place.
-    queue: Arc<()>,
-    bulk: Semaphore,
-    bytes: Semaphore,
-    last_ordinary: Mutex<Instant>,
-    places_of_groups: Shares,
-    bytes_of_groups: Shares,
+/// What decides where a request waits.
+pub struct Ticket<'a> {
+    pub group: &'a GroupName,
+    pub verb: &'static str,
+    /// The size of its manifest.
+    pub bytes: usize,
+    /// Its group is rolling out thousands of objects.
+    pub is_bulk: bool,
 }
 
-/// A request's place or its room, among all and within its group. Dropping it gives that back.
-pub type Place<'a> = (Option<SemaphorePermit<'a>>, Option<OwnedSemaphorePermit>);
+/// The places for requests.
+pub struct Lanes {
+    ordinary: Lane,
+    slow: Lane,
+    /// In place of the ordinary places. Bulk requests share the ordinary bytes.
+    bulk: Semaphore,
+    /// For requests that began in the ordinary lane, and hang.
+    overdue_bytes: Semaphore,
+    /// Has one further holder for each flow that waits for an ordinary place.
+    queue: Arc<()>,
+    last_ordinary: Mutex<Instant>,
+    flows: Mutex<HashMap<(GroupName, &'static str), Arc<Flow>>>,
+}
+
+struct Lane {
+    places: Semaphore,
+    bytes: Semaphore,
+}
+
+struct Flow {
+    share: Lane,
+    /// A flow has one request at a time in each queue, so that flows take turns.
+    queue_for_bytes: Turnstile<()>,
+    queue_for_place: Turnstile<()>,
+    pace: watch::Sender<Pace>,
+}
+
+#[derive(Default)]
+struct Pace {
+    /// Its requests that are in flight, and have taken too long.
+    overdue: usize,
+    /// When a request was last found to be slow, unless a prompt one has ended since.
+    slow_at: Option<Instant>,
+}
+
+type Permit<'a> = Option<SemaphorePermit<'a>>;
+
+impl Lane {
+    fn new(places: usize, bytes: usize) -> Self {
+        Self { places: Semaphore::new(places), bytes: Semaphore::new(bytes) }
+    }
+}
+
+impl Pace {
+    fn is_slow(&self) -> bool {
+        self.overdue > 0 || self.slow_at.is_some()
+    }
+}
 
 impl Lanes {
     pub fn new() -> Self {
-        let [ordinary, bulk, bytes] = [REQUESTS, BULK_REQUESTS, BYTES].map(Semaphore::new);
         Self {
-            ordinary,
+            ordinary: Lane::new(REQUESTS, BYTES),
+            slow: Lane::new(SLOW_REQUESTS, BYTES),
+            bulk: Semaphore::new(BULK_REQUESTS),
+            overdue_bytes: Semaphore::new(OVERDUE_BYTES),
             queue: Arc::default(),
-            bulk,
-            bytes,
             last_ordinary: Mutex::new(Instant::now()),
-            places_of_groups: Shares::of(REQUESTS_OF_GROUP),
-            bytes_of_groups: Shares::of(BYTES_OF_GROUP),
+            flows: Mutex::default(),
         }
     }
 
-    /// Waits for room for a manifest of this size. A small one needs none.
-    pub async fn reserve(&self, group: &GroupName, bytes: usize) -> Place<'_> {
-        if bytes < LARGE_BYTES {
-            return (None, None);
+    /// Waits for a place, and then sends the `request`, which is told whether it may have waited for long.
+    /// `None` if it hung, and was broken off since others need its room.
+    pub async fn send<F: Future>(
+        &self,
+        ticket: Ticket<'_>,
+        request: impl FnOnce(bool) -> F,
+    ) -> Option<F::Output> {
+        let (flow, arrived) = (self.flow(&ticket), Instant::now());
+        let bytes = if ticket.bytes < LARGE_BYTES { 0 } else { ticket.bytes.min(BYTES_OF_FLOW) as u32 };
+        let _share = (flow.share.bytes.acquire_many(bytes).await, flow.share.places.acquire().await);
+        let mut pace = flow.pace.subscribe();
+        let (is_slow, (mut room, mut place)) = loop {
+            let is_slow = pace.borrow().is_slow();
+            tokio::select! {
+                permits = self.enter(&flow, is_slow, ticket.is_bulk, bytes) => break (is_slow, permits),
+                _ = pace.wait_for(|pace| pace.is_slow() != is_slow) => {}
+            }
+        };
+        // Boxed, so that a request that waits for its turn stays small.
+        let mut work = Box::pin(request(ticket.is_bulk || arrived.elapsed() > SLOW_REQUEST));
+        if let Ok(outcome) = timeout(SLOW_REQUEST, &mut work).await {
+            flow.pace.send_if_modified(|pace| pace.slow_at.take().is_some());
+            return Some(outcome);
         }
-        let bytes = bytes.min(BYTES_OF_GROUP) as u32;
-        let own = self.bytes_of_groups.take(group, bytes).await;
-        (self.bytes.acquire_many(bytes).await.ok(), own)
+        flow.pace.send_modify(|pace| pace.slow_at = Some(Instant::now()));
+        if !is_slow {
+            (room, place) = (Some(self.overdue_bytes.try_acquire_many(bytes).ok()?), None);
+        }
+        flow.pace.send_modify(|pace| pace.overdue += 1);
+        let outcome = work.await;
+        flow.pace.send_modify(|pace| (pace.overdue, pace.slow_at) = (pace.overdue - 1, Some(Instant::now())));
+        drop((room, place));
+        Some(outcome)
     }
 
-    /// Waits for a place.
-    pub async fn enter(&self, group: &GroupName, is_bulk: bool) -> Place<'_> {
-        if is_bulk {
-            return (self.give_way().await, None);
-        }
-        *self.last_ordinary.lock() = Instant::now();
-        let own = self.places_of_groups.take(group, 1).await;
-        let _waiting = self.queue.clone();
-        (self.ordinary.acquire().await.ok(), own)
-    }
-
-    /// Whether so many requests wait that reconciling more would only lengthen the queue.
+    /// Whether so many flows wait that reconciling more would only lengthen the queue.
     pub fn is_congested(&self) -> bool {
         Arc::strong_count(&self.queue) > QUEUE
     }
 
-    /// Forgets the groups that have no requests.
+    /// Forgets the flows that have no requests, unless they have been slow lately.
     pub fn sweep(&self) {
-        self.places_of_groups.sweep();
-        self.bytes_of_groups.sweep();
+        let was_slow =
+            |flow: &Flow| flow.pace.borrow().slow_at.is_some_and(|at| at.elapsed() < SLOW_FLOW_MEMORY);
+        self.flows.lock().retain(|_, flow| Arc::strong_count(flow) > 1 || was_slow(flow));
     }
 
-    async fn give_way(&self) -> Option<SemaphorePermit<'_>> {
+    fn flow(&self, ticket: &Ticket) -> Arc<Flow> {
+        let new = || Flow {
+            share: Lane::new(REQUESTS_OF_FLOW, BYTES_OF_FLOW),
+            queue_for_bytes: Turnstile::new(()),
+            queue_for_place: Turnstile::new(()),
+            pace: watch::Sender::default(),
+        };
+        self.flows.lock().entry((ticket.group.clone(), ticket.verb)).or_insert_with(|| new().into()).clone()
+    }
+
+    /// Waits for room for the manifest, and then for a place.
+    async fn enter(&self, flow: &Flow, is_slow: bool, is_bulk: bool, bytes: u32) -> (Permit<'_>, Permit<'_>) {
+        let (lane, mut room) = (if is_slow { &self.slow } else { &self.ordinary }, None);
+        if bytes > 0 {
+            let _turn = flow.queue_for_bytes.lock().await;
+            room = lane.bytes.acquire_many(bytes).await.ok();
+        }
+        if is_bulk && !is_slow {
+            return (room, self.give_way().await);
+        }
+        let _turn = flow.queue_for_place.lock().await;
+        let _waiting = (!is_slow).then(|| {
+            *self.last_ordinary.lock() = Instant::now();
+            self.queue.clone()
+        });
+        (room, lane.places.acquire().await.ok())
+    }
+
+    async fn give_way(&self) -> Permit<'_> {
         let (place, latest) = (self.bulk.acquire().await.ok(), Instant::now() + LONGEST_COURTESY);
         loop {
             let quiet_at = latest.min(*self.last_ordinary.lock() + QUIET);
@@ -91,66 +177,97 @@ impl Lanes {
     }
 }
 
-/// An equal number of permits for each group that has requests under way.
-struct Shares {
-    permits: usize,
-    groups: Mutex<HashMap<GroupName, Weak<Semaphore>>>,
-}
-
-impl Shares {
-    fn of(permits: usize) -> Self {
-        Self { permits, groups: Mutex::default() }
-    }
-
-    async fn take(&self, group: &GroupName, count: u32) -> Option<OwnedSemaphorePermit> {
-        self.share(group).acquire_many_owned(count).await.ok()
-    }
-
-    fn share(&self, group: &GroupName) -> Arc<Semaphore> {
-        let mut groups = self.groups.lock();
-        let known = groups.entry(group.clone()).or_default();
-        let share = known.upgrade().unwrap_or_else(|| Semaphore::new(self.permits).into());
-        *known = Arc::downgrade(&share);
-        share
-    }
-
-    fn sweep(&self) {
-        self.groups.lock().retain(|_, share| share.strong_count() > 0);
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use futures::FutureExt;
+    use std::time::Duration;
+
+    use tokio::{task::JoinHandle, time::sleep};
 
     use super::*;
 
-    #[tokio::test]
-    async fn large_manifests_wait_for_room_of_which_one_group_gets_half() {
-        let (lanes, [a, b, c]) = (Lanes::new(), ["a", "b", "c"].map(GroupName::from));
-        let has_room = |group, bytes| lanes.reserve(group, bytes).now_or_never().is_some();
-        let first = lanes.reserve(&a, 32 << 20).await;
-        assert!(!has_room(&a, LARGE_BYTES) && has_room(&b, LARGE_BYTES));
-        let _second = lanes.reserve(&b, 32 << 20).await;
-        assert!(!has_room(&c, LARGE_BYTES) && has_room(&c, LARGE_BYTES - 1));
-        drop(first);
-        assert!(has_room(&c, LARGE_BYTES));
+    const PROMPT: Duration = Duration::from_millis(10);
+    const HUNG: Duration = Duration::from_secs(30);
+
+    /// Sends a request that takes so long. The task gives how long it has waited for its place, and what it was told.
+    fn send(
+        lanes: &Arc<Lanes>,
+        group: &str,
+        verb: &'static str,
+        bytes: usize,
+        takes: Duration,
+    ) -> JoinHandle<Option<(Duration, bool)>> {
+        let (lanes, group, arrived) = (lanes.clone(), GroupName::from(group), Instant::now());
+        tokio::spawn(async move {
+            let request = async |has_queued| {
+                let waited = arrived.elapsed();
+                sleep(takes).await;
+                (waited, has_queued)
+            };
+            lanes.send(Ticket { group: &group, verb, bytes, is_bulk: false }, request).await
+        })
     }
 
-    #[tokio::test]
-    async fn only_a_queue_for_the_common_places_stops_reconciliations() {
-        let lanes = Lanes::new();
-        let groups = Vec::from_iter((0..=REQUESTS + QUEUE).map(|number| GroupName::from(number.to_string())));
-        let start = |group| {
-            let mut entering = Box::pin(tokio::task::unconstrained(lanes.enter(group, false)));
-            ((&mut entering).now_or_never(), entering)
-        };
-        let of_one_group = Vec::from_iter(groups.iter().map(|_| start(&groups[0])));
-        assert!(!lanes.is_congested());
-        drop(of_one_group);
-        let mut of_all = Vec::from_iter(groups.iter().map(start));
-        assert!(lanes.is_congested());
-        of_all.truncate(QUEUE);
-        assert!(!lanes.is_congested());
+    #[tokio::test(start_paused = true)]
+    async fn requests_that_hang_soon_leave_the_places_and_the_bytes_to_others() {
+        for bytes in [0, 2 * LARGE_BYTES] {
+            let lanes = Arc::new(Lanes::new());
+            let groups = (0..60).flat_map(|group| (0..40).map(move |_| format!("hung{group}")));
+            let hung = Vec::from_iter(groups.map(|group| send(&lanes, &group, "apply", bytes, HUNG)));
+            sleep(5 * SLOW_REQUEST).await;
+            for _ in 0..100 {
+                let others = [("fresh", "apply"), ("hung0", "write_status")];
+                for (group, verb) in others {
+                    assert_eq!(
+                        send(&lanes, group, verb, bytes, PROMPT).await.unwrap(),
+                        Some((Duration::ZERO, false))
+                    );
+                }
+                assert!(!lanes.is_congested());
+                sleep(Duration::from_secs(1)).await;
+                lanes.sweep();
+            }
+            assert!(
+                hung.into_iter().next_back().unwrap().await.unwrap().unwrap().1,
+                "it has waited, and is not told"
+            );
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_flow_that_has_recovered_leaves_the_slow_lane() {
+        let lanes = Arc::new(Lanes::new());
+        send(&lanes, "mended", "apply", 0, HUNG).await.unwrap();
+        send(&lanes, "mended", "apply", 0, PROMPT).await.unwrap();
+        (0..1_000).for_each(|number| drop(send(&lanes, &format!("hung{}", number % 4), "apply", 0, HUNG)));
+        sleep(2 * HUNG).await;
+        assert_eq!(send(&lanes, "mended", "apply", 0, PROMPT).await.unwrap().unwrap().0, Duration::ZERO);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn large_manifests_wait_for_room_of_which_one_flow_gets_half() {
+        let lanes = Arc::new(Lanes::new());
+        let requests = [
+            ("a", 32 << 20),
+            ("a", LARGE_BYTES),
+            ("b", 32 << 20),
+            ("c", LARGE_BYTES),
+            ("c", LARGE_BYTES - 1),
+        ];
+        let mut have_waited = Vec::new();
+        for request in requests.map(|(group, bytes)| send(&lanes, group, "apply", bytes, PROMPT)) {
+            have_waited.push(!request.await.unwrap().unwrap().0.is_zero());
+        }
+        assert_eq!(have_waited, [false, true, false, true, false]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_queue_of_many_flows_stops_reconciliations() {
+        for (groups, is_congested) in [(8, false), (REQUESTS + QUEUE, true)] {
+            let lanes = Arc::new(Lanes::new());
+            (0..1_000)
+                .for_each(|number| drop(send(&lanes, &(number % groups).to_string(), "apply", 0, PROMPT)));
+            sleep(PROMPT / 2).await;
+            assert_eq!(lanes.is_congested(), is_congested);
+        }
     }
 }

@@ -75,12 +75,8 @@ impl Census {
     /// The groups of the sets that are named as owners, and those whose objects are newer than the `highest`
     /// revision that is known of them.
     pub fn groups_ahead_of(&self, highest: impl Fn(&str) -> Option<i64>) -> HashSet<&str> {
-        let owners = self.dependents.iter().flat_map(|dependent| &dependent.owners);
-        let sets = owners.filter(|owner| owner.kind == ClusterObjectSet::INFO.kind);
+        let named = self.dependents.iter().flat_map(Dependent::groups_of_sets);
         let newer = self.revisions.iter().filter(|(group, number)| Some(*number) > highest(group));
-        let groups: HashSet<_> = self.revisions.iter().map(|(group, _)| &**group).collect();
-        let named = sets
-            .map(|set| if groups.contains(&*set.name) { &set.name } else { group_of(&set.kind, &set.name) });
         named.chain(newer.map(|(group, _)| &**group)).collect()
     }
 
@@ -151,6 +147,15 @@ async fn list(client: &Client, resource: &ApiResource, group: &str) -> Result<Ve
 }
 
 impl Dependent {
+    /// The groups of the sets among its owners. One that is named as its group may look like a revision of another.
+    fn groups_of_sets(&self) -> impl Iterator<Item = &str> {
+        let sets = self.owners.iter().filter(|owner| owner.kind == ClusterObjectSet::INFO.kind);
+        sets.map(|set| match &self.installed_by {
+            Some((group, _)) if *group == set.name => group,
+            _ => group_of(&set.kind, &set.name),
+        })
+    }
+
     /// Removes the references to `self.owners`, and leaves all others.
     async fn release(&self, client: &Client) -> Result<()> {
         let api: Api<DynamicObject> = match &self.namespace {

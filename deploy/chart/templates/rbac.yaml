@@ -24,6 +24,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: objectset-viewer
+  labels:
+    app.kubernetes.io/name: objectset-apiserver
 rules:
 - apiGroups: [{{ .Values.apiGroup }}]
   resources: [clusterobjectdeployments, clusterobjectsets]
@@ -47,6 +49,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: objectset-team
+  labels:
+    app.kubernetes.io/name: objectset-apiserver
 rules:
 - apiGroups: [{{ .Values.apiGroup }}]
   resources: [clusterobjectdeployments, clusterobjectsets]
@@ -57,6 +61,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: objectset-approver
+  labels:
+    app.kubernetes.io/name: objectset-apiserver
 rules:
 - apiGroups: [{{ .Values.apiGroup }}]
   resources: [clusterobjectdeployments]

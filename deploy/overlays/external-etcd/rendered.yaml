@@ -50,6 +50,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: objectset-viewer
+  labels:
+    app.kubernetes.io/name: objectset-apiserver
 rules:
 - apiGroups: [olm.operatorframework.io]
   resources: [clusterobjectdeployments, clusterobjectsets]
@@ -75,6 +77,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: objectset-team
+  labels:
+    app.kubernetes.io/name: objectset-apiserver
 rules:
 - apiGroups: [olm.operatorframework.io]
   resources: [clusterobjectdeployments, clusterobjectsets]
@@ -86,6 +90,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: objectset-approver
+  labels:
+    app.kubernetes.io/name: objectset-apiserver
 rules:
 - apiGroups: [olm.operatorframework.io]
   resources: [clusterobjectdeployments]

@@ -62,6 +62,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: objectset-viewer
+  labels:
+    app.kubernetes.io/name: objectset-apiserver
 rules:
 - apiGroups: [objectset.operatorframework.io]
   resources: [clusterobjectdeployments, clusterobjectsets]
@@ -87,6 +89,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: objectset-team
+  labels:
+    app.kubernetes.io/name: objectset-apiserver
 rules:
 - apiGroups: [objectset.operatorframework.io]
   resources: [clusterobjectdeployments, clusterobjectsets]
@@ -98,6 +102,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: objectset-approver
+  labels:
+    app.kubernetes.io/name: objectset-apiserver
 rules:
 - apiGroups: [objectset.operatorframework.io]
   resources: [clusterobjectdeployments]

@@ -76,6 +76,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: objectset-viewer
+  labels:
+    app.kubernetes.io/name: objectset-apiserver
 rules:
 - apiGroups: [olm.operatorframework.io]
   resources: [clusterobjectdeployments, clusterobjectsets]
@@ -101,6 +103,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: objectset-team
+  labels:
+    app.kubernetes.io/name: objectset-apiserver
 rules:
 - apiGroups: [olm.operatorframework.io]
   resources: [clusterobjectdeployments, clusterobjectsets]
@@ -112,6 +116,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: objectset-approver
+  labels:
+    app.kubernetes.io/name: objectset-apiserver
 rules:
 - apiGroups: [olm.operatorframework.io]
   resources: [clusterobjectdeployments]

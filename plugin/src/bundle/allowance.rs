@@ -63,7 +63,7 @@ impl Allowance {
         check_manifest(json).map_err(|error| anyhow!(error))?;
         self.objects += 1;
         ensure!(self.objects <= OBJECTS, "the input has more than {OBJECTS} objects");
-        let is_packed = self.pack == Pack::All || (self.pack == Pack::Secrets && kind == "Secret");
+        let is_packed = self.pack.takes(kind == "Secret");
         self.inline_bytes += if is_packed { 0 } else { json.len() };
         let limit = limits::REQUEST_BYTES;
         ensure!(self.inline_bytes <= limit, "a deployment holds {} MiB at most; add --pack=all", limit >> 20);

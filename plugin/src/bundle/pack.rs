@@ -56,8 +56,7 @@ pub(super) fn pack(
         let (mut objects, mut parcels) = (Vec::new(), Vec::new());
         for (position, manifest) in manifests.iter().enumerate() {
             let json = RawJson::encode(&manifest.value).with_context(|| manifest.origin.clone())?;
-            let packed =
-                settings.pack == Pack::All || (settings.pack == Pack::Secrets && manifest.is(SECRET));
+            let packed = settings.pack.takes(manifest.is(SECRET));
             if packed {
                 add(&mut parcels, position, manifest, &json).with_context(|| manifest.origin.clone())?;
             }

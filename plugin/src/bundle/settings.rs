@@ -8,7 +8,7 @@ use objectset_openapi::v1::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{DeploymentConfig, IgnoreRule, KindName, Scope, Selector};
+use super::{DeploymentConfig, IgnoreRule, KindName, Pack, Scope, Selector};
 
 /// What the user chose, beside the files.
 #[derive(Clone, Debug)]
@@ -43,18 +43,6 @@ pub(crate) struct Settings {
     pub health_checks: HealthChecks,
     /// The Helm release that the deployment has adopted, as `namespace/name`.
     pub helm_release: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Deserialize, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum Pack {
-    /// Secret objects, so that their values stay out of the deployment
-    #[default]
-    Secrets,
-    /// Every object
-    All,
-    /// Nothing
-    None,
 }
 
 /// Who issues the serving certificates of an operator's webhooks.

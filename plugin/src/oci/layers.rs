@@ -213,6 +213,6 @@ mod tests {
         let mut nearly_full = Layers { unpacked: UNPACKED_BYTES - 1_024, ..Layers::default() };
         let endless = header("a", EntryType::Regular, 1 << 32);
         let error = nearly_full.unpack(endless.as_bytes().chain(io::repeat(0))).unwrap_err();
-        assert_eq!(error.to_string(), "the image unpacks to more than 256 MiB");
+        assert_eq!(error.to_string(), "the image unpacks to more than 128 MiB");
     }
 }

@@ -182,10 +182,12 @@ impl Forecast {
                 return Question::Answers(preparations);
             }
             self.assume_claims_retained();
-            let records = self.group.records();
+            let (records, reads) = (self.group.records(), self.reads());
+            if let Some(revision) = self.group.revisions.get_mut(&self.number).filter(|_| reads.is_empty()) {
+                revision.compare_applied_digest(&mut self.group.cache, self.now);
+            }
             let mut stages = assess(&self.group, &records, &self.index, &HashMap::new(), self.now).revisions;
             let Some(Assessed { stage, .. }) = stages.remove(&self.number) else { return self.finish() };
-            let reads = self.reads();
             let question = match stage {
                 Stage::LacksRights(AccessCheck::Pending | AccessCheck::Renewing) => Some(self.review()),
                 Stage::LacksRights(_) => {

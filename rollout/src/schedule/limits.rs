@@ -17,21 +17,27 @@ pub(crate) const BULK_OBJECTS: usize = 2_000;
 
 /// Requests in flight, of all ordinary groups.
 pub const REQUESTS: usize = 64;
-/// One group's part of those.
-pub const REQUESTS_OF_GROUP: usize = 32;
-/// With more requests waiting for a place, no further group is reconciled. Waiting on the agenda takes no memory.
-pub const QUEUE: usize = 256;
+/// One flow's part of those. A flow is the requests of one group that have one verb.
+pub const REQUESTS_OF_FLOW: usize = 32;
+/// With more flows waiting for a place, no further group is reconciled. Waiting on the agenda takes no memory.
+pub const QUEUE: usize = 64;
 /// The size from which a manifest is large.
 pub const LARGE_BYTES: usize = 128 << 10;
 /// The bytes of large manifests in flight. More would swamp kube-apiserver, until the Lease cannot be renewed.
 pub const BYTES: usize = 6 << 20;
-/// One group's half of them, so that a webhook which hangs on its manifests leaves room for the others'.
-pub const BYTES_OF_GROUP: usize = BYTES / 2;
+/// One flow's half of them.
+pub const BYTES_OF_FLOW: usize = BYTES / 2;
 /// Requests in flight, of all bulk groups. They would otherwise be the queue in kube-apiserver that all others wait in.
 pub const BULK_REQUESTS: usize = 4;
 /// A bulk request waits until the other groups have been quiet for this long.
 pub const QUIET: Duration = Duration::from_millis(10);
 /// It waits no longer than this.
 pub const LONGEST_COURTESY: Duration = Duration::from_millis(50);
-/// A request that takes longer gives its place up, so that a hung webhook delays no other group.
+/// A request that takes longer gives its place up, and makes its flow *slow* until one is answered sooner.
 pub const SLOW_REQUEST: Duration = Duration::from_secs(2);
+/// The bytes that such requests may take along. One that finds no room there is broken off, and tried again.
+pub const OVERDUE_BYTES: usize = 3 * BYTES;
+/// Requests in flight, of all slow flows. Each holds one of the seats that kube-apiserver has for us.
+pub const SLOW_REQUESTS: usize = 32;
+/// How long a flow that has no requests is remembered as slow.
+pub const SLOW_FLOW_MEMORY: Duration = Duration::from_mins(10);

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use objectset_openapi::v1::{ClusterObjectDeployment, ClusterObjectSet};
+use serde_json::Value;
 
 use crate::{
     base::ObjectId,
@@ -92,9 +93,29 @@ impl Group {
         cached.read_after = Some(cached.changes);
     }
 
+    /// A hand-over changes an annotation, which raises a Deployment's generation. If that is all by which its status
+    /// lags, gives the Deployment as it will be once Kubernetes has noticed. It is no less ready meanwhile.
+    fn without_lag_of_hand_over(&self, Observation { live, json }: &Observation) -> Option<Observation> {
+        let may_lag = live.id.is("apps", "Deployment") && live.is_unhealthy();
+        let earlier = self.cache.objects.get(&live.id).filter(|it| may_lag && it.is_well())?.live.as_ref()?;
+        let [from, to] = [earlier, live].map(|each| self.revisions.get(&each.revision?));
+        let is_handed_over = from.zip(to).is_some_and(|(from, to)| {
+            !is_active(&from.set) && is_active(&to.set) && to.declares_same(from, &live.id)
+        });
+        if !is_handed_over && earlier.version != live.version {
+            return None;
+        }
+        let mut object: Value = serde_json::from_str(json).ok()?;
+        let generation = object["metadata"]["generation"].as_i64()?;
+        *object.pointer_mut("/status/observedGeneration").filter(|seen| **seen == generation - 1)? =
+            generation.into();
+        Observation::parse(&live.type_, object.to_string().into()).ok()
+    }
+
     /// Remembers a version of an object, with what the probes say of it. `current` says that nothing was
     /// seen since it was asked for.
     pub fn track(&mut self, observation: Observation, current: bool, now: Timestamp) {
+        let observation = self.without_lag_of_hand_over(&observation).unwrap_or(observation);
         let live = &observation.live;
         let mut verdicts: Vec<ProbeVerdict> = Vec::new();
         let is_groups = self.revisions.values().any(|revision| live.is_controlled_by(revision.uid()));

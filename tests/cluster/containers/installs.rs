@@ -169,13 +169,18 @@ async fn beside_olm_the_default_install_harms_nothing_and_names_the_file_to_use(
     node.system("rollout status statefulset/objectset-etcd").await;
     assert_says(&node.system("logs deploy/objectset-apiserver").await, &["install-beside-olm.yaml"]);
     assert!(is_served().await);
+    let team_role = async || node.kubectl("get clusterrole objectset-team -o jsonpath={.rules}").ok().await;
+    eventually("the role to be emptied", async || !team_role().await.contains("olm.")).await;
     node.kubectl("create namespace passing").ok().await;
     node.kubectl("delete namespace passing").ok().await;
 
     node.kubectl(&format!("apply -f {beside}")).ok().await;
     node.until_settled().await;
     node.roll_out_web("one").await;
-    assert!(is_served().await);
+    assert!(is_served().await && team_role().await.contains("objectset.operatorframework.io"));
+    assert!(
+        !node.kubectl(&format!("get apiservice v1.{DEFAULT_GROUP} -o yaml")).ok().await.contains("/store")
+    );
     for what in ["cod --all", "namespace objectset-data", &format!("-f {beside}")] {
         node.kubectl(&format!("delete {what}")).ok().await;
     }

@@ -64,8 +64,11 @@ async fn a_plan_shows_fields_and_restarts_but_no_secret_and_writes_nothing() {
             .run()
             .await
     };
-    let unchanged = plan(&old, "").await;
+    app.until(&app.revision(1), "its digest", |set| set["status"]["appliedDigest"].is_string()).await;
+    let unchanged = plan(&old, "-v6").await;
     assert_eq!((unchanged.code, &*unchanged.stdout), (Some(0), "shown: nothing would change\n"));
+    let is_tried = |line: &str| !line.starts_with("GET ") && line.contains("/namespaces/shown/");
+    assert!(!unchanged.stderr.lines().any(is_tried), "{}", unchanged.stderr);
 
     let new = [
         &app.workload("new"),

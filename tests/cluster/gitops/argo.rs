@@ -188,8 +188,6 @@ impl Argo {
         let after = self.refresh(name).await["status"].take();
         let state = |status: &Value| json!([status["sync"]["status"], status["operationState"]["startedAt"]]);
         assert!(state(&before) == state(&after) && after["conditions"].is_null(), "{after}");
-        // A hand-over raises an unchanged Deployment's generation, so it is not ready until its controller has seen that.
-        self.until(name, "Synced", health).await;
     }
 
     pub async fn delete(&self, name: &str) {

@@ -78,7 +78,8 @@ async fn moving_from_the_crds_works_as_it_is_written_and_makes_no_object_anew() 
         Command::shell(&cluster.kubeconfig, &script).env("FOLDER", &*cluster.dir).ok().await
     };
     let is_adopted = async |group: &str| {
-        for (object, set) in [("direct", "direct-7"), ("by-hand", "by-hand"), ("deployed", "deployed-1")] {
+        let by_hand = ["by-hand", "tenant-1", "tenant-2"].map(|name| (name, name));
+        for (object, set) in [("direct", "direct-7"), ("deployed", "deployed-1")].into_iter().chain(by_hand) {
             let path = format!("/apis/{group}/v1/clusterobjectsets/{set}");
             let set =
                 cluster.wait_for(&path, "completion", |set| set["status"]["completedAt"].is_string()).await;
@@ -91,7 +92,7 @@ async fn moving_from_the_crds_works_as_it_is_written_and_makes_no_object_anew() 
             .await;
         assert_eq!(installed(&cluster).await, before);
     };
-    let [install, save, rehearse, release, create, swap, create_again] = &moving_steps()[..] else {
+    let [install, label, save, rehearse, release, create, swap, create_again] = &moving_steps()[..] else {
         panic!("the guide has other steps");
     };
 
@@ -100,7 +101,7 @@ async fn moving_from_the_crds_works_as_it_is_written_and_makes_no_object_anew() 
     let other = "objectset.operatorframework.io";
     let beside = Installation::start(&cluster, "deploy/overlays/beside-olm", other, &[]).await;
     cluster.wait_for(&format!("/apis/{other}/v1/clusterobjectsets"), "the store", |_| true).await;
-    for step in [save, rehearse] {
+    for step in [label, save, rehearse] {
         run(step).await;
     }
     assert!(cluster.get(&cluster.path("clusterobjectsets/direct-7")).await.is_some());
@@ -119,7 +120,7 @@ async fn moving_from_the_crds_works_as_it_is_written_and_makes_no_object_anew() 
     is_adopted(DEFAULT_GROUP).await;
 }
 
-/// What OLM leaves behind: an extension's sets, one that a user wrote, and a deployment with its revision.
+/// What OLM leaves behind: an extension's sets, some that a user wrote, and a deployment with its revision.
 async fn install_through_the_crds(cluster: &Cluster) {
     let http = cluster.http();
     let controlled_by = |owner: &Value| {
@@ -133,12 +134,15 @@ async fn install_through_the_crds(cluster: &Cluster) {
         ("direct-6", 6, "direct", controlled_by(&extension)),
         ("direct-7", 7, "direct", controlled_by(&extension)),
         ("by-hand", 1, "", Value::Null),
+        ("tenant-1", 1, "", Value::Null),
+        ("tenant-2", 2, "", Value::Null),
         ("deployed-7", 7, "deployed", controlled_by(&deployment)),
     ] {
         let stem = if group.is_empty() { name } else { group };
         let mut object = build::config_map("default", &format!("{stem}-a"), "kept");
         let mut set = build::set(stem, revision, [build::phase("a", [object.clone()])]);
         set["spec"].as_object_mut().unwrap().remove("group");
+        set["spec"]["phases"][0]["collisionProtection"] = "Prevent".into();
         set["status"] = json!({"conditions": [{"type": "Succeeded", "status": "True"}]});
         set["metadata"] = json!({"name": name, "finalizers": [keys::TEARDOWN], "ownerReferences": owners});
         if !group.is_empty() {

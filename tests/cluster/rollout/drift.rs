@@ -94,6 +94,26 @@ async fn drift_in_one_object_of_a_hundred_costs_requests_for_that_one_alone() {
 }
 
 #[tokio::test]
+async fn the_hand_over_of_an_unchanged_deployment_leaves_it_ready() {
+    let (app, lease) = App::alone("handed").await;
+    let (workload, config) = (app.workload("a"), app.config("config", "new"));
+    app.roll_out(&[&[&workload, &app.config("config", "old")]]).await;
+    // Kubernetes takes a moment to see the new generation, and here it never does.
+    lease.control_plane.controller_manager.pause();
+    app.roll_out(&[&[&workload, &config]]).await;
+    app.until_reason(1, "Archived", "").await;
+    app.set_text(&config, "drifted").await;
+    app.until_text(&config, "new").await;
+    let (live, set) = (app.get(&workload).await, app.get(&app.revision(2)).await);
+    assert_ne!(live["status"]["observedGeneration"], live["metadata"]["generation"]);
+    assert_eq!(condition(&set, "Ready")["status"], "True");
+
+    app.patch(&workload, json!({"spec": {"minReadySeconds": 1}})).await;
+    app.until_reason(2, "ObjectsNotReady", "generation").await;
+    lease.control_plane.controller_manager.resume();
+}
+
+#[tokio::test]
 async fn a_watch_stops_when_no_revision_needs_it() {
     let app = App::new("watches").await;
     let watches =

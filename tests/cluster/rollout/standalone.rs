@@ -72,6 +72,22 @@ async fn sets_that_differ_only_in_a_number_are_strangers_and_each_can_be_succeed
 }
 
 #[tokio::test]
+async fn a_deployment_says_that_a_stranger_has_the_name_of_its_next_revision_and_never_takes_it_for_its_own()
+{
+    let app = App::new("squatted").await;
+    let stranger = released(&app, "squatted-2", 1, &[&[&app.config("foreign", "")]]);
+    app.apply(&stranger).await;
+    app.roll_out(&[&[&app.config("own", "a")]]).await;
+    app.apply(&app.deployment(&[&[&app.config("own", "b")]])).await;
+    app.until_progress("RevisionPreconditionsNotMet", "squatted-2: a set of another group has that name")
+        .await;
+    let refusal = app.cluster.kubectl(&["cod", "manifests", "squatted", "--revision=2"]).fails().await;
+    assert!(!refusal.contains("foreign"), "{refusal}");
+    app.delete(&stranger).await;
+    app.until_ready().await;
+}
+
+#[tokio::test]
 async fn the_probes_of_an_entry_hold_the_next_phase_for_that_object_alone() {
     let app = App::new("entry-probes").await;
     let (inline, packed, late) =
