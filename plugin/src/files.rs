@@ -2,9 +2,9 @@
 
 use std::{
     fs,
-    io::{self, Read},
+    io::{self, Read, Seek},
     path::{Path, PathBuf},
-    process::Command,
+    process::{Command, Stdio},
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -36,14 +36,19 @@ pub(super) async fn read(source: &Source) -> Result<Input> {
 }
 
 fn kustomize(folder: &Path) -> Result<File> {
-    let built = Command::new("kubectl").args(["kustomize", "--"]).arg(folder).output();
-    let built = built.context("cannot run kubectl, which -k needs")?;
     let name = format!("the kustomization {}", folder.display());
-    let complaint = String::from_utf8_lossy(&built.stderr);
+    let mut complaints = tempfile::tempfile()?;
+    let mut kubectl = Command::new("kubectl");
+    kubectl.args(["kustomize", "--"]).arg(folder).stdout(Stdio::piped()).stderr(complaints.try_clone()?);
+    let mut child = kubectl.spawn().context("cannot run kubectl, which -k needs")?;
+    let built = load(name.clone(), child.stdout.take().ok_or(io::ErrorKind::BrokenPipe.into()));
+    let (status, built) = (child.wait()?, built?);
+    complaints.rewind()?;
+    let complaint = io::read_to_string(complaints)?;
     let cause = complaint.trim().trim_start_matches("error: ");
-    ensure!(built.status.success(), "cannot build {name}: {cause}");
+    ensure!(status.success(), "cannot build {name}: {cause}");
     complaint.lines().for_each(output::warn);
-    load(name, Ok(&built.stdout[..]))
+    Ok(built)
 }
 
 /// Reads each path: a file, a folder with all below it, an OLM bundle's folder, an image, or `-` for standard input.

@@ -8,8 +8,9 @@ use std::{collections::HashMap, sync::Arc};
 use objectset_rollout::{
     GroupName,
     limits::{
-        BULK_REQUESTS, BYTES, BYTES_OF_FLOW, LARGE_BYTES, LONGEST_COURTESY, OVERDUE_BYTES, QUEUE, QUIET,
-        REQUESTS, REQUESTS_OF_FLOW, SLOW_FLOW_MEMORY, SLOW_REQUEST, SLOW_REQUESTS,
+        BULK_REQUESTS, BYTES, BYTES_OF_FLOW, HUNG_REQUEST, LARGE_BYTES, LONGEST_COURTESY, OVERDUE_BYTES,
+        QUEUE, QUIET, REQUESTS, REQUESTS_OF_FLOW, SLOW_FLOW_MEMORY, SLOW_REQUEST, SLOW_REQUESTS,
+        SLOW_REQUESTS_OF_FLOW,
     },
 };
 use parking_lot::Mutex;
@@ -49,6 +50,7 @@ struct Lane {
 
 struct Flow {
     share: Lane,
+    share_of_slow: Semaphore,
     /// A flow has one request at a time in each queue, so that flows take turns.
     queue_for_bytes: Turnstile<()>,
     queue_for_place: Turnstile<()>,
@@ -59,11 +61,27 @@ struct Flow {
 struct Pace {
     /// Its requests that are in flight, and have taken too long.
     overdue: usize,
-    /// When a request was last found to be slow, unless a prompt one has ended since.
-    slow_at: Option<Instant>,
+    /// When a request last hung, unless a prompt one has ended since.
+    hung_at: Option<Instant>,
 }
 
 type Permit<'a> = Option<SemaphorePermit<'a>>;
+
+/// Counts a request as overdue until it is dropped.
+struct Overdue<'a>(&'a Flow);
+
+impl<'a> Overdue<'a> {
+    fn new(flow: &'a Flow) -> Self {
+        flow.pace.send_modify(|pace| pace.overdue += 1);
+        Self(flow)
+    }
+}
+
+impl Drop for Overdue<'_> {
+    fn drop(&mut self) {
+        self.0.pace.send_modify(|pace| pace.overdue -= 1);
+    }
+}
 
 impl Lane {
     fn new(places: usize, bytes: usize) -> Self {
@@ -73,7 +91,7 @@ impl Lane {
 
 impl Pace {
     fn is_slow(&self) -> bool {
-        self.overdue > 0 || self.slow_at.is_some()
+        self.overdue > 0 || self.hung_at.is_some()
     }
 }
 
@@ -101,7 +119,7 @@ impl Lanes {
         let bytes = if ticket.bytes < LARGE_BYTES { 0 } else { ticket.bytes.min(BYTES_OF_FLOW) as u32 };
         let _share = (flow.share.bytes.acquire_many(bytes).await, flow.share.places.acquire().await);
         let mut pace = flow.pace.subscribe();
-        let (is_slow, (mut room, mut place)) = loop {
+        let (is_slow, permits) = loop {
             let is_slow = pace.borrow().is_slow();
             tokio::select! {
                 permits = self.enter(&flow, is_slow, ticket.is_bulk, bytes) => break (is_slow, permits),
@@ -110,19 +128,19 @@ impl Lanes {
         };
         // Boxed, so that a request that waits for its turn stays small.
         let mut work = Box::pin(request(ticket.is_bulk || arrived.elapsed() > SLOW_REQUEST));
+        let started = Instant::now();
         if let Ok(outcome) = timeout(SLOW_REQUEST, &mut work).await {
-            flow.pace.send_if_modified(|pace| pace.slow_at.take().is_some());
+            flow.pace.send_if_modified(|pace| pace.hung_at.take().is_some());
             return Some(outcome);
         }
-        flow.pace.send_modify(|pace| pace.slow_at = Some(Instant::now()));
-        if !is_slow {
-            (room, place) = (Some(self.overdue_bytes.try_acquire_many(bytes).ok()?), None);
+        let (_overdue, kept) = (Overdue::new(&flow), is_slow.then_some(permits));
+        let room = self.overdue_bytes.try_acquire_many(if is_slow { 0 } else { bytes });
+        let outcome = if room.is_ok() { Some(work.await) } else { None };
+        if outcome.is_none() || started.elapsed() >= HUNG_REQUEST {
+            flow.pace.send_modify(|pace| pace.hung_at = Some(Instant::now()));
         }
-        flow.pace.send_modify(|pace| pace.overdue += 1);
-        let outcome = work.await;
-        flow.pace.send_modify(|pace| (pace.overdue, pace.slow_at) = (pace.overdue - 1, Some(Instant::now())));
-        drop((room, place));
-        Some(outcome)
+        drop(kept);
+        outcome
     }
 
     /// Whether so many flows wait that reconciling more would only lengthen the queue.
@@ -133,13 +151,14 @@ impl Lanes {
     /// Forgets the flows that have no requests, unless they have been slow lately.
     pub fn sweep(&self) {
         let was_slow =
-            |flow: &Flow| flow.pace.borrow().slow_at.is_some_and(|at| at.elapsed() < SLOW_FLOW_MEMORY);
+            |flow: &Flow| flow.pace.borrow().hung_at.is_some_and(|at| at.elapsed() < SLOW_FLOW_MEMORY);
         self.flows.lock().retain(|_, flow| Arc::strong_count(flow) > 1 || was_slow(flow));
     }
 
     fn flow(&self, ticket: &Ticket) -> Arc<Flow> {
         let new = || Flow {
             share: Lane::new(REQUESTS_OF_FLOW, BYTES_OF_FLOW),
+            share_of_slow: Semaphore::new(SLOW_REQUESTS_OF_FLOW),
             queue_for_bytes: Turnstile::new(()),
             queue_for_place: Turnstile::new(()),
             pace: watch::Sender::default(),
@@ -148,21 +167,31 @@ impl Lanes {
     }
 
     /// Waits for room for the manifest, and then for a place.
-    async fn enter(&self, flow: &Flow, is_slow: bool, is_bulk: bool, bytes: u32) -> (Permit<'_>, Permit<'_>) {
-        let (lane, mut room) = (if is_slow { &self.slow } else { &self.ordinary }, None);
+    async fn enter<'a>(
+        &'a self,
+        flow: &'a Flow,
+        is_slow: bool,
+        is_bulk: bool,
+        bytes: u32,
+    ) -> [Permit<'a>; 3] {
+        let (lane, share) = match is_slow {
+            true => (&self.slow, flow.share_of_slow.acquire().await.ok()),
+            false => (&self.ordinary, None),
+        };
+        let mut room = None;
         if bytes > 0 {
             let _turn = flow.queue_for_bytes.lock().await;
             room = lane.bytes.acquire_many(bytes).await.ok();
         }
         if is_bulk && !is_slow {
-            return (room, self.give_way().await);
+            return [share, room, self.give_way().await];
         }
         let _turn = flow.queue_for_place.lock().await;
         let _waiting = (!is_slow).then(|| {
             *self.last_ordinary.lock() = Instant::now();
             self.queue.clone()
         });
-        (room, lane.places.acquire().await.ok())
+        [share, room, lane.places.acquire().await.ok()]
     }
 
     async fn give_way(&self) -> Permit<'_> {
@@ -234,10 +263,11 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_flow_that_has_recovered_leaves_the_slow_lane() {
+    async fn a_flow_that_has_recovered_or_has_only_faltered_is_not_slow() {
         let lanes = Arc::new(Lanes::new());
         send(&lanes, "mended", "apply", 0, HUNG).await.unwrap();
         send(&lanes, "mended", "apply", 0, PROMPT).await.unwrap();
+        send(&lanes, "mended", "apply", 0, SLOW_REQUEST + PROMPT).await.unwrap();
         (0..1_000).for_each(|number| drop(send(&lanes, &format!("hung{}", number % 4), "apply", 0, HUNG)));
         sleep(2 * HUNG).await;
         assert_eq!(send(&lanes, "mended", "apply", 0, PROMPT).await.unwrap().unwrap().0, Duration::ZERO);

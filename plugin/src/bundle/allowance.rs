@@ -16,6 +16,8 @@ const OBJECTS: usize = limits::PHASES * limits::OBJECTS_PER_PHASE;
 pub(crate) struct Allowance {
     pack: Pack,
     bytes: usize,
+    /// As JSON, with aliases expanded.
+    expanded_bytes: usize,
     inline_bytes: usize,
     values: usize,
     objects: usize,
@@ -39,6 +41,12 @@ impl Allowance {
 
     /// Counts a document of any sort.
     pub(super) fn take_values(&mut self, json: &str) -> Result<()> {
+        self.expanded_bytes += json.len();
+        ensure!(
+            self.expanded_bytes <= INPUT_BYTES,
+            "the input expands to more than {} MiB",
+            INPUT_BYTES >> 20
+        );
         self.values += count_values(json);
         let limit = limits::INPUT_VALUES;
         ensure!(

@@ -8,6 +8,9 @@ use serde_json::{Value, value::RawValue};
 
 use super::{Allowance, INPUT_BYTES};
 
+/// Past this many warnings, keys that are set twice go unmentioned.
+const WARNINGS: usize = 1_000;
+
 /// A file's bytes, with the name that messages call it by.
 #[derive(Clone)]
 pub(crate) struct File {
@@ -44,9 +47,9 @@ impl File {
                 anyhow::Ok(RawJson::from_raw(serde_json::from_str(&json)?, 0)?)
             };
             let (json, duplicates) = read().with_context(|| origin.clone())?;
-            warnings.extend(
-                duplicates.iter().map(|path| format!("{origin}: {path} is set twice; the last counts")),
-            );
+            let reported = duplicates.iter().take(WARNINGS.saturating_sub(warnings.len()));
+            warnings
+                .extend(reported.map(|path| format!("{origin}: {path:.200} is set twice; the last counts")));
             Ok((origin, json))
         };
         documents.into_iter().enumerate().map(parse).collect()

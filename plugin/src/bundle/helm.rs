@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use flate2::read::GzDecoder;
 use k8s_openapi::ByteString;
+use objectset_openapi::limits;
 use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -78,8 +79,12 @@ impl HelmRelease {
     }
 
     pub(crate) fn parse(json: &[u8]) -> Result<Self> {
+        let text = String::from_utf8_lossy(json);
+        limits::check_values("it", &text, limits::INPUT_VALUES).map_err(anyhow::Error::msg)?;
         // The parser's message could quote the release's values.
-        serde_json::from_slice(json).ok().context("it holds no release")
+        let release: Self = serde_json::from_slice(json).ok().context("it holds no release")?;
+        release.config.iter().try_for_each(super::values::check_size)?;
+        Ok(release)
     }
 
     /// Helm's word for how this version has fared, such as `deployed`.

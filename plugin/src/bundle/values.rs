@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use objectset_openapi::limits;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{
-    File,
+    File, INPUT_BYTES,
     assignments::{self, Path, Step, Syntax},
 };
 
@@ -41,7 +42,7 @@ impl Values {
                 _ => bail!("{origin}: values must be a mapping"),
             }
         }
-        Ok(())
+        check_size(&self.tree).with_context(|| file.name.clone())
     }
 
     /// Carries out one argument of `--set` or its like. `resolve` gives the text that a string in it stands for.
@@ -71,6 +72,7 @@ impl Values {
             let mut tree = Value::Object(std::mem::take(&mut self.tree));
             *path.0.iter().fold(&mut tree, enter) = value;
             self.tree = tree.as_object_mut().map(std::mem::take).unwrap_or_default();
+            check_size(&self.tree)?;
         }
         let numbers = numbers_in(&self.tree);
         self.integers.retain(|path| numbers.contains_key(path));
@@ -97,6 +99,26 @@ impl Values {
     pub(crate) fn dropped_by(&self, next: &Self) -> Vec<String> {
         missing_keys(&self.tree, &next.tree, &Path::default())
     }
+}
+
+/// Refuses values that could not be stored, before anything walks their paths.
+pub(super) fn check_size(tree: &Map<String, Value>) -> Result<()> {
+    fn path_bytes(value: &Value, path: usize) -> usize {
+        let members =
+            value.as_object().into_iter().flatten().map(|(key, each)| path_bytes(each, path + key.len() + 1));
+        let items = value.as_array().into_iter().flatten().map(|each| path_bytes(each, path + 3));
+        path + members.chain(items).sum::<usize>()
+    }
+    let json = serde_json::to_string(tree)?;
+    ensure!(
+        json.len() <= limits::PACKED_BYTES,
+        "the values are larger than {} MiB",
+        limits::PACKED_BYTES >> 20
+    );
+    limits::check_values("the chart's input", &json, limits::VALUES).map_err(anyhow::Error::msg)?;
+    let paths: usize = tree.iter().map(|(key, value)| path_bytes(value, key.len())).sum();
+    ensure!(paths <= INPUT_BYTES, "the paths of the values take more than {} MiB", INPUT_BYTES >> 20);
+    Ok(())
 }
 
 fn merge(base: &mut Map<String, Value>, more: Map<String, Value>) {

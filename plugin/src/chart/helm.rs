@@ -5,9 +5,15 @@ use std::{ffi::OsStr, io::ErrorKind, path::Path, process::Stdio};
 use anyhow::{Context, Result, bail};
 use objectset_openapi::escape_rare;
 use tempfile::NamedTempFile;
-use tokio::{io::AsyncWriteExt, process::Command};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    process::Command,
+};
 
-use crate::{bundle::Values, output};
+use crate::{
+    bundle::{INPUT_BYTES, Values, check_input_size},
+    output,
+};
 
 /// A path below which no file can be made.
 const NOWHERE: &str = "/dev/null";
@@ -86,7 +92,10 @@ impl Helm {
         let mut pipe = child.stdin.take().context("cannot write to helm")?;
         // If it ends without reading, its own message says why.
         let write = async move { _ = pipe.write_all(self.input.as_bytes()).await };
-        let ((), outcome) = tokio::join!(write, child.wait_with_output());
+        let (pipe, mut printed) = (child.stdout.take().context("cannot read from helm")?, Vec::new());
+        let read = async { pipe.take(INPUT_BYTES as u64 + 1).read_to_end(&mut printed).await };
+        let ((), size, outcome) = tokio::join!(write, read, child.wait_with_output());
+        check_input_size(size.context("cannot read from helm")?, "the output of helm")?;
         let outcome = outcome.context("cannot run helm")?;
         let complaint = String::from_utf8_lossy(&outcome.stderr).replace('\t', "    ");
         match complaint.trim() {
@@ -98,6 +107,6 @@ impl Helm {
             }
             complaint => bail!("helm: {}", complaint.trim_start_matches("Error: ")),
         }
-        String::from_utf8(outcome.stdout).context("the output of helm is not UTF-8")
+        String::from_utf8(printed).context("the output of helm is not UTF-8")
     }
 }

@@ -61,10 +61,10 @@ pub(super) async fn pull(reference: &str, plain_http: bool) -> Result<Image> {
 
 /// The manifest of a tag or a digest, with its digest.
 async fn read_manifest(repository: &mut Repository<'_>, version: &str) -> Result<(Manifest, String)> {
-    let bytes =
+    let (bytes, claimed) =
         repository.get(&format!("manifests/{version}"), &MEDIA_TYPES.join(", "), MANIFEST_BYTES).await?;
-    if version.contains(':') {
-        check_digest(&bytes, version)?;
+    if let Some(expected) = Some(version).filter(|version| version.contains(':')).or(claimed.as_deref()) {
+        check_digest(&bytes, expected)?;
     }
     Ok((serde_json::from_slice(&bytes).context("its manifest is not that of an image")?, digest_of(&bytes)))
 }
@@ -72,6 +72,6 @@ async fn read_manifest(repository: &mut Repository<'_>, version: &str) -> Result
 async fn download(repository: &mut Repository<'_>, layer: &Descriptor) -> Result<Vec<u8>> {
     ensure!(layer.size <= LAYER_BYTES as u64, "it is larger than {} MiB", LAYER_BYTES >> 20);
     // By digest alone: a descriptor's `urls` could lead to any host.
-    let bytes = repository.get(&format!("blobs/{}", layer.digest()?), "*/*", LAYER_BYTES).await?;
+    let (bytes, _) = repository.get(&format!("blobs/{}", layer.digest()?), "*/*", LAYER_BYTES).await?;
     check_digest(&bytes, layer.digest()?).map(|()| bytes)
 }

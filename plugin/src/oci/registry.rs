@@ -7,12 +7,12 @@ use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use docker_credential::DockerCredential::{self, IdentityToken, UsernamePassword};
 use http::{
     HeaderValue, StatusCode,
-    header::{ACCEPT, AUTHORIZATION, RETRY_AFTER, WWW_AUTHENTICATE},
+    header::{ACCEPT, AUTHORIZATION, LOCATION, RETRY_AFTER, WWW_AUTHENTICATE},
 };
 use http_auth::ChallengeRef;
 use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use oci_spec::distribution::Reference;
-use reqwest::{Client, RequestBuilder, Response};
+use reqwest::{Client, Request, RequestBuilder, Response, Url, redirect::Policy};
 use serde_json::Value;
 
 use super::credentials;
@@ -21,6 +21,7 @@ use crate::output;
 /// How long a registry may stay silent, and how long it may ask us to wait.
 const PATIENCE: Duration = Duration::from_secs(60);
 const ATTEMPTS: u32 = 4;
+const REDIRECTS: usize = 10;
 /// The most that a token or an error may hold.
 const ANSWER_BYTES: usize = 1 << 20;
 const CLIENT_ID: &str = "kubectl-cod";
@@ -39,35 +40,43 @@ impl<'a> Repository<'a> {
         #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds without cmake")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let client = Client::builder()
-            .https_only(!plain_http)
+            // reqwest would send the credentials again after a second redirect.
+            .redirect(Policy::none())
             .connect_timeout(PATIENCE)
             .read_timeout(PATIENCE)
             .user_agent(format!("{CLIENT_ID}/{}", env!("CARGO_PKG_VERSION")));
         Ok(Self { reference, plain_http, client: client.build()?, authorization: None })
     }
 
-    /// Reads `path` within the repository, which may hold `limit` bytes.
-    pub(super) async fn get(&mut self, path: &str, accept: &str, limit: usize) -> Result<Vec<u8>> {
+    /// Reads `path` within the repository, which may hold `limit` bytes. Also gives the digest that the registry claims.
+    pub(super) async fn get(
+        &mut self,
+        path: &str,
+        accept: &str,
+        limit: usize,
+    ) -> Result<(Vec<u8>, Option<String>)> {
         let (scheme, registry) = (if self.plain_http { "http" } else { "https" }, self.reference.registry());
         let (host, repository) = (self.reference.resolve_registry(), self.reference.repository());
-        let url = format!("{scheme}://{host}/v2/{repository}/{path}");
+        let url: Url = format!("{scheme}://{host}/v2/{repository}/{path}").parse()?;
         let mut response = self.ask(&url, accept).await?;
         // Any request may be the first to be challenged, and a token may expire between two.
-        if response.status() == StatusCode::UNAUTHORIZED && response.url().as_str() == url {
+        if response.status() == StatusCode::UNAUTHORIZED && response.url().origin() == url.origin() {
             self.authorization = Some(self.answer_challenge(&response).await?);
             response = self.ask(&url, accept).await?;
         }
+        let claimed = response.headers().get("docker-content-digest").and_then(|value| value.to_str().ok());
+        let claimed = claimed.map(String::from);
         match response.status() {
-            StatusCode::OK => body(response, limit).await,
+            StatusCode::OK => Ok((body(response, limit).await?, claimed)),
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(self.refusal()),
             _ => bail!("{registry} {}", complaint(response).await),
         }
     }
 
-    async fn ask(&self, url: &str, accept: &str) -> Result<Response> {
+    async fn ask(&self, url: &Url, accept: &str) -> Result<Response> {
         let authorization = self.authorization.iter().map(|value| (AUTHORIZATION, value.clone()));
-        let request = self.client.get(url).header(ACCEPT, accept).headers(authorization.collect());
-        send(request, self.reference.registry()).await.map_err(|error| {
+        let request = self.client.get(url.clone()).header(ACCEPT, accept).headers(authorization.collect());
+        self.send(request, self.reference.registry()).await.map_err(|error| {
             let is_unreachable = error.downcast_ref().is_some_and(reqwest::Error::is_connect);
             match is_unreachable && !self.plain_http {
                 true => error.context("no HTTPS connection (a registry without TLS needs --plain-http)"),
@@ -104,6 +113,7 @@ impl<'a> Repository<'a> {
         };
         let name = format!("the token service of {}", self.reference.registry());
         let realm = parameter("realm").with_context(|| format!("{name} is not named in the challenge"))?;
+        ensure!(self.plain_http || realm.starts_with("https://"), "{name} has no TLS");
         let mut form = vec![("scope", format!("repository:{}:pull", self.reference.repository()))];
         form.extend(parameter("service").map(|service| ("service", service)));
         let request = match credential {
@@ -120,7 +130,7 @@ impl<'a> Repository<'a> {
                 self.client.post(realm).form(&form)
             }
         };
-        let response = send(request, &name).await.with_context(|| format!("cannot reach {name}"))?;
+        let response = self.send(request, &name).await.with_context(|| format!("cannot reach {name}"))?;
         match response.status() {
             StatusCode::OK => {}
             // OAuth answers 400 to a token that has expired.
@@ -139,26 +149,54 @@ impl<'a> Repository<'a> {
         let registry = self.reference.registry();
         anyhow!("{registry} refuses access; check the name, or log in with `docker login {registry}`")
     }
-}
 
-/// Sends a request, and again while `peer` is busy.
-async fn send(request: RequestBuilder, peer: &str) -> Result<Response> {
-    let mut attempt = 1;
-    loop {
-        let response = request.try_clone().context("the address is no URL")?.send().await;
-        // A redirect may have led to an address that is signed.
-        let response = response.map_err(reqwest::Error::without_url)?;
-        let status = response.status();
-        if !matches!(status.as_u16(), 429 | 502..=504) || attempt == ATTEMPTS {
-            return Ok(response);
+    /// Sends a request, and again while `peer` is busy.
+    async fn send(&self, request: RequestBuilder, peer: &str) -> Result<Response> {
+        let (request, mut attempt) = (request.build()?, 1);
+        loop {
+            let response = self.follow(&request).await?;
+            let status = response.status();
+            if !matches!(status.as_u16(), 429 | 502..=504) || attempt == ATTEMPTS {
+                return Ok(response);
+            }
+            let asked = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
+            let delay = asked.and_then(|text| retry_after(text, Timestamp::now()));
+            let delay = delay.unwrap_or(Duration::from_secs(1 << (attempt - 1)));
+            ensure!(delay <= PATIENCE, "{peer} answers {status}, and asks to wait for {} s", delay.as_secs());
+            output::log(&format!("{peer} answers {status}; trying again in {} s", delay.as_secs()));
+            tokio::time::sleep(delay).await;
+            attempt += 1;
         }
-        let asked = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
-        let delay = asked.and_then(|text| retry_after(text, Timestamp::now()));
-        let delay = delay.unwrap_or(Duration::from_secs(1 << (attempt - 1)));
-        ensure!(delay <= PATIENCE, "{peer} answers {status}, and asks to wait for {} s", delay.as_secs());
-        output::log(&format!("{peer} answers {status}; trying again in {} s", delay.as_secs()));
-        tokio::time::sleep(delay).await;
-        attempt += 1;
+    }
+
+    /// Sends a request, and follows redirects. No other origin gets its credentials.
+    async fn follow(&self, original: &Request) -> Result<Response> {
+        let mut url = original.url().clone();
+        for _ in 0..=REDIRECTS {
+            // A blob is checked against its digest, so its store may do without TLS.
+            let is_blob =
+                original.url().path_segments().and_then(|mut steps| steps.nth_back(1)) == Some("blobs");
+            ensure!(
+                self.plain_http || is_blob || url.scheme() == "https",
+                "a redirect leads away from HTTPS"
+            );
+            let mut request = original.try_clone().context("the request cannot be repeated")?;
+            if url.origin() != original.url().origin() {
+                request.headers_mut().remove(AUTHORIZATION);
+                *request.body_mut() = None;
+            }
+            *request.url_mut() = url;
+            // The address may be a signed one.
+            let response = self.client.execute(request).await.map_err(reqwest::Error::without_url)?;
+            let location = response.headers().get(LOCATION).and_then(|value| value.to_str().ok());
+            match location.filter(|_| response.status().is_redirection()) {
+                Some(location) => {
+                    url = response.url().join(location).context("a redirect leads to no URL")?
+                }
+                None => return Ok(response),
+            }
+        }
+        bail!("there are more than {REDIRECTS} redirects")
     }
 }
 

@@ -183,8 +183,8 @@ impl Forecast {
             }
             self.assume_claims_retained();
             let (records, reads) = (self.group.records(), self.reads());
-            if let Some(revision) = self.group.revisions.get_mut(&self.number).filter(|_| reads.is_empty()) {
-                revision.compare_applied_digest(&mut self.group.cache, self.now);
+            if reads.is_empty() {
+                self.trust_applied_digest();
             }
             let mut stages = assess(&self.group, &records, &self.index, &HashMap::new(), self.now).revisions;
             let Some(Assessed { stage, .. }) = stages.remove(&self.number) else { return self.finish() };
@@ -352,6 +352,16 @@ impl Forecast {
         let leaving = self.group.revisions.values_mut().filter(|revision| !is_active(&revision.set));
         leaving.for_each(|revision| revision.rights = Review::new(Account::Server));
         self.tears_down = true;
+    }
+
+    /// Spares the dry runs of an installed revision whose objects are as it has applied them. Health is no part of
+    /// a plan, so one with an object that has failed gets them all the same.
+    fn trust_applied_digest(&mut self) {
+        let Group { revisions, cache, .. } = &mut self.group;
+        let has_failure = cache.objects.values().flat_map(|it| &it.live).any(|live| live.failure.is_some());
+        if let Some(revision) = revisions.get_mut(&self.number).filter(|_| !has_failure) {
+            revision.compare_applied_digest(cache, self.now);
+        }
     }
 
     /// Takes the StatefulSets of a teardown as they will be once their claims no longer go with them.

@@ -33,11 +33,15 @@ pub const BULK_REQUESTS: usize = 4;
 pub const QUIET: Duration = Duration::from_millis(10);
 /// It waits no longer than this.
 pub const LONGEST_COURTESY: Duration = Duration::from_millis(50);
-/// A request that takes longer gives its place up, and makes its flow *slow* until one is answered sooner.
+/// A request that takes longer gives its place up, and its flow is *slow* until it ends.
 pub const SLOW_REQUEST: Duration = Duration::from_secs(2);
-/// The bytes that such requests may take along. One that finds no room there is broken off, and tried again.
-pub const OVERDUE_BYTES: usize = 3 * BYTES;
+/// After a request that took this long, the flow stays slow until one is prompt.
+pub const HUNG_REQUEST: Duration = Duration::from_secs(5);
+/// The bytes that overdue requests may take along. One that finds no room there is broken off, and tried again.
+pub const OVERDUE_BYTES: usize = BYTES;
 /// Requests in flight, of all slow flows. Each holds one of the seats that kube-apiserver has for us.
 pub const SLOW_REQUESTS: usize = 32;
+/// One flow's part of those.
+pub const SLOW_REQUESTS_OF_FLOW: usize = 8;
 /// How long a flow that has no requests is remembered as slow.
 pub const SLOW_FLOW_MEMORY: Duration = Duration::from_mins(10);

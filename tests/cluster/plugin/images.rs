@@ -169,6 +169,7 @@ async fn bad_images_are_refused_by_name() {
         fs::write(stored, bytes).unwrap();
         refuses(&pinned, &[&format!("and not {damaged}")]).await;
     }
+    refuses("bad:digest", &[&format!("and not {digest}")]).await;
 
     let secure = offline(&["render", "pulled", "-f", &format!("oci://{}", registry.name("bad:path"))]);
     assert_says(&registry.logged_in(secure).fails().await, &["--plain-http"]);

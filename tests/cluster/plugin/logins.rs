@@ -43,10 +43,21 @@ async fn answer(
                 false => (response.status(401), ""),
             }
         }
-        None if path == "/v2/" => (response, "{}"),
-        None if authorization == "Bearer pass" => {
-            (response.status(307).header("location", format!("http://{registry}{}", &path[1..])), "")
+        // As a content network does, under another name and in two steps.
+        None if path.starts_with("/store") && !authorization.is_empty() => (response.status(400), ""),
+        None if path.starts_with("/store/v2") => {
+            (response.status(302).header("location", format!("/store{path}")), "")
         }
+        None if let Some(path) = path.strip_prefix("/store/store/") => {
+            (response.status(307).header("location", format!("http://{registry}{path}")), "")
+        }
+        None if path == "/v2/" => (response, "{}"),
+        None if authorization == "Bearer pass" => (
+            response
+                .status(307)
+                .header("location", format!("http://{}/store{path}", gate.replace("127.0.0.1", "localhost"))),
+            "",
+        ),
         None => {
             let challenge = format!(r#"Bearer realm="http://{gate}/token",service="gate""#);
             (response.status(401).header("www-authenticate", challenge), "")

@@ -30,7 +30,7 @@ const FIELDS: [(&str, Typed); 9] = [
     ("volumeMounts", typed::<Vec<VolumeMount>>),
     ("volumes", typed::<Vec<Volume>>),
 ];
-/// The lists in which an item takes the place of one with its name.
+/// The lists in which an item takes the place of the bundle's with its name.
 const NAMED: [&str; 3] = ["env", "volumeMounts", "volumes"];
 
 /// A `deploymentConfig` whose fields have been checked.
@@ -124,11 +124,14 @@ impl DeploymentConfig {
             if !value.is_array() {
                 target.insert(field.clone(), value.clone());
             }
+            let of_bundle = target.get(field).map_or(0, |list| items(list).len());
             for item in items(value) {
                 let list = list_in(target, field)?;
-                let is_same =
-                    |it: &Value| it == item || (NAMED.contains(&&**field) && it["name"] == item["name"]);
-                match list.iter().position(is_same) {
+                let replaced = match NAMED.contains(&&**field) {
+                    true => list[..of_bundle].iter().rposition(|it| it["name"] == item["name"]),
+                    false => list.iter().position(|it| it == item),
+                };
+                match replaced {
                     Some(position) => list[position] = item.clone(),
                     None => list.push(item.clone()),
                 }

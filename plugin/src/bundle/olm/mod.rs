@@ -16,7 +16,7 @@ pub(crate) use config::DeploymentConfig;
 use csv::{Csv, InstallMode};
 use install::Install;
 pub(crate) use namespace::Placement;
-use objectset_openapi::keys;
+use objectset_openapi::{keys, limits};
 pub(crate) use rbac::bound_role;
 use serde_json::{Value, json};
 
@@ -62,7 +62,7 @@ pub(super) fn render(
             certificates: settings.certificates,
             config: settings.deployment_config.as_ref(),
         };
-        install.add_objects(&mut objects)?;
+        install.add_objects(&mut objects, allowance)?;
         objects.extend(managed);
         anyhow::Ok(placement)
     };
@@ -95,6 +95,12 @@ fn package_name(file: &File, warnings: &mut Vec<String>) -> Result<String> {
 
 fn annotations(csv: &Csv, package: String, mut properties: Vec<Value>) -> Result<BTreeMap<String, String>> {
     if let Some(declared) = csv.annotations.get(keys::PROPERTIES) {
+        ensure!(
+            declared.len() <= limits::ANNOTATION_BYTES,
+            "{}: the annotation {} is too long",
+            csv.origin,
+            keys::PROPERTIES
+        );
         let declared: Vec<Value> = serde_json::from_str(declared).with_context(|| {
             format!("{}: the annotation {} is not a JSON list", csv.origin, keys::PROPERTIES)
         })?;
@@ -149,7 +155,7 @@ fn watched_namespace<'a>(csv: &Csv, own: &'a str, asked: Option<&'a str>) -> Res
 
 impl Install<'_> {
     /// Moves the shipped objects into the namespace, and adds those that the ClusterServiceVersion describes.
-    fn add_objects(&self, objects: &mut Vec<Manifest>) -> Result<()> {
+    fn add_objects(&self, objects: &mut Vec<Manifest>, allowance: &mut Allowance) -> Result<()> {
         let defined: Scopes = objects.iter().filter_map(crd::defined_kind).collect();
         for object in objects.iter_mut() {
             if object.namespace().is_some() && object.known_scope(&defined) != Some(Scope::Cluster) {
@@ -162,7 +168,10 @@ impl Install<'_> {
         generated.extend(rbac::roles(self)?);
         for deployment in &self.csv.spec.install.spec.deployments {
             let context = || format!("deployment {}", deployment.name);
-            generated.push(self.deployment(deployment).with_context(context)?);
+            // Each gets a copy of the annotations and of the user's settings.
+            let made = self.deployment(deployment).with_context(context)?;
+            allowance.take_values(&made.to_string()).with_context(context)?;
+            generated.push(made);
         }
         generated.extend(webhooks::render(self, objects)?);
 

@@ -259,6 +259,8 @@ fn a_deployment_config_merges_each_field_as_olm_does() {
     });
     assert_eq!(tuned["spec"], expected);
     assert_eq!(["kept", "added"].map(|key| &tuned["metadata"]["annotations"][key]), ["theirs", "ours"]);
+    let twice = template("volumeMounts: [{name: ca, mountPath: /a}, {name: ca, mountPath: /b}]");
+    assert_eq!(twice["spec"]["containers"][0]["volumeMounts"].as_array().unwrap().len(), 2);
     assert!(template("affinity: {}")["spec"]["affinity"].is_null());
 }
 

@@ -78,3 +78,10 @@ fn no_argument_panics_and_the_path_of_an_integer_leads_back_to_it() {
         }
     }
 }
+
+#[test]
+fn values_with_vast_paths_are_refused_before_those_are_built() {
+    let vast = json!({"k".repeat(1 << 20): vec![1; 100]}).to_string();
+    let error = Values::default().add_file(&file("values.json", vast), &mut Vec::new()).unwrap_err();
+    assert_says(&format!("{error:#}"), "values.json: the paths of the values take more than 64 MiB");
+}
