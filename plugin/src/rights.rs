@@ -60,9 +60,8 @@ pub(super) async fn rights(
 async fn unforeseeable_names(Proposal { chart, rendered, .. }: &Proposal) -> Result<BTreeSet<String>> {
     let Some(chart) = chart else { return Ok(BTreeSet::new()) };
     let (first, second) = (chart.render().await?, chart.render().await?);
-    let [objects, again] = [&first, &second].map(|input| {
-        bundle::manifests(&input.files, &mut bundle::Allowance::new(bundle::Pack::All), &mut Vec::new())
-    });
+    let [objects, again] = [&first, &second]
+        .map(|input| bundle::manifests(&input.files, &mut bundle::Allowance::default(), &mut Vec::new()));
     let (objects, again) = (objects?, again?);
     let is_same = first.chart.map(|it| it.stored) == second.chart.map(|it| it.stored)
         && objects.iter().map(|it| &it.value).eq(again.iter().map(|it| &it.value));

@@ -82,11 +82,8 @@ pub(super) async fn generated<'a>(mut keys: Vec<Key<'a>>, chart: &Renderer) -> R
     if keys.is_empty() {
         return Ok(keys);
     }
-    let objects = bundle::manifests(
-        &chart.render().await?.files,
-        &mut bundle::Allowance::new(bundle::Pack::All),
-        &mut Vec::new(),
-    )?;
+    let objects =
+        bundle::manifests(&chart.render().await?.files, &mut bundle::Allowance::default(), &mut Vec::new())?;
     let again = keys_of(&objects);
     // A hook may have been renamed, and the namespaces are not filled in yet.
     let is_same = |first: &Key, second: &Key| {

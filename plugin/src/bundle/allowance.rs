@@ -14,7 +14,8 @@ const OBJECTS: usize = limits::PHASES * limits::OBJECTS_PER_PHASE;
 /// What one command's input has taken of its limits so far.
 #[derive(Default)]
 pub(crate) struct Allowance {
-    pack: Pack,
+    /// Unset for input that is only looked at, and not sent as it is.
+    pack: Option<Pack>,
     bytes: usize,
     /// As JSON, with aliases expanded.
     expanded_bytes: usize,
@@ -31,7 +32,7 @@ pub(crate) fn check_input_size(bytes: usize, last: &str) -> Result<()> {
 
 impl Allowance {
     pub(crate) fn new(pack: Pack) -> Self {
-        Self { pack, ..Self::default() }
+        Self { pack: Some(pack), ..Self::default() }
     }
 
     pub(super) fn take_file(&mut self, name: &str, bytes: usize) -> Result<()> {
@@ -71,10 +72,22 @@ impl Allowance {
         check_manifest(json).map_err(|error| anyhow!(error))?;
         self.objects += 1;
         ensure!(self.objects <= OBJECTS, "the input has more than {OBJECTS} objects");
-        let is_packed = self.pack.takes(kind == "Secret");
-        self.inline_bytes += if is_packed { 0 } else { json.len() };
-        let limit = limits::REQUEST_BYTES;
-        ensure!(self.inline_bytes <= limit, "a deployment holds {} MiB at most; add --pack=all", limit >> 20);
+        match self.pack.map(|pack| pack.takes(kind == "Secret")) {
+            Some(true) => ensure!(
+                json.len() <= limits::PACKED_BYTES,
+                "this {kind:.100} cannot be packed: it is larger than {} MiB",
+                limits::PACKED_BYTES >> 20
+            ),
+            Some(false) => {
+                self.inline_bytes += json.len();
+                ensure!(
+                    self.inline_bytes <= limits::REQUEST_BYTES,
+                    "a deployment holds {} MiB at most; add --pack=all",
+                    limits::REQUEST_BYTES >> 20
+                );
+            }
+            None => {}
+        }
         Ok(())
     }
 }

@@ -1,6 +1,9 @@
 //! What changes between two sets of objects.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use anyhow::Result;
 use objectset_openapi::yaml;
@@ -37,14 +40,14 @@ pub(crate) fn unified([before, after]: [Option<&Value>; 2], is_secret: bool) -> 
 }
 
 fn text(object: Option<&Value>, other: Option<&Value>, side: &str, masked: &[&str]) -> Result<String> {
-    let Some(mut value) = object.cloned() else { return Ok(String::new()) };
+    let Some(mut value) = object.map(Cow::Borrowed) else { return Ok(String::new()) };
     for field in masked {
         let mask = |secret: &mut Value, other: Option<&Value>| {
             let changed = other.is_some_and(|other| other != secret);
             *secret = if changed { format!("*** ({side})") } else { "***".into() }.into();
         };
         let others = other.and_then(|other| other.get(field));
-        match value.get_mut(field) {
+        match value.to_mut().get_mut(field) {
             Some(Value::Object(entries)) => {
                 for (key, secret) in entries {
                     mask(secret, others.and_then(|others| others.get(key)));

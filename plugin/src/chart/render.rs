@@ -101,7 +101,7 @@ impl Renderer {
             files.clone_from(enabled);
         }
         discovery::defined_by(
-            &bundle::manifests(&files, &mut bundle::Allowance::new(bundle::Pack::All), &mut Vec::new())
+            &bundle::manifests(&files, &mut bundle::Allowance::default(), &mut Vec::new())
                 .unwrap_or_default(),
         )
     }

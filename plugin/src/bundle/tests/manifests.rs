@@ -185,6 +185,10 @@ fn packed_objects_read_back_equal_from_secrets_of_bounded_size() {
         None,
     );
     assert_says(&too_large.err().unwrap(), "ConfigMap default/a cannot be packed: it is larger than 900 KiB");
+    let mut huge = object("v1", "Secret", "huge");
+    huge["stringData"] = json!({"text": "x".repeat(10 << 20)});
+    let refused = try_render(&stream(&[huge]), &settings(), None);
+    assert_says(&refused.err().unwrap(), "this Secret cannot be packed: it is larger than 10 MiB");
 }
 
 fn secret(password: &str) -> Value {
