@@ -8,7 +8,7 @@ use std::{collections::HashMap, sync::Arc};
 use objectset_rollout::{
     GroupName,
     limits::{
-        BULK_REQUESTS, BYTES, BYTES_OF_FLOW, HUNG_REQUEST, LARGE_BYTES, LONGEST_COURTESY, OVERDUE_BYTES,
+        BULK_REQUESTS, BYTES, BYTES_OF_FLOW, HUNG_REQUEST, LARGE_BYTES, LONGEST_COURTESY, OVERDUE_REQUESTS,
         QUEUE, QUIET, REQUESTS, REQUESTS_OF_FLOW, SLOW_FLOW_MEMORY, SLOW_REQUEST, SLOW_REQUESTS,
         SLOW_REQUESTS_OF_FLOW,
     },
@@ -35,8 +35,8 @@ pub struct Lanes {
     slow: Lane,
     /// In place of the ordinary places. Bulk requests share the ordinary bytes.
     bulk: Semaphore,
-    /// For requests that began in the ordinary lane, and hang.
-    overdue_bytes: Semaphore,
+    /// For requests that began in the ordinary lane, and find the slow one full.
+    overdue: Lane,
     /// Has one further holder for each flow that waits for an ordinary place.
     queue: Arc<()>,
     last_ordinary: Mutex<Instant>,
@@ -87,6 +87,10 @@ impl Lane {
     fn new(places: usize, bytes: usize) -> Self {
         Self { places: Semaphore::new(places), bytes: Semaphore::new(bytes) }
     }
+
+    fn try_enter(&self, bytes: u32) -> Option<[Permit<'_>; 3]> {
+        Some([None, Some(self.bytes.try_acquire_many(bytes).ok()?), Some(self.places.try_acquire().ok()?)])
+    }
 }
 
 impl Pace {
@@ -101,7 +105,7 @@ impl Lanes {
             ordinary: Lane::new(REQUESTS, BYTES),
             slow: Lane::new(SLOW_REQUESTS, BYTES),
             bulk: Semaphore::new(BULK_REQUESTS),
-            overdue_bytes: Semaphore::new(OVERDUE_BYTES),
+            overdue: Lane::new(OVERDUE_REQUESTS, BYTES),
             queue: Arc::default(),
             last_ordinary: Mutex::new(Instant::now()),
             flows: Mutex::default(),
@@ -133,13 +137,13 @@ impl Lanes {
             flow.pace.send_if_modified(|pace| pace.hung_at.take().is_some());
             return Some(outcome);
         }
-        let (_overdue, kept) = (Overdue::new(&flow), is_slow.then_some(permits));
-        let room = self.overdue_bytes.try_acquire_many(if is_slow { 0 } else { bytes });
-        let outcome = if room.is_ok() { Some(work.await) } else { None };
+        let _overdue = Overdue::new(&flow);
+        let room = is_slow.then_some(permits);
+        let room = room.or_else(|| self.slow.try_enter(bytes)).or_else(|| self.overdue.try_enter(bytes));
+        let outcome = if room.is_some() { Some(work.await) } else { None };
         if outcome.is_none() || started.elapsed() >= HUNG_REQUEST {
             flow.pace.send_modify(|pace| pace.hung_at = Some(Instant::now()));
         }
-        drop(kept);
         outcome
     }
 
@@ -259,6 +263,27 @@ mod tests {
                 hung.into_iter().next_back().unwrap().await.unwrap().unwrap().1,
                 "it has waited, and is not told"
             );
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn requests_that_hang_are_few_enough_to_leave_seats_in_kube_apiserver() {
+        let (lanes, in_flight) = (Arc::new(Lanes::new()), Arc::new(()));
+        for group in (0..600).map(|number| GroupName::from(&*format!("hung{}", number / 10))) {
+            let (lanes, in_flight) = (lanes.clone(), Arc::downgrade(&in_flight));
+            tokio::spawn(async move {
+                let request = async |_| {
+                    let _seat = in_flight.upgrade();
+                    sleep(HUNG).await
+                };
+                lanes.send(Ticket { group: &group, verb: "apply", bytes: 0, is_bulk: false }, request).await
+            });
+        }
+        sleep(3 * SLOW_REQUEST + PROMPT).await;
+        for _ in 0..100 {
+            let seats = Arc::strong_count(&in_flight) - 1;
+            assert!((SLOW_REQUESTS..=SLOW_REQUESTS + OVERDUE_REQUESTS).contains(&seats), "{seats}");
+            sleep(Duration::from_secs(1)).await;
         }
     }
 

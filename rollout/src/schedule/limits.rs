@@ -37,9 +37,10 @@ pub const LONGEST_COURTESY: Duration = Duration::from_millis(50);
 pub const SLOW_REQUEST: Duration = Duration::from_secs(2);
 /// After a request that took this long, the flow stays slow until one is prompt.
 pub const HUNG_REQUEST: Duration = Duration::from_secs(5);
-/// The bytes that overdue requests may take along. One that finds no room there is broken off, and tried again.
-pub const OVERDUE_BYTES: usize = BYTES;
-/// Requests in flight, of all slow flows. Each holds one of the seats that kube-apiserver has for us.
+/// Places for overdue requests that find none among the slow ones. One that finds no room is broken off, and tried again.
+pub const OVERDUE_REQUESTS: usize = 8;
+/// Requests in flight, of all slow flows. These and the overdue ones hold seats of kube-apiserver's, which has 49 for
+/// its default priority level.
 pub const SLOW_REQUESTS: usize = 32;
 /// One flow's part of those.
 pub const SLOW_REQUESTS_OF_FLOW: usize = 8;
