@@ -6,9 +6,10 @@ use std::{fs, path::Path};
 use objectset_sandbox::Program;
 
 use crate::{
-    fleet::writes,
+    cost::{self, Cost},
+    floor,
     harness::{Cluster, Command, build, bundle_path, bundles, options, setting},
-    measure::{Samples, compare, cpu_seconds, heading, send, until_quiet},
+    measure::{compare, heading, send},
 };
 
 const STEPS: [&str; 3] = ["install", "one-line upgrade", "removal"];
@@ -38,73 +39,28 @@ pub async fn run(input: Input) {
         )
         .await,
     );
-    heading(&[
-        "Until all is at rest",
-        "Writes",
-        "CPU, s",
-        "Of that: kube-apiserver",
-        "This server",
-        "Helm: writes",
-        "CPU, s",
-        "Ratio",
-    ]);
-    costs.iter().for_each(|row| println!("{row}"));
-}
-
-/// What a step costs the cluster until all is at rest. The command's own processor time is not part of it.
-#[derive(Default)]
-struct Cost {
-    writes: Samples,
-    /// The processor seconds of all programs, of kube-apiserver, and of this server.
-    seconds: [Samples; 3],
-}
-
-impl Cost {
-    async fn of(&mut self, cluster: &Cluster, step: impl Future) {
-        // Leases are renewed all the time.
-        let writes = async || writes(cluster, |resource| resource != "leases").await;
-        let (apiserver, server) = (&cluster.control_plane.apiserver, &cluster.replicas[0].process);
-        let seconds =
-            || [cluster.processes().map(cpu_seconds).sum(), cpu_seconds(apiserver), cpu_seconds(server)];
-        until_quiet(cluster.processes()).await;
-        let (earlier_writes, earlier_seconds) = (writes().await, seconds());
-        step.await;
-        until_quiet(cluster.processes()).await;
-        for ((samples, now), before) in self.seconds.iter_mut().zip(seconds()).zip(earlier_seconds) {
-            samples.add(now - before);
-        }
-        self.writes.add(writes().await - earlier_writes);
-    }
-
-    fn row(work: &str, [ours, helm]: &[Self; 2]) -> String {
-        let ([all, apiserver, server], theirs) =
-            (ours.seconds.each_ref().map(Samples::median), helm.seconds[0].median());
-        let [our_writes, their_writes] = [ours, helm].map(|cost| cost.writes.median());
-        format!(
-            "| {work} | {our_writes} | {all:.2} | {apiserver:.2} | {server:.2} | {their_writes} | {theirs:.2} | {:.2} |",
-            all / theirs
-        )
-    }
+    cost::print(&costs);
 }
 
 /// Each sample has a cluster of its own. A step begins when all programs have come to rest after the last.
-/// Prints the times, and returns the rows of the costs.
+/// Prints the times, and returns the costs.
 async fn package(
     input: Input,
     title: &str,
     namespace: &str,
     manifests: &str,
     [old, new]: [&str; 2],
-) -> Vec<String> {
+) -> Vec<(String, Cost)> {
     let steps = if input == Input::Chart { &STEPS[..2] } else { &STEPS };
-    let mut samples = Vec::from_iter(steps.iter().map(|_| <[Samples; 2]>::default()));
     let mut costs = Vec::from_iter(steps.iter().map(|_| <[Cost; 2]>::default()));
+    let mut floors = <[Cost; 2]>::default();
     for round in 0..setting("BENCH_ROUNDS", 5) as usize {
+        floor::measure(namespace, manifests, &mut floors).await;
         for side in [round % 2, 1 - round % 2] {
             let cluster = Cluster::start(options()).await;
             send(cluster.http().post("/api/v1/namespaces", &build::namespace(namespace))).await;
             let folder = cluster.dir.join("chart");
-            for (step, samples) in samples.iter_mut().enumerate() {
+            for (step, costs) in costs.iter_mut().enumerate() {
                 let (chart, line) = (folder.to_str().unwrap(), if step == 0 { old } else { new });
                 let template = if input == Input::Chart { "{{ .Values.line }}" } else { line };
                 write_chart(&folder, &manifests.replacen(old, template, 1));
@@ -123,15 +79,18 @@ async fn package(
                     0 => ours(&cluster, &arguments),
                     _ => helm(&cluster, &format!("{arguments} -n {namespace}")),
                 };
-                costs[step][side].of(&cluster, samples[side].time(command.ok())).await;
+                costs[side].of(&cluster, command.ok()).await;
             }
         }
     }
-    for (step, samples) in steps.iter().zip(&samples) {
+    let mut rows = Vec::new();
+    for (step, [ours, helm]) in steps.iter().zip(costs) {
         let form = if input == Input::Chart { " as a chart" } else { "" };
-        compare(&format!("Beside Helm, {title}{form}: {step}"), samples);
+        compare(&format!("Beside Helm, {title}{form}: {step}"), &[ours.time.clone(), helm.time.clone()]);
+        rows.extend([(format!("{title}: {step}"), ours), (format!("{title}: {step}, Helm"), helm)]);
     }
-    steps.iter().zip(&costs).map(|(step, costs)| Cost::row(&format!("{title}: {step}"), costs)).collect()
+    rows.extend(steps[1..].iter().map(|step| format!("{title}: {step}, floor")).zip(floors));
+    rows
 }
 
 fn write_chart(folder: &Path, template: &str) {

@@ -17,7 +17,7 @@ pub const CLIENTS: usize = 16;
 pub static RATIOS: Mutex<Vec<(String, f64)>> = Mutex::new(Vec::new());
 
 /// Measurements, which are shown as durations in milliseconds.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Samples(Vec<f64>);
 
 impl Samples {

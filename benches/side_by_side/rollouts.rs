@@ -60,6 +60,8 @@ pub async fn repair(cluster: &Cluster, namespace: &str, name: &str, samples: &mu
         .lines()
         .await;
     watch.next_line().await;
+    // The watch has taken the open connection. This opens the one for the edit.
+    send(http.get("/version")).await;
     let edit = http.merge_patch(&format!("{collection}/{name}"), &json!({"data": {"text": "drifted"}}));
     let repair = async {
         send(edit).await;
