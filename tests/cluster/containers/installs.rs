@@ -121,7 +121,9 @@ async fn the_last_release_is_upgraded_and_sealed_under_load_and_no_request_fails
 
     let upgrade = async {
         node.install().await;
-        let sealed = |secret: Value| secret["metadata"]["annotations"].to_string().contains("key-1");
+        let sealed = |secret: Value| {
+            secret["metadata"]["annotations"]["olm.operatorframework.io/sealed-with"] == "key-1"
+        };
         eventually("format 2", async || node.http.find(KEYS).await.is_some_and(sealed)).await;
         let rotation = node.system("exec deploy/objectset-apiserver -- objectset-apiserver rotate-key").await;
         assert_says(&rotation, &["Retired key-1"]);
@@ -187,4 +189,6 @@ async fn beside_olm_the_default_install_harms_nothing_and_names_the_file_to_use(
     node.kubectl("delete -f -").stdin(extensions).ok().await;
     let registered = async || node.kubectl("get apiservices -o name").ok().await;
     eventually("no APIService to be left", async || !registered().await.contains("operatorframework")).await;
+    // Refreshes kubectl's cache, in which `cod` still means the other group.
+    node.kubectl("api-resources").ok().await;
 }
