@@ -183,7 +183,7 @@ async fn beside_olm_the_default_install_harms_nothing_and_names_the_file_to_use(
     assert!(
         !node.kubectl(&format!("get apiservice v1.{DEFAULT_GROUP} -o yaml")).ok().await.contains("/store")
     );
-    for what in ["cod --all", "namespace objectset-data", &format!("-f {beside}")] {
+    for what in ["cod --all", "cos --all", "namespace objectset-data", &format!("-f {beside}")] {
         node.kubectl(&format!("delete {what}")).ok().await;
     }
     node.kubectl("delete -f -").stdin(extensions).ok().await;
